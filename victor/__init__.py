@@ -1,0 +1,1 @@
+"""A durable team of agents as one LangGraph node."""

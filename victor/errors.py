@@ -1,0 +1,51 @@
+"""The errors that Victor raises to its callers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class VictorError(Exception):
+    """Base of every error whose message is written for the user."""
+
+
+class ConfigurationError(VictorError, ValueError):
+    """A team, member or input cannot work as given. Nothing was spent."""
+
+
+class TeamChangedError(ConfigurationError):
+    """The team no longer fits its unfinished run. The run is intact."""
+
+
+class AnswerError(VictorError, ValueError):
+    """A decision does not fit its request, which still waits."""
+
+
+class ApprovalUnavailableError(VictorError):
+    """A request needs a person, and there is no checkpointer in which it could wait."""
+
+
+class StoreError(VictorError):
+    """The store cannot be read or written. No effect started without its record."""
+
+
+class RunBusyError(StoreError):
+    """Another caller is driving this run."""
+
+
+class TeamError(VictorError):
+    """The team ended as anything but completed. Its work is kept.
+
+    `outcome` is the partial `team_output`.
+    """
+
+    def __init__(self, outcome: Mapping[str, Any]) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+        self.status: str = outcome["status"]
+
+    def __str__(self) -> str:
+        return f"Team {self.outcome['team']!r} ended as {self.status}: {self.outcome['error']}"
+
+    def __repr__(self) -> str:
+        # LangGraph stores the repr of a node's error, which must not hold every result again.
+        return f"TeamError({str(self)!r})"

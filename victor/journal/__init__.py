@@ -1,0 +1,1 @@
+"""Records of a run's steps, kept in the graph's own checkpointer."""

@@ -1,0 +1,280 @@
+"""The stored format: what a run records, and how records become bytes.
+
+Everything here is plain JSON. Reading a record never imports anything that it names.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct
+
+from victor.errors import StoreError
+
+FORMAT = 1
+
+Step: TypeAlias = int | str
+DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
+RequestKind: TypeAlias = Literal["approval", "outcome_unknown"]
+CallStatus: TypeAlias = Literal["ok", "error", "rejected"]
+Ending: TypeAlias = Literal[
+    "completed",
+    "failed",
+    "no_consensus",
+    "not_accepted",
+    "limit_reached",
+    "cancelled",
+    "waiting",
+    "paused",
+]
+
+
+class Data(Struct, frozen=True, omit_defaults=True):
+    """Immutable plain data whose default values take no space."""
+
+
+class Record(Data, frozen=True, kw_only=True, tag=True, tag_field="is"):
+    """One step, found again by its type and its place, never by when it happened.
+
+    `key` is the place of a member's assignment in the team, such as `round/2/critic`, and `step`
+    is the place within that assignment.
+    """
+
+    key: str = ""
+    step: Step = ""
+
+
+class Shape(Data, frozen=True):
+    """What must stay the same for a run to go on: who plays which part."""
+
+    id: str
+    kind: str
+    members: tuple["Shape", ...] = ()
+
+
+class RunStarted(Record, frozen=True, kw_only=True):
+    task: str
+    items: int = 0
+    shape: Shape
+    limits: dict[str, float] = {}
+
+
+class RunEntered(Record, frozen=True, kw_only=True):
+    """A process took the run up again, under these limits."""
+
+    limits: dict[str, float] = {}
+
+
+class RunEnded(Record, frozen=True, kw_only=True):
+    """A process left the run. Unless `final`, it can be resumed."""
+
+    status: Ending
+    text: str = ""
+    final: bool = False
+    waiting: tuple[str, ...] = ()
+
+
+class MemberStarted(Record, frozen=True, kw_only=True):
+    member: str
+    brief: str = ""
+    labels: dict[str, str] = {}
+
+
+class MemberEnded(Record, frozen=True, kw_only=True):
+    """`text` is the error or the result, or None where the last reply already holds the result."""
+
+    status: Literal["completed", "failed", "dismissed"]
+    text: str | None = None
+    cause: str = ""
+    generation: int = 0
+
+
+class ModelStarted(Record, frozen=True, kw_only=True):
+    """Written before the request is sent, so that limits hold across a crash. `step` is a turn."""
+
+    attempt: int = 1
+
+
+class ModelFailed(Record, frozen=True, kw_only=True):
+    error: str
+
+
+class ToolCall(Data, frozen=True):
+    id: str
+    name: str
+    args: dict[str, Any] = {}
+    problem: str = ""
+
+
+class Replied(Record, frozen=True, kw_only=True):
+    """A model's message. Only its `author` is sent `extras` and non-text blocks again."""
+
+    content: str | list[Any] = ""
+    calls: tuple[ToolCall, ...] = ()
+    author: str = ""
+    extras: dict[str, Any] = {}
+    ending: Literal["done", "cut_off", "refused"] = "done"
+    tokens: tuple[int, int] = (0, 0)
+    cost: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class CallStarted(Record, frozen=True, kw_only=True):
+    """On disk before the effect begins. `name` is empty where the last reply holds the call."""
+
+    attempt: int = 1
+    name: str = ""
+    args: dict[str, Any] | None = None
+    free: bool = False
+
+
+class Question(Data, frozen=True):
+    """What a person is asked. `schema` lets an edit be checked without loading the team."""
+
+    name: str
+    args: dict[str, Any] = {}
+    description: str = ""
+    kind: RequestKind = "approval"
+    allowed: tuple[DecisionType, ...] = ("approve", "edit", "reject", "respond")
+    schema: dict[str, Any] | None = None
+
+
+class CallSuspended(Record, frozen=True, kw_only=True):
+    """An attempt that stopped at a known point: to ask `question`, or before it began."""
+
+    question: Question | None = None
+
+
+class CallEnded(Record, frozen=True, kw_only=True):
+    result: Any = None
+    status: CallStatus = "ok"
+
+
+class Requested(Record, frozen=True, kw_only=True):
+    """`step` is the request's id. `call` is the step of the tool call that it gates, if any."""
+
+    member: str
+    question: Question
+    call: str = ""
+
+    @property
+    def id(self) -> str:
+        return str(self.step)
+
+
+class Decided(Record, frozen=True, kw_only=True):
+    """`step` is the request's id."""
+
+    type: DecisionType
+    args: dict[str, Any] | None = None
+    message: Any = None
+
+
+class Withdrawn(Record, frozen=True, kw_only=True):
+    """The request `step` no longer needs an answer."""
+
+
+class Charged(Record, frozen=True, kw_only=True):
+    """Spending that no start mark stands for."""
+
+    tool_calls: int = 0
+    delegations: int = 0
+
+
+class Noted(Record, frozen=True, kw_only=True):
+    """A value that replay must not work out afresh. Watchers see it as `event`, if named."""
+
+    value: Any = None
+    event: str = ""
+
+
+AnyRecord: TypeAlias = (
+    RunStarted
+    | RunEntered
+    | RunEnded
+    | MemberStarted
+    | MemberEnded
+    | ModelStarted
+    | ModelFailed
+    | Replied
+    | CallStarted
+    | CallSuspended
+    | CallEnded
+    | Requested
+    | Decided
+    | Withdrawn
+    | Charged
+    | Noted
+)
+
+
+class Commit(Struct, frozen=True):
+    """Records that reached the store together. `active` is the run's working time so far."""
+
+    epoch: int
+    seq: int
+    at: float
+    active: float
+    records: Sequence[AnyRecord]
+
+
+_encoder = msgspec.json.Encoder()
+_envelope = msgspec.json.Decoder(tuple[int, Raw])
+_body = msgspec.json.Decoder(tuple[int, int, float, float, list[AnyRecord]])
+
+
+def encode(value: object) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        # A lone surrogate, as in an undecodable file name, has no UTF-8 form.
+        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
+
+
+def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:
+    """`encoded` gives the records' bytes where the caller has them already."""
+    records = [Raw(data) for data in encoded or map(encode, commit.records)]
+    return encode((FORMAT, (commit.epoch, commit.seq, commit.at, commit.active, records)))
+
+
+def decode_commit(data: bytes) -> Commit:
+    try:
+        version, body = _envelope.decode(data)
+        if version > FORMAT:
+            raise StoreError(
+                f"This run is stored in format {version}, and this Victor reads up to {FORMAT}. "
+                "Upgrade victor-teams to open it."
+            )
+        return Commit(*_body.decode(body))
+    except msgspec.DecodeError as error:
+        raise StoreError(f"A journal commit is damaged: {error}") from error
+
+
+def text_of(content: Any) -> str:
+    """The readable text of a message's content, without thinking or other blocks."""
+    if isinstance(content, str):
+        return content
+    return "".join(
+        block if isinstance(block, str) else block.get("text", "")
+        for block in content
+        if isinstance(block, str) or block.get("type") == "text"
+    )
+
+
+def thinking_of(content: Any) -> str:
+    """The readable reasoning in a message's content."""
+    if isinstance(content, str):
+        return ""
+    return "".join(
+        block.get("thinking") or block.get("reasoning") or _summary_of(block)
+        for block in content
+        if isinstance(block, dict) and block.get("type") in ("thinking", "reasoning")
+    )
+
+
+def _summary_of(block: dict[str, Any]) -> str:
+    return "".join(part.get("text", "") for part in block.get("summary") or ())

@@ -1,0 +1,100 @@
+"""The state of a run as a pure fold over its records, for the run itself and for every reader."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from victor.journal.records import (
+    AnyRecord,
+    CallStarted,
+    Charged,
+    Decided,
+    MemberStarted,
+    ModelStarted,
+    Replied,
+    Requested,
+    RunEnded,
+    RunEntered,
+    RunStarted,
+    Withdrawn,
+)
+
+_RETRIED = ("failed", "no_consensus", "not_accepted")
+
+
+class Usage(Struct):
+    """What was spent. Calls count from the moment they start, whether or not they succeed."""
+
+    model_calls: int = 0
+    tool_calls: int = 0
+    delegations: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class RunView:
+    def __init__(self) -> None:
+        self.started: RunStarted | None = None
+        self.ended: RunEnded | None = None
+        """How the last entrant left, or None if it is still there or crashed."""
+        self.generation = 0
+        """How often the run has ended in failure. Each time earns its failed members a retry."""
+        self.has_waited = False
+        self.requests: dict[str, Requested] = {}
+        """The requests that wait for an answer, by id."""
+        self.usage: defaultdict[str, Usage] = defaultdict(Usage)
+        """By member path. A nested team includes its members, and "" is the whole run."""
+        self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
+
+    def apply(self, record: AnyRecord) -> None:
+        match record:
+            case ModelStarted() | Replied() | CallStarted() | Charged():
+                for usage in self._payers[record.key]:
+                    _charge(usage, record)
+            case MemberStarted():
+                self._payers[record.key] = [self.usage[path] for path in _lineage(record.member)]
+            case Requested():
+                self.requests[record.id] = record
+            case Decided() | Withdrawn():
+                self.requests.pop(str(record.step), None)
+            case RunStarted():
+                self.started = record
+            case RunEntered():
+                self.ended = None
+            case RunEnded():
+                self._end(record)
+
+    def _end(self, record: RunEnded) -> None:
+        self.ended = record
+        self.generation += record.status in _RETRIED
+        self.has_waited |= record.status == "waiting"
+        if record.final or record.status == "waiting":
+            self.requests = {id: self.requests[id] for id in record.waiting}
+
+
+def _charge(usage: Usage, record: ModelStarted | Replied | CallStarted | Charged) -> None:
+    match record:
+        case ModelStarted():
+            usage.model_calls += 1
+        case Replied():
+            usage.input_tokens += record.tokens[0]
+            usage.output_tokens += record.tokens[1]
+            usage.cost += record.cost
+        case CallStarted():
+            usage.tool_calls += not record.free
+        case Charged():
+            usage.tool_calls += record.tool_calls
+            usage.delegations += record.delegations
+
+
+def _lineage(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+    yield ""

@@ -1,0 +1,1 @@
+"""The kinds of member: a model with tools, a function, a graph."""

@@ -1,0 +1,1 @@
+"""What makes a formation durable: the run context, approvals, limits and retries."""

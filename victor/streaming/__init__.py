@@ -1,0 +1,1 @@
+"""Events for those who watch a run."""

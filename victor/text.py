@@ -1,0 +1,48 @@
+"""Small helpers for text that is shown, stored or compared."""
+
+import difflib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable
+
+_SECRET_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)$", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known names, or lists them all."""
+    names = list(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none."
+
+
+def digest(*parts: object, length: int = 16) -> str:
+    """A stable name for some plain data."""
+    data = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(data.encode()).hexdigest()[:length]
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def is_secret(variable: str) -> bool:
+    """Whether an environment variable's name marks it as a credential."""
+    return _SECRET_NAME.search(variable) is not None
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """Remove the given secrets, and those in the environment, from `text`."""
+    for secret in (*secrets, *(value for name, value in os.environ.items() if is_secret(name))):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return text
+
+
+def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
+    """An error as text that is safe to store: providers echo keys in their refusals."""
+    name = type(error).__name__
+    return shorten(redact(f"{name}: {error}" if str(error) else name, secrets), 4000)
