@@ -52,21 +52,24 @@ class Journal:
         return self._index.get((kind, key, step))
 
     async def refresh(self) -> list[Commit]:
-        """Read, and return, the commits made since the last read. This takes nothing over."""
+        """Read, and return, the commits made since the last read. This takes nothing over.
+
+        A result that begins at `seq` 1 replaces all that was returned before.
+        """
         cursor = commit_key(self.commits[-1]) if self.commits else ""
-        known = len(self.commits)
-        for data in (await self.pages.read(page_name("run", self.run), cursor)).values():
-            commit = decode_commit(data)
-            if commit.seq > len(self.commits) + 1:
-                raise StoreError(f"Run {self.run} lacks commit {len(self.commits) + 1}.")
-            if commit.seq <= len(self.commits):
-                # An older entrant wrote on after this one had read the journal: that is void.
-                del self.commits[commit.seq - 1 :]
-                known = min(known, len(self.commits))
-                self._forget(keep=known)
-            self.commits.append(commit)
-        self._learn(self.commits[known:])
-        return self.commits[known:]
+        stored = await self.pages.read(page_name("run", self.run), cursor)
+        fresh = _chain([decode_commit(data) for data in stored.values()])
+        if fresh and (fresh[0].parent, fresh[0].seq - 1) != self._head:
+            if not self.commits:
+                raise StoreError(f"Run {self.run} is damaged: it lacks commit {fresh[0].seq - 1}.")
+            # What was read before ended in a late write of an entrant that had been replaced.
+            self.commits, self._index, self.view = [], {}, RunView()
+            return await self.refresh()
+        self.commits += fresh
+        for commit in fresh:
+            for record in commit.records:
+                self._learn(record)
+        return fresh
 
     @asynccontextmanager
     async def entered(self) -> AsyncIterator[None]:
@@ -89,8 +92,7 @@ class Journal:
             raise self._error
         self._encoded.append(encode(record))
         self._records.append(record)
-        self._index[type(record), record.key, record.step] = record
-        self.view.apply(record)
+        self._learn(record)
         self._writer = self._writer or asyncio.create_task(self._write())
 
     async def flush(self) -> None:
@@ -105,8 +107,9 @@ class Journal:
     async def _write(self) -> None:
         try:
             while self._records:
-                seq, now = len(self.commits) + 1, round(time.time(), 3)
-                commit = Commit(self.epoch, seq, now, round(self.active_time(), 3), self._records)
+                parent, seq = self._head
+                times = round(time.time(), 3), round(self.active_time(), 3)
+                commit = Commit(self.epoch, seq + 1, parent, *times, self._records)
                 data = encode_commit(commit, self._encoded)
                 self._records, self._encoded, self._current, self._next = [], [], self._next, []
                 await self.pages.commit(self.run, commit, data)
@@ -120,15 +123,22 @@ class Journal:
         finally:
             self._writer = None
 
-    def _learn(self, commits: list[Commit]) -> None:
-        for commit in commits:
-            for record in commit.records:
-                self._index[type(record), record.key, record.step] = record
-                self.view.apply(record)
+    @property
+    def _head(self) -> tuple[int, int]:
+        return (self.commits[-1].epoch, self.commits[-1].seq) if self.commits else (0, 0)
 
-    def _forget(self, keep: int) -> None:
-        self._index, self.view = {}, RunView()
-        self._learn(self.commits[:keep])
+    def _learn(self, record: AnyRecord) -> None:
+        self._index[type(record), record.key, record.step] = record
+        self.view.apply(record)
+
+
+def _chain(commits: list[Commit]) -> list[Commit]:
+    """The last commit and its ancestors. Any other is a late write that no successor has read."""
+    chain: list[Commit] = []
+    for commit in reversed(commits):
+        if not chain or (commit.epoch, commit.seq) == (chain[-1].parent, chain[-1].seq - 1):
+            chain.append(commit)
+    return chain[::-1]
 
 
 def _wake(waiters: list[asyncio.Future[None]]) -> None:

@@ -213,10 +213,14 @@ AnyRecord: TypeAlias = (
 
 
 class Commit(Struct, frozen=True):
-    """Records that reached the store together. `active` is the run's working time so far."""
+    """Records that reached the store together.
+
+    `parent` is the epoch of commit `seq - 1`, and `active` the run's working time so far.
+    """
 
     epoch: int
     seq: int
+    parent: int
     at: float
     active: float
     records: Sequence[AnyRecord]
@@ -224,7 +228,7 @@ class Commit(Struct, frozen=True):
 
 _encoder = msgspec.json.Encoder()
 _envelope = msgspec.json.Decoder(tuple[int, Raw])
-_body = msgspec.json.Decoder(tuple[int, int, float, float, list[AnyRecord]])
+_body = msgspec.json.Decoder(tuple[int, int, int, float, float, list[AnyRecord]])
 
 
 def encode(value: object) -> bytes:
@@ -238,7 +242,7 @@ def encode(value: object) -> bytes:
 def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:
     """`encoded` gives the records' bytes where the caller has them already."""
     records = [Raw(data) for data in encoded or map(encode, commit.records)]
-    return encode((FORMAT, (commit.epoch, commit.seq, commit.at, commit.active, records)))
+    return encode((FORMAT, (*msgspec.structs.astuple(commit)[:-1], records)))
 
 
 def decode_commit(data: bytes) -> Commit:
