@@ -1,1 +1,1 @@
-"""The embedded SQLite store."""
+"""The embedded SQLite store. Only `checkpointer` imports LangGraph."""

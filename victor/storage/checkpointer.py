@@ -1,0 +1,217 @@
+"""The embedded checkpointer: LangGraph's SQLite queries, run on a `Database`."""
+
+import os
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from sqlite3 import Connection, Cursor
+from typing import Any, Self, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.utils import search_where
+
+from victor.journal.pages import Pages
+from victor.storage import threads
+from victor.storage.database import TIMEOUT, Database
+from victor.storage.worker import Work
+
+
+class SqliteCheckpointer(BaseCheckpointSaver[str]):
+    """A checkpointer on one SQLite file, sync and async, for any thread, loop or process.
+
+    A write is on disk when it returns. LangGraph's own `SqliteSaver` opens the same file.
+    `timeout` is how many seconds a write waits for another process's.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        serde: SerializerProtocol | None = None,
+        timeout: float = TIMEOUT,
+    ) -> None:
+        super().__init__(serde=serde)
+        # All state is in the database object, which LangGraph's shallow copies of a saver share.
+        self.database = Database(path, timeout=timeout)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()
+
+    def pages(self, thread: str) -> Pages:
+        # A serializer that changes bytes, as an encrypting one does, must see the journal too.
+        if self.serde.dumps_typed(b"page") != ("bytes", b"page"):
+            return Pages(self, thread)
+        return self.database.pages(thread)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self.database.reader.run(lambda c: self._on(c).get_tuple(config))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self.database.reader.arun(lambda c: self._on(c).get_tuple(config))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Holds no lock or snapshot between items, so a slow consumer delays nobody."""
+        for place in self.database.reader.run(_search(config, filter, before, limit)):
+            if saved := self.get_tuple(place):
+                yield saved
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        for place in await self.database.reader.arun(_search(config, filter, before, limit)):
+            if saved := await self.aget_tuple(place):
+                yield saved
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self.database.reader.run(
+            lambda c: self._on(c).get_delta_channel_history(config=config, channels=channels)
+        )
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self.database.reader.arun(
+            lambda c: self._on(c).get_delta_channel_history(config=config, channels=channels)
+        )
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self.database.writer.run(
+            lambda c: self._on(c).put(config, checkpoint, metadata, new_versions)
+        )
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self.database.writer.arun(
+            lambda c: self._on(c).put(config, checkpoint, metadata, new_versions)
+        )
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        self.database.writer.run(
+            lambda c: self._on(c).put_writes(config, writes, task_id, task_path)
+        )
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await self.database.writer.arun(
+            lambda c: self._on(c).put_writes(config, writes, task_id, task_path)
+        )
+
+    def delete_thread(self, thread_id: str) -> None:
+        self.database.writer.run(lambda c: threads.delete(c, thread_id))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self.database.writer.arun(lambda c: threads.delete(c, thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        self.database.writer.run(lambda c: threads.delete_for_runs(c, run_ids))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self.database.writer.arun(lambda c: threads.delete_for_runs(c, run_ids))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self.database.writer.run(lambda c: threads.copy(c, source_thread_id, target_thread_id))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self.database.writer.arun(
+            lambda c: threads.copy(c, source_thread_id, target_thread_id)
+        )
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """`keep_latest` also keeps every journal, and the ancestors that a `DeltaChannel` needs."""
+        self.database.writer.run(
+            lambda c: threads.prune(c, thread_ids, strategy, self.serde.loads_typed)
+        )
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await self.database.writer.arun(
+            lambda c: threads.prune(c, thread_ids, strategy, self.serde.loads_typed)
+        )
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        """The stock saver's versions, since either may go on from the other's checkpoint."""
+        return SqliteSaver.get_next_version(cast(SqliteSaver, self), current, channel)
+
+    def _on(self, connection: Connection) -> SqliteSaver:
+        return _Queries(connection, serde=self.serde)
+
+
+class _Queries(SqliteSaver):
+    """The stock saver inside a transaction that is not its own to commit."""
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Generator[Cursor, None, None]:
+        with closing(self.conn.cursor()) as cursor:
+            yield cursor
+
+
+def _search(
+    config: RunnableConfig | None,
+    filter: dict[str, Any] | None,
+    before: RunnableConfig | None,
+    limit: int | None,
+) -> Work[Sequence[RunnableConfig]]:
+    """Finds the places of the matching checkpoints, newest first."""
+    columns = ("thread_id", "checkpoint_ns", "checkpoint_id")
+    where, values = search_where(config, filter, before)
+    query = f"SELECT {', '.join(columns)} FROM checkpoints {where} ORDER BY 3 DESC LIMIT ?"
+    return lambda connection: [
+        {"configurable": dict(zip(columns, row, strict=True))}
+        for row in connection.execute(query, (*values, -1 if limit is None else limit))
+    ]

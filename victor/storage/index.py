@@ -1,0 +1,100 @@
+"""Keeps the run index: a summary of each journal, written in the journal's own transactions."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from sqlite3 import Connection
+
+from victor.errors import StoreError
+from victor.journal.journal import _chain
+from victor.journal.pages import commit_key, page_name
+from victor.journal.records import (
+    AnyRecord,
+    Commit,
+    Decided,
+    Requested,
+    RunEnded,
+    RunEntered,
+    RunStarted,
+    Withdrawn,
+    decode_commit,
+)
+from victor.storage import rows
+from victor.text import shorten
+
+TASK_LENGTH = 200
+
+_INDEXED = frozenset({RunStarted, RunEntered, RunEnded, Requested, Decided, Withdrawn})
+_OF_RUN = "WHERE thread_id = ? AND run_id = ?"
+
+
+def note(connection: Connection, thread: str, run: str, commit: Commit) -> None:
+    """Apply a commit to the index. Most commits hold nothing for it, and cost no statement."""
+    if records := [record for record in commit.records if type(record) in _INDEXED]:
+        for record in records:
+            _apply(connection, (thread, run), record, commit.at)
+        connection.execute(
+            f"UPDATE victor_runs SET updated = ?, head = ? {_OF_RUN}",
+            (commit.at, commit_key(commit), thread, run),
+        )
+
+
+def catch_up(connection: Connection, thread: str, run: str) -> None:
+    """Index a run afresh if its journal has moved on, as it does under another checkpointer."""
+    page = page_name("run", run)
+    found = connection.execute(f"SELECT head FROM victor_runs {_OF_RUN}", (thread, run)).fetchone()
+    if (found and found[0]) == rows.last_key(connection, thread, page):
+        return
+    commits = _chain([decode_commit(data) for data in rows.read(connection, thread, page).values()])
+    for table in ("victor_runs", "victor_requests"):
+        connection.execute(f"DELETE FROM {table} {_OF_RUN}", (thread, run))
+    for commit in commits:
+        note(connection, thread, run, commit)
+
+
+def catch_up_all(connection: Connection) -> None:
+    prefix = page_name("run", "")
+    runs = connection.execute(
+        """SELECT thread_id, substr(checkpoint_ns, ?) FROM checkpoints WHERE checkpoint_ns GLOB ?
+        UNION SELECT thread_id, run_id FROM victor_runs""",
+        (len(prefix) + 1, f"{prefix}*"),
+    )
+    for thread, run in runs.fetchall():
+        # One unreadable journal must not hide the others. Opening that run reports it.
+        with suppress(StoreError):
+            catch_up(connection, thread, run)
+
+
+def _apply(connection: Connection, run: tuple[str, str], record: AnyRecord, at: float) -> None:
+    match record:
+        case RunStarted(shape=shape):
+            task = shorten(record.task, TASK_LENGTH).encode(errors="replace").decode()
+            connection.execute(
+                """INSERT OR REPLACE INTO victor_runs
+                    (thread_id, run_id, team, formation, task, created, final)
+                VALUES (?, ?, ?, ?, ?, ?, FALSE)""",
+                (*run, shape.id, shape.kind, task, at),
+            )
+        case RunEntered():
+            _set_ending(connection, run, None, final=False)
+        case RunEnded():
+            _set_ending(connection, run, record.status, final=record.final)
+            if record.final or record.status == "waiting":
+                connection.execute(f"DELETE FROM victor_requests {_OF_RUN}", run)
+                _add_requests(connection, run, record.waiting)
+        case Requested():
+            _add_requests(connection, run, [record.id])
+        case Decided() | Withdrawn():
+            query = f"DELETE FROM victor_requests {_OF_RUN} AND request_id = ?"
+            connection.execute(query, (*run, str(record.step)))
+
+
+def _set_ending(
+    connection: Connection, run: tuple[str, str], ending: str | None, *, final: bool
+) -> None:
+    query = f"UPDATE victor_runs SET ending = ?, final = ? {_OF_RUN}"
+    connection.execute(query, (ending, final, *run))
+
+
+def _add_requests(connection: Connection, run: tuple[str, str], ids: Iterable[str]) -> None:
+    query = "INSERT OR IGNORE INTO victor_requests VALUES (?, ?, ?)"
+    connection.executemany(query, [(*run, id) for id in ids])
