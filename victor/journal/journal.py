@@ -58,7 +58,7 @@ class Journal:
         """
         cursor = commit_key(self.commits[-1]) if self.commits else ""
         stored = await self.pages.read(page_name("run", self.run), cursor)
-        fresh = _chain([decode_commit(data) for data in stored.values()])
+        fresh = lineage([decode_commit(data) for data in stored.values()])
         if fresh and (fresh[0].parent, fresh[0].seq - 1) != self._head:
             if not self.commits:
                 raise StoreError(f"Run {self.run} is damaged: it lacks commit {fresh[0].seq - 1}.")
@@ -132,7 +132,7 @@ class Journal:
         self.view.apply(record)
 
 
-def _chain(commits: list[Commit]) -> list[Commit]:
+def lineage(commits: list[Commit]) -> list[Commit]:
     """The last commit and its ancestors. Any other is a late write that no successor has read."""
     chain: list[Commit] = []
     for commit in reversed(commits):

@@ -53,6 +53,23 @@ class Shape(Data, frozen=True):
     members: tuple["Shape", ...] = ()
 
 
+class Visit(Data, frozen=True):
+    """One execution of the team's node.
+
+    `trail` holds the namespace and checkpoint id of each enclosing graph, outermost first.
+    """
+
+    trail: tuple[tuple[str, str], ...]
+    step: int
+
+    def is_beside(self, other: "Visit") -> bool:
+        """Whether both belong to one step of some graph, as the branches of a `Send` do."""
+        for mine, theirs in zip(self.trail, other.trail, strict=False):
+            if mine != theirs:
+                return mine[0] != theirs[0]
+        return False
+
+
 class RunStarted(Record, frozen=True, kw_only=True):
     task: str
     items: int = 0
@@ -67,12 +84,16 @@ class RunEntered(Record, frozen=True, kw_only=True):
 
 
 class RunEnded(Record, frozen=True, kw_only=True):
-    """A process left the run. Unless `final`, it can be resumed."""
+    """A process left the run. Unless `final`, it can be resumed.
+
+    `by` is the visit that hands a final result to a graph that saves each step.
+    """
 
     status: Ending
     text: str = ""
     final: bool = False
     waiting: tuple[str, ...] = ()
+    by: Visit | None = None
 
 
 class MemberStarted(Record, frozen=True, kw_only=True):
@@ -152,6 +173,7 @@ class CallSuspended(Record, frozen=True, kw_only=True):
 class CallEnded(Record, frozen=True, kw_only=True):
     result: Any = None
     status: CallStatus = "ok"
+    edited: dict[str, Any] | None = None
 
 
 class Requested(Record, frozen=True, kw_only=True):
@@ -239,6 +261,11 @@ def encode(value: object) -> bytes:
         return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
 
 
+def plain(value: object) -> Any:
+    """`value` as it reads back from the store. What JSON cannot hold becomes its `str`."""
+    return msgspec.json.decode(encode(msgspec.to_builtins(value, enc_hook=str, str_keys=True)))
+
+
 def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:
     """`encoded` gives the records' bytes where the caller has them already."""
     records = [Raw(data) for data in encoded or map(encode, commit.records)]
@@ -282,3 +309,8 @@ def thinking_of(content: Any) -> str:
 
 def _summary_of(block: dict[str, Any]) -> str:
     return "".join(part.get("text", "") for part in block.get("summary") or ())
+
+
+def as_text(value: object) -> str:
+    """Text as it is, and any other plain data as JSON."""
+    return value if isinstance(value, str) else encode(value).decode()

@@ -48,6 +48,8 @@ class RunView:
         self.has_waited = False
         self.requests: dict[str, Requested] = {}
         """The requests that wait for an answer, by id."""
+        self.asked: dict[str, Requested] = {}
+        """Every request so far, by id."""
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         """By member path. A nested team includes its members, and "" is the whole run."""
         self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
@@ -60,7 +62,7 @@ class RunView:
             case MemberStarted():
                 self._payers[record.key] = [self.usage[path] for path in _lineage(record.member)]
             case Requested():
-                self.requests[record.id] = record
+                self.requests[record.id] = self.asked[record.id] = record
             case Decided() | Withdrawn():
                 self.requests.pop(str(record.step), None)
             case RunStarted():

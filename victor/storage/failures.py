@@ -7,6 +7,8 @@ from pathlib import Path
 
 from victor.errors import StoreError
 
+NOT_SQLITE = "is not a SQLite file. Choose another path"
+
 _LOCKED = "is locked by another program. End that program's transaction, then try again"
 _ADVICE = {
     sqlite3.SQLITE_BUSY: _LOCKED,
@@ -14,7 +16,7 @@ _ADVICE = {
     sqlite3.SQLITE_FULL: "cannot grow, because the disk is full. Free some space, then resume",
     sqlite3.SQLITE_READONLY: "is read-only. Make the file and its folder writable",
     sqlite3.SQLITE_CORRUPT: "is damaged. Restore a backup, or salvage it with sqlite3's .recover",
-    sqlite3.SQLITE_NOTADB: "is not a SQLite file. Choose another path",
+    sqlite3.SQLITE_NOTADB: NOT_SQLITE,
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the path and its permissions",
     sqlite3.SQLITE_IOERR: "cannot be read or written. Check the disk, its space and any quota",
     sqlite3.SQLITE_TOOBIG: "holds no value over 1 GB. Keep large data in files",

@@ -5,7 +5,9 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
+from victor.errors import StoreError
 from victor.storage import index, schema
+from victor.storage.failures import NOT_SQLITE
 from victor.storage.locks import PRIVATE, Locks
 
 # Closing any descriptor of a file drops the process's locks on it, SQLite's among them. So no
@@ -22,6 +24,8 @@ def create(path: Path) -> None:
 
 def prepare(path: Path, locks: Locks, timeout: float) -> None:
     """Bring the file up to date, or refuse it before anything is written."""
+    if path.stat().st_size == 1:  # SQLite would take it for an empty file, and overwrite it.
+        raise StoreError(f"The store {path} {NOT_SQLITE}.")
     # On closing, a connection that may write folds a log into the file, and one that may not
     # leaves a new log behind.
     mode = "ro" if _beside(path, "-wal").exists() else "rw"

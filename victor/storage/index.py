@@ -5,7 +5,7 @@ from contextlib import suppress
 from sqlite3 import Connection
 
 from victor.errors import StoreError
-from victor.journal.journal import _chain
+from victor.journal.journal import lineage
 from victor.journal.pages import commit_key, page_name
 from victor.journal.records import (
     AnyRecord,
@@ -44,7 +44,9 @@ def catch_up(connection: Connection, thread: str, run: str) -> None:
     found = connection.execute(f"SELECT head FROM victor_runs {_OF_RUN}", (thread, run)).fetchone()
     if (found and found[0]) == rows.last_key(connection, thread, page):
         return
-    commits = _chain([decode_commit(data) for data in rows.read(connection, thread, page).values()])
+    commits = lineage(
+        [decode_commit(data) for data in rows.read(connection, thread, page).values()]
+    )
     for table in ("victor_runs", "victor_requests"):
         connection.execute(f"DELETE FROM {table} {_OF_RUN}", (thread, run))
     for commit in commits:

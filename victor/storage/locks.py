@@ -67,10 +67,10 @@ class Locks:
 
     def is_alive(self, holder: int) -> bool:
         file = self._file_of(holder)
-        # Without the guard, one prober would take another for the holder.
         with explained(self._store):
             if not file.exists():
                 return False
+            # Without the guard, one prober would take another for the holder.
             with self.guard():
                 try:
                     self._file_lock(file, 0).acquire().lock.release()

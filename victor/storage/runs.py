@@ -130,6 +130,7 @@ class Runs:
 
 
 def _summary(row: Sequence[Any]) -> RunSummary:
-    *stored, ending, final, live = row
+    *fields, ending, final, live = row
     state = "running" if live and not final else _STATES.get(ending, "failed")
-    return RunSummary(*[*stored, ending, bool(final), state])
+    fields += ending, bool(final), state
+    return RunSummary(*fields)

@@ -1,0 +1,60 @@
+"""The environment and the fixtures that the whole suite shares."""
+
+import logging
+import os
+from logging.handlers import BufferingHandler
+
+import pytest
+
+from tests.support.postgres import Postgres
+
+PRIVATE_PREFIXES = ("ANTHROPIC_", "AZURE_OPENAI_", "LANGCHAIN_", "LANGSMITH_", "OPENAI_", "OTEL_")
+
+# LangGraph reads its flag at import, which is before any fixture runs. Child processes inherit
+# all of this, so no test can spend a developer's key or send a trace.
+os.environ["LANGGRAPH_STRICT_MSGPACK"] = "true"
+os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
+for name in list(os.environ):
+    if name.startswith(PRIVATE_PREFIXES) or name.endswith("_API_KEY"):
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def serde_warnings():
+    """Fail a test whose checkpoints hold a type that LangGraph will not read back.
+
+    LangGraph only logs this, once per type and process. A test that expects it clears the list.
+    """
+    handler = BufferingHandler(capacity=10**6)
+    handler.setLevel(logging.WARNING)
+    logger = logging.getLogger("langgraph.checkpoint.serde")
+    logger.addHandler(handler)
+    yield handler.buffer
+    logger.removeHandler(handler)
+    if handler.buffer:
+        pytest.fail("\n".join(record.getMessage() for record in handler.buffer), pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """This process's own server. A test that stops it starts it again."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_url(postgres):
+    """A database that this process's tests share."""
+    return postgres.url()
+
+
+@pytest.fixture
+def fresh_postgres_url(postgres):
+    """An empty database for one test."""
+    with postgres.database() as url:
+        yield url

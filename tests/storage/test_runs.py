@@ -1,0 +1,151 @@
+import asyncio
+import random
+
+import msgspec
+import pytest
+
+from tests.storage.journals import COMPLETED, STARTED, asked, commit_each, drive, stored
+from victor.errors import ConfigurationError
+from victor.journal.journal import Journal
+from victor.journal.pages import Pages, numbered, page_name
+from victor.journal.records import Decided, Noted, RunEnded, RunEntered, Withdrawn
+
+WAITING = RunEnded(status="waiting", waiting=("a",))
+
+
+def ids(runs):
+    return [run.id for run in runs]
+
+
+@pytest.mark.parametrize(
+    ("records", "state", "final"),
+    [
+        ([], "crashed", False),
+        ([COMPLETED], "finished", True),
+        ([asked("a"), WAITING], "waiting", False),
+        ([asked("a"), WAITING, RunEntered()], "crashed", False),
+        ([RunEnded(status="paused")], "paused", False),
+        ([RunEnded(status="cancelled")], "cancelled", False),
+        ([RunEnded(status="limit_reached")], "failed", False),
+        ([RunEnded(status="no_consensus", final=True)], "failed", True),
+    ],
+)
+async def test_states(database, records, state, final):
+    await drive(database.pages("t"), "run", STARTED, *records)
+
+    [run] = database.runs.list()
+
+    assert (run.state, run.final) == (state, final)
+
+
+async def test_a_live_run_is_summarised(database):
+    journal = Journal(database.pages("t"), "run")
+    async with journal.entered():
+        await commit_each(journal, STARTED, asked("a"), asked("b"))
+
+        assert msgspec.structs.asdict(database.runs.find("r")) == {
+            "thread": "t",
+            "id": "run",
+            "team": "notice",
+            "formation": "pipeline",
+            "task": STARTED.task,
+            "created": journal.commits[0].at,
+            "updated": journal.commits[-1].at,
+            "waiting": 2,
+            "ending": None,
+            "final": False,
+            "state": "running",
+        }
+        assert database.runs.latest_unfinished() is None
+
+
+async def test_a_long_or_unencodable_task_is_shortened(database):
+    await drive(database.pages("t"), "run", msgspec.structs.replace(STARTED, task="\udc80a" * 500))
+
+    assert database.runs.find("run").task == "?a" * 99 + "?…"
+
+
+async def test_finding_runs(database):
+    await drive(database.pages("t"), "aa1", STARTED, asked("a"), WAITING)
+    await drive(database.pages("t"), "aa2", STARTED)
+    await drive(database.pages("u"), "b%_", STARTED, COMPLETED)
+    runs = database.runs
+
+    assert ids(runs.list()) == ["b%_", "aa2", "aa1"]
+    assert ids(runs.list(limit=1)) == ids(runs.list(thread="u")) == ["b%_"]
+    assert ids(runs.list(unfinished=True)) == ["aa2", "aa1"]
+    assert ids(runs.list(waiting=True)) == ["aa1"]
+    assert runs.latest_unfinished().id == "aa2"
+    assert runs.find("b%").id == "b%_"
+    with pytest.raises(ConfigurationError, match=r"Several runs.*aa2.*aa1"):
+        runs.find("aa")
+    with pytest.raises(ConfigurationError, match="No run"):
+        runs.find("%")
+
+
+async def test_the_index_agrees_with_the_journals_own_view(database):
+    async def check(seed):
+        rng, journal = random.Random(seed), Journal(database.pages("t"), f"{seed}.")
+        async with journal.entered():
+            journal.append(STARTED)
+            for _ in range(30):
+                id = rng.choice("abcd")
+                ended = RunEnded(
+                    status=rng.choice(["waiting", "failed", "completed"]),
+                    final=rng.random() < 0.2,
+                    waiting=tuple(id for id in journal.view.requests if rng.random() < 0.5),
+                )
+                settled = rng.choice([Decided(step=id, type="approve"), Withdrawn(step=id)])
+                journal.append(
+                    rng.choice([asked(id)] * 3 + [settled, ended, RunEntered(), Noted()])
+                )
+                if rng.random() < 0.5:
+                    await journal.flush()
+                    run, view = database.runs.find(journal.run), journal.view
+                    assert run.waiting == len(view.requests), seed
+                    assert run.ending == (view.ended and view.ended.status), seed
+
+    await asyncio.gather(*map(check, range(10)))
+
+
+async def test_copying_and_deleting_a_thread_keep_the_index_right(saver):
+    runs, journal = saver.database.runs, Journal(saver.pages("t"), "run")
+    runs.set_origin("t", {"team": "team.py:notice"})
+    async with journal.entered():
+        await commit_each(journal, STARTED, asked("a"), WAITING)
+        saver.copy_thread("t", "copy")
+        assert {run.thread: run.state for run in runs.list()} == {"t": "running", "copy": "waiting"}
+
+    saver.delete_thread("t")
+
+    assert [(run.thread, run.waiting) for run in runs.list()] == [("copy", 1)]
+    assert (runs.origin("t"), runs.origin("copy")) == (None, {"team": "team.py:notice"})
+    assert await stored(saver.pages("copy"), "run") == [STARTED, asked("a"), WAITING]
+    saver.prune(["copy"], strategy="delete")
+    assert runs.list() == []
+
+
+async def test_refresh_takes_in_the_work_of_other_savers(saver):
+    await drive(saver.pages("t"), "resumed", STARTED)
+    await drive(saver.pages("gone"), "deleted", STARTED)
+    await drive(Pages(saver, "t"), "resumed", RunEntered(), COMPLETED)
+    await drive(Pages(saver, "t"), "new", STARTED, asked("a"), WAITING)
+    await Pages(saver, "t").put(page_name("run", "damaged"), numbered(1, 1), b"{")
+    for table in ("checkpoints", "writes"):
+        query = f"DELETE FROM {table} WHERE thread_id = 'gone'"
+        saver.database.writer.run(lambda c, query=query: c.execute(query).rowcount)
+
+    saver.database.runs.refresh()
+
+    states = {run.id: run.state for run in saver.database.runs.list()}
+    assert states == {"resumed": "finished", "new": "waiting"}
+
+
+def test_an_origin_is_replaced_unless_the_new_one_is_too_large(database):
+    database.runs.set_origin("t", {"file": "old.py"})
+    database.runs.set_origin("t", {"file": "new\udc80.py"})
+
+    with pytest.raises(ConfigurationError, match="up to 65,536 bytes"):
+        database.runs.set_origin("t", {"file": "x" * 70_000})
+
+    assert database.runs.origin("t") == {"file": "new\udc80.py"}

@@ -1,0 +1,1 @@
+"""Servers and other real parts that the tests share."""

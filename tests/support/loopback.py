@@ -1,0 +1,222 @@
+"""A scripted HTTP server on 127.0.0.1 that the real OpenAI and Anthropic clients can talk to."""
+
+import json
+import socket
+import struct
+import threading
+import uuid
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from langchain.chat_models import init_chat_model
+
+from tests.support import anthropic_wire, openai_wire
+from tests.support.replies import BadKey, HttpError, Overflow, RawCall, Refusal, Reply, Reset
+from victor.testing import Call
+
+__all__ = [
+    "KEY",
+    "PROVIDERS",
+    "BadKey",
+    "HttpError",
+    "Loopback",
+    "Overflow",
+    "RawCall",
+    "Reply",
+    "Request",
+    "Reset",
+]
+
+KEY = "sk-loopback-0123456789abcdef"
+PROVIDERS = (openai_wire.NAME, anthropic_wire.NAME)
+WIRES = {"chat/completions": openai_wire, "messages": anthropic_wire}
+
+
+@dataclass(frozen=True)
+class Request:
+    provider: str
+    body: dict
+    key: str
+    tools: list[str]
+
+    @property
+    def messages(self):
+        return self.body["messages"]
+
+    @property
+    def turn(self):
+        """How many assistant turns the conversation has so far."""
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+
+class Loopback:
+    """Serves inside a `with` block, one step per request, or `always` for every request.
+
+    A step is a string, a `call(...)` or `RawCall` or a list of them, a `Reply`, `HttpError`,
+    `Overflow`, `BadKey` or `Reset`, or a function from the `Request` to a step.
+
+    A request that breaks the provider's rules gets a 400, uses no step and is noted in `problems`.
+    One whose messages are over `context` characters of JSON gets the overflow error.
+    """
+
+    def __init__(self, *steps, always=None, context=None):
+        self.requests = []
+        self.problems = []
+        self._steps = deque(steps)
+        self._always = always
+        self._context = context
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        self._server = _Server(self._answer)
+        # LangChain caches HTTP clients by URL, and ports are reused. A path of its own keeps a
+        # server from inheriting connections that belong to an earlier test's event loop.
+        self.url = f"http://127.0.0.1:{self._server.server_port}/{uuid.uuid4().hex}"
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.close()
+
+    @property
+    def env(self):
+        """The variables that send models built from `provider:model` strings here."""
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": KEY,
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": KEY,
+        }
+
+    def model(self, provider, name="loopback", **options):
+        """The provider's real LangChain client, pointed here, with its own retries off."""
+        url = self.env[f"{provider.upper()}_BASE_URL"]
+        defaults = {"base_url": url, "api_key": KEY, "max_retries": 0, "stream_usage": True}
+        return init_chat_model(name, model_provider=provider, **defaults | options)
+
+    def assert_done(self):
+        """Fail if a request was refused or unscripted, or if a step is unused."""
+        if self.problems or self._steps:
+            raise AssertionError(f"Problems: {self.problems}. Unused steps: {list(self._steps)}.")
+
+    def _answer(self, wire, body, key):
+        request = Request(wire.NAME, body, key, wire.tool_names(body))
+        self.requests.append(request)
+        try:
+            wire.check(body)
+            if self._context and len(json.dumps(request.messages)) > self._context:
+                return wire.OVERFLOW
+            return _outcome(self._next_step(), request, wire)
+        except Exception as error:
+            # The test cannot see an exception on this thread, and clients do not retry a 400.
+            problem = str(error) if isinstance(error, Refusal) else repr(error)
+            self.problems.append(problem)
+            return HttpError(400, problem)
+
+    def _next_step(self):
+        with self._lock:
+            step = self._steps.popleft() if self._steps else self._always
+        if step is None:
+            raise Refusal("the script has no step left for this request")
+        return step
+
+
+def _outcome(step, request, wire):
+    match step:
+        case Reply() | HttpError() | Reset():
+            return step
+        case str():
+            return Reply(step)
+        case Call() | RawCall():
+            return Reply(calls=[step])
+        case list():
+            return Reply(calls=step)
+        case Overflow():
+            return wire.OVERFLOW
+        case BadKey():
+            return HttpError(401, f"The key {request.key} is wrong.", code="invalid_api_key")
+        case _:
+            return _outcome(step(request), request, wire)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self, answer):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answer = answer
+        self._connections = []
+
+    def process_request(self, request, client_address):
+        self._connections.append(request)
+        super().process_request(request, client_address)
+
+    def close(self):
+        self.shutdown()
+        # Clients keep connections open, and each holds a thread.
+        for connection in self._connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    # Connections are kept alive, as a provider's are: faults in a client's pool show only then.
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        # Tests cancel and kill their clients.
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        wire = WIRES.get(self.path.partition("?")[0].partition("/v1/")[2])
+        if wire is None:
+            self.send_error(404, f"The loopback server has only {' and '.join(WIRES)}")
+            return
+        match self.server.answer(wire, body, wire.api_key(self.headers)):
+            case Reset():
+                self._reset()
+            case HttpError() as failure:
+                self._begin(failure.status, "application/json", failure.retry_after)
+                self._send([json.dumps(wire.error(failure))])
+            case reply if body.get("stream"):
+                content, closing = wire.stream(reply, body)
+                self._begin(200, "text/event-stream")
+                events = content if reply.end in {"early", "dropped"} else content + closing
+                self._send(events, drop=reply.end == "dropped")
+            case reply:
+                self._begin(200, "application/json")
+                text = json.dumps(wire.whole(reply, body))
+                drop = reply.end in {"early", "dropped"}
+                self._send([text[: len(text) // 2] if drop else text], drop=drop)
+
+    def _begin(self, status, content_type, retry_after=None):
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Transfer-Encoding", "chunked")
+        if retry_after is not None:
+            self.send_header("Retry-After", str(retry_after))
+        self.end_headers()
+
+    def _send(self, pieces, *, drop=False):
+        for piece in map(str.encode, pieces):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+        if drop:
+            self.close_connection = True
+        else:
+            self.wfile.write(b"0\r\n\r\n")
+
+    def _reset(self):
+        # Closing with no time to linger sends RST in place of FIN.
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.rfile.close()
+        self.connection.close()
+        self.close_connection = True

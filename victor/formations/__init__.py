@@ -1,0 +1,1 @@
+"""How a team divides its work: one file a formation."""

@@ -1,0 +1,37 @@
+"""A run's inbox: answers and stop requests, from any process. The first write for each wins."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from victor.journal.pages import Pages, named, page_name
+from victor.journal.records import Decided, encode
+
+StopRequest: TypeAlias = Literal["paused", "cancelled"]
+_STOPS: tuple[StopRequest, ...] = ("cancelled", "paused")
+
+
+class Inbox:
+    def __init__(self, pages: Pages, run: str) -> None:
+        self._pages = pages
+        self._page = page_name("inbox", run)
+
+    async def post(self, decision: Decided) -> Decided:
+        """Offer a decision, and return the one that counts for its request."""
+        first = await self._pages.claim(self._page, named(str(decision.step)), encode(decision))
+        return msgspec.json.decode(first, type=Decided)
+
+    async def request_stop(self, epoch: int, how: StopRequest) -> None:
+        """Ask the entrant of `epoch`, and no later one, to stop."""
+        await self._pages.put(self._page, named(f"{how}/{epoch}"), b"{}")
+
+    async def collect(
+        self, requests: Iterable[str], epoch: int = 0
+    ) -> tuple[list[Decided], StopRequest | None]:
+        """The decisions posted for these requests, and any stop asked of this epoch."""
+        stops = {named(f"{how}/{epoch}"): how for how in _STOPS}
+        found = await self._pages.pick(self._page, [*map(named, requests), *stops])
+        asked = [how for key, how in stops.items() if found.pop(key, None)]
+        decisions = [msgspec.json.decode(data, type=Decided) for data in found.values()]
+        return decisions, asked[0] if asked else None

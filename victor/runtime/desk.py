@@ -1,0 +1,145 @@
+"""Where members wait for people, and where every answer arrives."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from victor.errors import AnswerError
+from victor.journal.decisions import ActionRequest, action_request, check_decision, decisions_in
+from victor.journal.inbox import Inbox, StopRequest
+from victor.journal.journal import Journal
+from victor.journal.records import Decided, Requested, Withdrawn
+from victor.runtime.bridge import call_user
+from victor.runtime.signals import Dismissed, Parked, Scope
+from victor.text import describe
+
+Approver: TypeAlias = Callable[[ActionRequest], Awaitable[Mapping[str, Any] | None]]
+
+
+@dataclass(slots=True)
+class _Waiter:
+    answer: asyncio.Future[Decided]
+    scope: Scope
+    approver: asyncio.Task[None] | None = None
+
+
+class Desk:
+    """Answers come from an approver, the graph's interrupt or another process.
+
+    All pass through the inbox, so that exactly one counts and nobody is told otherwise.
+    """
+
+    def __init__(self, journal: Journal, nudge: Callable[[], None]) -> None:
+        self._journal = journal
+        self._inbox = Inbox(journal.pages, journal.run)
+        self._nudge = nudge
+        self._waiters: dict[str, _Waiter] = {}
+        self._parked: set[str] = set()
+        self.errors: list[str] = []
+        """Why the latest answers were refused."""
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiters)
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether an approver has yet to reply."""
+        return any(w.approver and not w.approver.done() for w in self._waiters.values())
+
+    def take_parked(self) -> list[Requested]:
+        """The open requests whose members were unwound since the last call."""
+        parked, self._parked = self._parked, set()
+        return [request for id, request in self._journal.view.requests.items() if id in parked]
+
+    async def wait(self, request: Requested, scope: Scope, approver: Approver | None) -> Decided:
+        """Store the request unless it is stored, and wait for its decision."""
+        if request.id not in self._journal.view.requests:
+            self._journal.append(request)
+        waiter = _Waiter(asyncio.get_running_loop().create_future(), scope)
+        self._waiters[request.id] = waiter
+        if approver:
+            waiter.approver = asyncio.create_task(self._consult(approver, request))
+            waiter.approver.add_done_callback(lambda _: self._nudge())
+        self._nudge()
+        try:
+            return await waiter.answer
+        finally:
+            self._waiters.pop(request.id, None)
+            if waiter.approver:
+                waiter.approver.cancel()
+
+    async def submit(self, answers: Sequence[object]) -> None:
+        """Apply the graph's resume values. LangGraph repeats old ones, which change nothing."""
+        for answer in answers:
+            self.errors = []
+            try:
+                decisions = decisions_in(answer)
+            except AnswerError as error:
+                self.errors.append(str(error))
+                continue
+            for decision in decisions:
+                if request := self._journal.view.requests.get(decision["id"]):
+                    await self._decide(request, decision)
+                elif decision["id"] not in self._journal.view.asked:
+                    self.errors.append(f"This run has no request {decision['id']!r}.")
+
+    async def collect(self) -> StopRequest | None:
+        """Apply what other processes have posted, and return their request to stop, if any."""
+        requests = list(self._journal.view.requests)
+        decisions, stop = await self._inbox.collect(requests, self._journal.epoch)
+        for decision in decisions:
+            self._deliver(decision)
+        return stop
+
+    def park(self) -> None:
+        """Unwind every waiting member. Their requests stay open."""
+        for id in list(self._waiters):
+            self._parked.add(id)
+            self._wake(id, Parked())
+
+    def recall(self) -> None:
+        """Unwind the members whose scope has been closed."""
+        for id, waiter in list(self._waiters.items()):
+            if signal := waiter.scope.signal:
+                if isinstance(signal, Dismissed):
+                    self.withdraw(id)
+                self._wake(id, signal)
+
+    def withdraw(self, id: str) -> None:
+        if request := self._journal.view.requests.get(id):
+            self._journal.append(Withdrawn(key=request.key, step=id))
+
+    async def _consult(self, approver: Approver, request: Requested) -> None:
+        try:
+            await self._journal.flush()
+            decision = await call_user(approver, action_request(request))
+            if decision is not None:
+                await self._decide(request, decision)
+        except Exception as error:
+            self.errors.append(f"The approver failed on request {request.id}: {describe(error)}")
+
+    async def _decide(self, request: Requested, decision: object) -> None:
+        try:
+            self._deliver(await self._inbox.post(check_decision(request, decision)))
+        except AnswerError as error:
+            self.errors.append(str(error))
+
+    def _deliver(self, decision: Decided) -> None:
+        if request := self._journal.view.requests.get(str(decision.step)):
+            decision = replace(decision, key=request.key)
+            self._journal.append(decision)
+            self._wake(request.id, decision)
+
+    def _wake(self, id: str, outcome: Decided | BaseException) -> None:
+        waiter = self._waiters.pop(id, None)
+        if waiter is None or waiter.answer.done():
+            return
+        self._nudge()
+        if isinstance(outcome, Decided):
+            waiter.answer.set_result(outcome)
+        else:
+            waiter.answer.set_exception(outcome)

@@ -1,0 +1,246 @@
+"""A call with an effect: gated by policy, marked before it starts, and never repeated unasked."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt
+
+from victor.errors import StoreError
+from victor.journal.records import (
+    CallEnded,
+    CallStarted,
+    CallStatus,
+    CallSuspended,
+    Decided,
+    Question,
+    plain,
+)
+from victor.journal.view import Usage
+from victor.runtime.assignment import Refusal
+from victor.runtime.host import call_config
+from victor.runtime.seat import Seat
+from victor.runtime.signals import Failure, MemberApprovalPause, Overdue, Parked
+from victor.text import describe, digest, redact
+
+Verdict: TypeAlias = Literal["allow", "ask", "deny"]
+Args: TypeAlias = dict[str, Any]
+
+_ONE_CALL = Usage(tool_calls=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The tool call or step that is running."""
+
+    idempotency_key: str
+    """The same for every attempt at this call, and for no other call."""
+    member: str
+    attempt: int
+    approved: Mapping[str, Args]
+    """By name, the arguments approved for each `MemberApprovalPause` that this call raised."""
+
+
+_current: ContextVar[Call] = ContextVar("victor_call")
+
+
+def current_call() -> Call:
+    """The call in which this code runs."""
+    try:
+        return _current.get()
+    except LookupError:
+        raise RuntimeError("current_call() works only inside a team's tool or step.") from None
+
+
+async def _allow(args: Args) -> Verdict:
+    return "allow"
+
+
+@dataclass(slots=True, kw_only=True)
+class Effect:
+    name: str
+    args: Args
+    run: Callable[[Args, RunnableConfig], Awaitable[Any]]
+    """Returns plain data. Any `Exception` is recorded as the call's error."""
+    idempotent: bool = False
+    judge: Callable[[Args], Awaitable[Verdict]] = _allow
+    """May raise `Refusal`, for arguments that the call cannot take."""
+    describe: Callable[[Args], str] | None = None
+    schema: dict[str, Any] | None = None
+    origin: Literal["reply", "step", "body"] = "step"
+    """A call in a model's recorded reply, a step of other code, or a function member itself."""
+
+
+async def perform(seat: Seat, step: str, effect: Effect) -> CallEnded:
+    """The one result of the call at `step`, from the journal or from making it."""
+    return seat.get(CallEnded, step) or await _Performance(seat, step, effect, effect.args).go()
+
+
+@dataclass(slots=True)
+class _Performance:
+    seat: Seat
+    step: str
+    effect: Effect
+    args: Args
+    is_approved: bool = False
+    approved: dict[str, Args] = field(default_factory=dict)
+    answers: list[Any] = field(default_factory=list)
+
+    async def go(self) -> CallEnded:
+        """Walk through the attempts on record, and make the next one."""
+        seat, ended = self.seat, None
+        asked = seat.journal.view.asked
+        if asked and seat.request_id(self.step, Question(self.effect.name, self.args)) in asked:
+            ended = await self._get_approval()
+        attempts = itertools.count(1)
+        while ended is None:
+            attempt, started = next(attempts), seat.get(CallStarted, self.step)
+            if started is None or started.attempt < attempt:
+                ended = await self._gate() or await self._attempt(attempt)
+            ended = ended or await self._follow_up(attempt)
+        seat.journal.append(ended)
+        return ended
+
+    async def _gate(self) -> CallEnded | None:
+        """Apply today's policy. An approval satisfies "ask" and never overrides "deny"."""
+        self.seat.scope.check()
+        try:
+            verdict = await self.effect.judge(self.args)
+        except Refusal as refusal:
+            return self._ended(str(refusal), "error")
+        if verdict == "deny":
+            return self._ended(f"Policy forbids this call of {self.effect.name}.", "rejected")
+        if verdict == "ask" and not self.is_approved:
+            return await self._get_approval() or await self._gate()
+        return None
+
+    async def _get_approval(self) -> CallEnded | None:
+        effect = self.effect
+        text = effect.describe(self.args) if effect.describe else ""
+        text = text or f"{self.seat.path} wants to call {effect.name}."
+        decision = await self._ask(
+            self.step, Question(effect.name, self.args, text, schema=effect.schema)
+        )
+        self.is_approved = True
+        if decision.args is not None:
+            self.args = decision.args
+        return self._settled(decision, "A person rejected this call, so it did not run.")
+
+    async def _attempt(self, attempt: int) -> CallEnded | None:
+        """None where the attempt stopped without a result."""
+        seat, effect = self.seat, self.effect
+        async with await self._slot():
+            await self._mark(attempt)
+            key = digest(seat.journal.run, seat.key, self.step.partition("#")[0], length=32)
+            config = call_config(seat.config, self.answers, idempotency_key=key)
+            outer_config = var_child_runnable_config.set(config)
+            outer_call = _current.set(Call(key, seat.path, attempt, self.approved))
+            try:
+                async with seat.shift.deadline(outer=effect.origin == "body"):
+                    return self._ended(await effect.run(plain(self.args), config), "ok")
+            except (Parked, StoreError):
+                raise
+            except (MemberApprovalPause, GraphInterrupt) as pause:
+                self._suspend(attempt, _question(pause, effect.name))
+            except Overdue:
+                if effect.idempotent:
+                    raise
+                seat.shift.renew()
+            except (Refusal, Failure) as error:
+                return self._ended(redact(str(error)), "error")
+            except (Exception, SystemExit) as error:
+                return self._ended(describe(error), "error")
+            finally:
+                _current.reset(outer_call)
+                var_child_runnable_config.reset(outer_config)
+        return None
+
+    async def _slot(self) -> AbstractAsyncContextManager[None]:
+        if self.effect.origin != "body":
+            return self.seat.spending(_ONE_CALL)
+        # The steps inside a body do their own spending, and give up its slot when they wait.
+        await self.seat.begin()
+        self.seat.team.admit(Usage())
+        return nullcontext()
+
+    async def _mark(self, attempt: int) -> None:
+        origin = self.effect.origin
+        self.seat.journal.append(
+            CallStarted(
+                key=self.seat.key,
+                step=self.step,
+                attempt=attempt,
+                name=self.effect.name if origin == "step" else "",
+                args=self.args if origin == "step" else self._edited,
+                free=origin == "body",
+            )
+        )
+        try:
+            await self.seat.journal.flush()
+        except asyncio.CancelledError:
+            self._suspend(attempt, None)
+            raise
+
+    async def _follow_up(self, attempt: int) -> CallEnded | None:
+        """Settle an attempt that has no result. None means that there is to be another."""
+        place = f"{self.step}@{attempt}"
+        suspended = self.seat.get(CallSuspended, place)
+        if suspended is None and not self.effect.idempotent:
+            decision = await self._ask(place, _unknown_outcome(self.effect.name, self.args))
+            self.is_approved = True
+            skipped = "This call was interrupted and may have taken effect. It was not run again."
+            return self._settled(decision, skipped)
+        if suspended is None or (question := suspended.question) is None:
+            return None
+        decision = await self._ask(place, question)
+        if "approve" not in question.allowed and decision.type == "respond":
+            self.answers.append(decision.message)
+            return None
+        self.approved[question.name] = question.args if decision.args is None else decision.args
+        return self._settled(decision, f"A person rejected {question.name}.")
+
+    async def _ask(self, place: str, question: Question) -> Decided:
+        return await self.seat.ask(place, question, call=self.step)
+
+    def _settled(self, decision: Decided, rejection: str) -> CallEnded | None:
+        if decision.type == "reject":
+            reason = f" Reason: {decision.message}" if decision.message else ""
+            return self._ended(rejection + reason, "rejected")
+        return self._ended(decision.message, "ok") if decision.type == "respond" else None
+
+    def _suspend(self, attempt: int, question: Question | None) -> None:
+        place = f"{self.step}@{attempt}"
+        self.seat.journal.append(CallSuspended(key=self.seat.key, step=place, question=question))
+
+    def _ended(self, result: Any, status: CallStatus) -> CallEnded:
+        key = self.seat.key
+        return CallEnded(key=key, step=self.step, result=result, status=status, edited=self._edited)
+
+    @property
+    def _edited(self) -> Args | None:
+        return None if self.args is self.effect.args else self.args
+
+
+def _question(pause: MemberApprovalPause | GraphInterrupt, name: str) -> Question:
+    if isinstance(pause, MemberApprovalPause):
+        return Question(pause.name or name, plain(pause.arguments), pause.description)
+    value = plain(pause.args[0][0].value)
+    text = value if isinstance(value, str) else f"{name} needs an answer."
+    return Question(name, {"value": value}, text, allowed=("respond", "reject"))
+
+
+def _unknown_outcome(name: str, args: Args) -> Question:
+    return Question(
+        name,
+        args,
+        f"{name} was interrupted and may have taken effect. Approve to run it again, respond to "
+        "supply its result, or reject to go on without it.",
+        kind="outcome_unknown",
+        allowed=("approve", "reject", "respond"),
+    )

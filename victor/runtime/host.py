@@ -1,0 +1,155 @@
+"""The graph around a team. Every touch of LangGraph's private parts is in this module."""
+
+import asyncio
+import contextvars
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal import _constants as keys
+from langgraph._internal._scratchpad import PregelScratchpad
+from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphInterrupt
+from langgraph.runtime import Runtime
+from langgraph.types import interrupt
+
+from victor.errors import StoreError
+from victor.journal.pages import PageStore, store_errors
+from victor.journal.records import Visit
+from victor.runtime.savers import threaded
+
+_CHECKPOINT_PATIENCE = 60.0
+
+
+def is_node(config: RunnableConfig) -> bool:
+    """Whether `config` belongs to a running task of some graph."""
+    return keys.CONFIG_KEY_TASK_ID in config.get("configurable", {})
+
+
+class Host:
+    """One execution of a graph node. `blocking` says that the graph was called synchronously."""
+
+    def __init__(self, config: RunnableConfig, state: Any, *, blocking: bool) -> None:
+        self.config = config
+        self.state = state
+        self._conf = conf = config["configurable"]
+        self._context = contextvars.copy_context()
+        self.runtime: Runtime[Any] = conf[keys.CONFIG_KEY_RUNTIME]
+        self.thread = str(conf.get("thread_id", ""))
+
+        saver = conf.get(keys.CONFIG_KEY_CHECKPOINTER)
+        self.durable = isinstance(saver, BaseCheckpointSaver)
+        if not self.durable:
+            saver = InMemorySaver()
+        elif blocking and not isinstance(saver, PageStore):
+            saver = threaded(saver)
+        self.saver: BaseCheckpointSaver[Any] = saver
+        self.saves_steps = self.durable and conf.get(keys.CONFIG_KEY_DURABILITY) != "exit"
+
+        metadata = config["metadata"]
+        self.visit = Visit(tuple(conf["checkpoint_map"].items()), metadata["langgraph_step"])
+        path = metadata["langgraph_path"]
+        self.is_sent: bool = path[0] == keys.PUSH
+        self.place = (
+            [part.partition(keys.NS_END)[0] for part in conf["checkpoint_ns"].split(keys.NS_SEP)],
+            path[1:] if self.is_sent else (),
+            conf[keys.CONFIG_KEY_SCRATCHPAD].subgraph_counter(),
+        )
+        """Where the node stands, without ids: names, `Send` index, and which call of the node."""
+
+        # LangGraph hands out a bare function where nobody streams "custom".
+        self.is_watched = getattr(self.runtime.stream_writer, "__closure__", True) is not None
+        self._shared = {
+            key: value
+            for key, value in conf.items()
+            if not key.startswith(("__pregel_", "checkpoint_"))
+        } | {keys.CONFIG_KEY_RUNTIME: self.runtime, "checkpoint_ns": conf["checkpoint_ns"]}
+
+    @property
+    def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
+        """The keys of the graph's state, filled or not."""
+        channels: Mapping[str, BaseChannel[Any, Any, Any]]
+        channels = self._conf[keys.CONFIG_KEY_READ].args[1]
+        return channels
+
+    def write(self, event: object) -> None:
+        """Put an event on the custom stream, from any task or thread."""
+        self._context.copy().run(self.runtime.stream_writer, event)
+
+    def member_config(self, path: str) -> RunnableConfig:
+        """The node's callbacks and the user's settings, with no way into the node's own task."""
+        return {
+            **self.config,
+            "tags": [*self.config.get("tags", ()), f"member:{path}"],
+            "metadata": {**self.config["metadata"], "victor_member": path},
+            "configurable": self._shared,
+        }
+
+    def take_answers(self) -> list[Any]:
+        """Every value that this task has been resumed with, the newest last."""
+        stored = len(self._conf[keys.CONFIG_KEY_SCRATCHPAD].resume)
+        answers = []
+        try:
+            while True:
+                answers.append(self._context.copy().run(interrupt, None))
+        except GraphInterrupt:
+            # After an answer by interrupt id, LangGraph hands on an older bare answer once more.
+            return answers[:stored] if self._conf.get(keys.CONFIG_KEY_RESUME_MAP) else answers
+
+    def pause(self, value: object) -> NoReturn:
+        while True:
+            self._context.copy().run(interrupt, value)
+
+    async def checkpoints_saved(self) -> None:
+        """Wait for the enclosing graphs' checkpoints, which they may write in the background.
+
+        Were one lost in a crash, its graph would run the node again as if for a new result.
+        """
+        if not self.saves_steps:
+            return
+        waited = 0.0
+        for namespace, checkpoint in self.visit.trail:
+            while not await self._exists(namespace, checkpoint):
+                if waited > _CHECKPOINT_PATIENCE:
+                    raise StoreError("The graph's own checkpoint was not saved. Resume to go on.")
+                delay = min(0.001 + waited / 2, 0.25)
+                await asyncio.sleep(delay)
+                waited += delay
+
+    async def delivered(self, visit: Visit) -> bool:
+        """Whether the graph took a step with the result of `visit`, or has pruned that step."""
+        await self.checkpoints_saved()
+        namespace, checkpoint = visit.trail[-1]
+        after = {"source": "loop", "step": visit.step}
+        with store_errors():
+            later = [s async for s in self.saver.alist(self._at(namespace), filter=after)]
+        parents = [s.parent_config["configurable"] for s in later if s.parent_config]
+        if any(parent["checkpoint_id"] == checkpoint for parent in parents):
+            return True
+        return not await self._exists(namespace, checkpoint)
+
+    async def _exists(self, namespace: str, checkpoint: str) -> bool:
+        with store_errors():
+            saved = await self.saver.aget_tuple(self._at(namespace, checkpoint_id=checkpoint))
+        return saved is not None
+
+    def _at(self, namespace: str, **more: str) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.thread, "checkpoint_ns": namespace, **more}}
+
+
+def call_config(member: RunnableConfig, answers: Sequence[Any], **values: Any) -> RunnableConfig:
+    """The config of one call, in which LangGraph's `interrupt()` returns `answers` in turn."""
+    scratchpad = PregelScratchpad(
+        step=0,
+        stop=1,
+        call_counter=itertools.count().__next__,
+        interrupt_counter=itertools.count().__next__,
+        get_null_resume=lambda consume: None,
+        resume=list(answers),
+        subgraph_counter=itertools.count().__next__,
+    )
+    own = {keys.CONFIG_KEY_SCRATCHPAD: scratchpad, keys.CONFIG_KEY_SEND: lambda writes: None}
+    return {**member, "configurable": {**member["configurable"], **own, **values}}

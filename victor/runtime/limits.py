@@ -1,0 +1,100 @@
+"""What a run may spend."""
+
+import math
+import os
+from dataclasses import asdict, dataclass
+
+from victor.errors import ConfigurationError
+from victor.journal.view import Usage
+from victor.runtime.signals import Stop
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds on a whole run, nested teams included, across restarts. None means no bound.
+
+    Calls are counted before they start, so those bounds are exact. Tokens, cost and time are known
+    only afterwards: once one is reached no further call starts, and those under way finish.
+    """
+
+    max_parallel: int = 8
+    max_model_calls: int | None = 200
+    max_tool_calls: int | None = None
+    max_delegations: int | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_seconds: float | None = None
+    """Working time. Waiting for a person, or for a restart, does not count."""
+    model_retries: int = 1
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None or name in ("max_parallel", "model_retries"):
+                whole = name not in ("max_cost", "max_seconds")
+                require_number(f"Limits.{name}", value, int(name == "max_parallel"), whole=whole)
+
+    @property
+    def parallel(self) -> int:
+        """`max_parallel` under the operator's ceiling, `VICTOR_MAX_PARALLEL`."""
+        ceiling = os.environ.get("VICTOR_MAX_PARALLEL", "").strip()
+        if not ceiling:
+            return self.max_parallel
+        require_number("VICTOR_MAX_PARALLEL", int(ceiling) if ceiling.isdecimal() else ceiling, 1)
+        return min(self.max_parallel, int(ceiling))
+
+    def as_data(self) -> dict[str, float]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def admit(self, used: Usage, wanted: Usage, seconds: float) -> None:
+        """Raise `Stop` unless `wanted` may be spent on top of `used`."""
+        for name, limit, spent, more in (
+            ("max_model_calls", self.max_model_calls, used.model_calls, wanted.model_calls),
+            ("max_tool_calls", self.max_tool_calls, used.tool_calls, wanted.tool_calls),
+            ("max_delegations", self.max_delegations, used.delegations, wanted.delegations),
+        ):
+            if more and limit is not None and spent + more > limit:
+                raise _reached(name, limit)
+        for name, bound, amount, applies in (
+            ("max_tokens", self.max_tokens, used.tokens, wanted.model_calls),
+            ("max_cost", self.max_cost, used.cost, wanted.model_calls),
+            ("max_seconds", self.max_seconds, seconds, True),
+        ):
+            if applies and bound is not None and amount >= bound:
+                raise _reached(name, bound)
+
+
+def _reached(name: str, limit: float) -> Stop:
+    return Stop("limit_reached", f"{name}={limit} is used up. Raise it and resume to go on.")
+
+
+@dataclass(frozen=True)
+class Price:
+    """What a model charges for a million tokens. Cached input costs as input unless given."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None or name in ("input", "output"):
+                require_number(f"Price.{name}", value, 0, whole=False)
+
+    def of(self, input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> float:
+        """The cost of one call. `input` includes the cached tokens, as LangChain reports it."""
+        total = input * self.input + output * self.output
+        for tokens, rate in ((cache_read, self.cache_read), (cache_write, self.cache_write)):
+            if rate is not None:
+                total += tokens * (rate - self.input)
+        return total / 1e6
+
+
+def require_number(name: str, value: object, least: float, *, whole: bool = True) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int if whole else (int, float))
+        or not least <= value < math.inf  # type: ignore[operator]
+    ):
+        kind = "a whole number" if whole else "a number"
+        raise ConfigurationError(f"{name} must be {kind} of at least {least}, not {value!r}.")

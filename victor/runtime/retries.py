@@ -1,0 +1,44 @@
+"""Which failures of a model call are worth another try, and when."""
+
+import random
+import time
+from email.utils import mktime_tz, parsedate_tz
+
+from langchain_core.exceptions import ModelError
+
+_TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, 529})
+_FIRST_DELAY = 0.5
+LONGEST_DELAY = 120.0
+
+
+def retry_delay(error: BaseException, retries: int) -> float | None:
+    """Seconds to wait before another try, or None if none would help."""
+    if not _is_transient(error):
+        return None
+    asked = _retry_after(error)
+    if asked is None:
+        return min(_FIRST_DELAY * 2.0**retries, 30.0) * random.uniform(0.5, 1.0)
+    return max(asked, 0.0) if asked <= LONGEST_DELAY else None
+
+
+def _is_transient(error: BaseException) -> bool:
+    status = getattr(error, "status_code", None)
+    status = status or getattr(getattr(error, "response", None), "status_code", None)
+    # An error sent inside a stream has the 200 with which the stream began.
+    if isinstance(status, int) and status != 200:
+        return status in _TRANSIENT
+    if isinstance(error, ModelError):
+        return error.is_retryable
+    # A stream that breaks raises the error of whichever HTTP library the client is built on.
+    is_transport = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
+    return is_transport or isinstance(error, TimeoutError | ConnectionError)
+
+
+def _retry_after(error: BaseException) -> float | None:
+    headers = getattr(getattr(error, "response", None), "headers", None) or {}
+    value = headers.get("retry-after", "")
+    try:
+        return float(value)
+    except ValueError:
+        date = parsedate_tz(value)
+        return mktime_tz(date) - time.time() if date else None

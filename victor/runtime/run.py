@@ -1,0 +1,98 @@
+"""One entrant's share of a run: what all its members have in common, and the watch over them."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from victor.journal.journal import Journal
+from victor.journal.records import Commit
+from victor.runtime.desk import Desk
+from victor.runtime.excerpts import Excerpts
+from victor.runtime.host import Host
+from victor.runtime.signals import Scope, Stop
+from victor.runtime.slots import Activity
+from victor.streaming.narrator import Narrator
+
+T = TypeVar("T")
+
+_POLL_WAITING = 0.2
+_POLL_WORKING = 1.0
+_SETTLE = 0.002
+
+
+class Run:
+    def __init__(self, journal: Journal, host: Host) -> None:
+        self.journal = journal
+        self.host = host
+        self.scope = Scope()
+        self.excerpts = Excerpts()
+        self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
+        self.desk = Desk(journal, nudge=self.activity.stir)
+        self._narrator = Narrator(journal.run)
+        journal.active_time = self.activity.seconds
+        journal.listeners.append(lambda _: host.runtime.heartbeat())
+        if host.is_watched:
+            for commit in journal.commits:
+                list(self._narrator.tell(commit))
+            journal.listeners.append(self._tell)
+
+    def emit(self, key: str, kind: str, text: str) -> None:
+        """Show watchers something that is not recorded, such as a token."""
+        self.host.write(self._narrator.aside(key, kind, text))
+
+    def halt(self, stop: Stop) -> None:
+        """Let no further step start anywhere. Those under way finish and are recorded."""
+        self.scope.close(stop)
+        self.desk.recall()
+
+    def heed_drain(self) -> None:
+        if self.host.runtime.drain_requested:
+            self.halt(Stop("paused", self.host.runtime.drain_reason or "shutdown"))
+
+    async def drive(self, formation: Coroutine[Any, Any, T]) -> T:
+        """Run a formation to its end, or until every member that is left waits for a person."""
+        work = asyncio.create_task(formation)
+        watch = asyncio.create_task(self._watch())
+        watch.add_done_callback(lambda _: work.cancel())
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if watch.done():
+                watch.result()
+            raise
+        finally:
+            watch.cancel()
+
+    async def _watch(self) -> None:
+        """Takes in the inbox, and parks the waiting members in a lull. Raises to end the run.
+
+        Parking too early costs only time: siblings go on, and the next replay finds the answer.
+        """
+        activity, desk = self.activity, self.desk
+        clock = asyncio.get_running_loop().time
+        polled = clock()
+        while True:
+            due = polled + (_POLL_WAITING if desk.has_waiters else _POLL_WORKING)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(due):
+                    await activity.lull.wait()
+            activity.lull.clear()
+            if clock() < due and (activity.count or not desk.has_waiters):
+                continue
+            polled = clock()
+            changes = activity.changes
+            await asyncio.sleep(_SETTLE)
+            await self.journal.flush()
+            match await desk.collect():
+                case "cancelled":
+                    raise Stop("cancelled", "it was cancelled on request. Resume it to go on.")
+                case "paused":
+                    self.halt(Stop("paused", "paused on request"))
+            self.heed_drain()
+            if not activity.count and activity.changes == changes and not desk.is_asking:
+                desk.park()
+
+    def _tell(self, commit: Commit) -> None:
+        for action in self._narrator.tell(commit):
+            self.host.write(action)

@@ -1,0 +1,98 @@
+"""How work ends early.
+
+Signals derive from `BaseException`, so that no `except Exception` in a member or tool can swallow
+one. Failures are ordinary exceptions, which a formation may handle.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from victor.journal.records import Ending
+
+
+class MemberApprovalPause(BaseException):
+    """A member has to wait for a person.
+
+    Raise it with a `name` from a tool or function member to ask for approval. The code then runs
+    again from its start, and finds the approved arguments in `current_call().approved[name]`.
+    """
+
+    def __init__(
+        self, name: str = "", args: Mapping[str, Any] | None = None, description: str = ""
+    ) -> None:
+        super().__init__(name)
+        self.name = name
+        self.arguments = dict(args or {})
+        self.description = description
+
+
+class Parked(MemberApprovalPause):
+    """Unwinds a member whose request is already stored, once nobody else can go on."""
+
+
+class Stop(BaseException):
+    """No further step may start. The run can be resumed."""
+
+    def __init__(self, status: Ending, reason: str) -> None:
+        super().__init__(status, reason)
+        self.status: Ending = status
+        self.reason = reason
+
+
+class Dismissed(BaseException):
+    """The formation that owns `scope` no longer needs this member."""
+
+    def __init__(self, scope: object) -> None:
+        super().__init__(scope)
+        self.scope = scope
+
+
+class Overdue(BaseException):
+    """The member has used up its time-out."""
+
+
+class Failure(Exception):
+    """A member cannot go on. `cause` is `model`, `stuck`, `timeout` or `error`."""
+
+    def __init__(self, reason: str, cause: str = "error") -> None:
+        super().__init__(reason)
+        self.cause = cause
+
+
+class MemberFailed(Failure):
+    """A member's assignment failed, and that is on record."""
+
+    def __init__(self, member: str, key: str, reason: str, cause: str) -> None:
+        super().__init__(f"member {member!r} failed: {reason}", cause)
+        self.member = member
+        self.key = key
+        self.reason = reason
+
+
+class Unresolved(Failure):
+    """The members did their work, and it gives the formation no result."""
+
+    def __init__(
+        self, status: Literal["failed", "no_consensus", "not_accepted"], reason: str
+    ) -> None:
+        super().__init__(reason)
+        self.status: Ending = status
+
+
+class Scope:
+    """A part of a run that can be closed to new steps, together with every part inside it."""
+
+    def __init__(self, parent: "Scope | None" = None) -> None:
+        self._parent = parent
+        self._signal: Stop | Dismissed | None = None
+
+    @property
+    def signal(self) -> Stop | Dismissed | None:
+        return self._signal or (self._parent.signal if self._parent else None)
+
+    def close(self, signal: Stop | Dismissed) -> None:
+        self._signal = self._signal or signal
+
+    def check(self) -> None:
+        if signal := self.signal:
+            raise signal.with_traceback(None)

@@ -1,0 +1,140 @@
+"""Turns records into events. A live run and a reader of its journal so tell the same story."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from victor.journal import records as r
+from victor.journal.decisions import action_request
+from victor.streaming.actions import RenderAction
+
+_ENDINGS = {
+    "completed": "member_completed",
+    "failed": "member_error",
+    "dismissed": "member_dismissed",
+}
+
+_Told = tuple[str, str, Mapping[str, Any]]
+"""An event's kind, text and data."""
+
+
+@dataclass(slots=True)
+class _Assignment:
+    """What later records leave out because an earlier one said it."""
+
+    member: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    turn: int = 0
+    attempt: int = 0
+    said: str = ""
+    calls: dict[r.Step, tuple[str, Mapping[str, Any]]] = field(default_factory=dict)
+
+
+class Narrator:
+    """Give it a run's commits in order, from the first."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._team = ""
+        self._assignments: defaultdict[str, _Assignment] = defaultdict(_Assignment)
+
+    def tell(self, commit: r.Commit) -> Iterator[RenderAction]:
+        for record in commit.records:
+            assignment = self._assignments[record.key]
+            told = (
+                self._of_team(record)
+                or _of_member(record, assignment)
+                or _of_call(record, assignment)
+            )
+            if told:
+                yield self._action(record.key, commit.at, *told)
+
+    def aside(self, key: str, kind: str, text: str) -> RenderAction:
+        """An event that no record stands for, such as a token."""
+        return self._action(key, time.time(), kind, text, {})
+
+    def _action(
+        self, key: str, at: float, kind: str, text: str, data: Mapping[str, Any]
+    ) -> RenderAction:
+        assignment = self._assignments[key]
+        return RenderAction(
+            kind=kind,
+            team=self._team,
+            run=self._run,
+            at=at,
+            member=assignment.member,
+            key=key,
+            turn=assignment.turn,
+            attempt=assignment.attempt,
+            text=text,
+            data=data,
+            labels=assignment.labels,
+        )
+
+    def _of_team(self, record: r.AnyRecord) -> _Told | None:
+        match record:
+            case r.RunStarted():
+                self._team = record.shape.id
+                shape = r.plain(record.shape)
+                return "team_start", record.task, {"shape": shape, "limits": record.limits}
+            case r.RunEntered():
+                return "team_resume", "", {"limits": record.limits}
+            case r.RunEnded():
+                return "team_end", record.text, {"status": record.status, "waiting": record.waiting}
+            case r.Requested():
+                question = record.question
+                review = {"allowed": question.allowed, "schema": question.schema}
+                return "member_awaiting_approval", "", {**action_request(record), **review}
+            case r.Decided():
+                return "request_closed", "", {"id": record.step, "type": record.type}
+            case r.Withdrawn():
+                return "request_closed", "", {"id": record.step, "type": "withdrawn"}
+            case r.Noted() if record.event:
+                return record.event, "", r.plain(record.value)
+        return None
+
+
+def _of_member(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
+    match record:
+        case r.MemberStarted():
+            assignment.member, assignment.labels = record.member, record.labels
+            return "member_start", record.brief, {}
+        case r.MemberEnded():
+            text = assignment.said if record.text is None else record.text
+            return _ENDINGS[record.status], text, {}
+        case r.ModelStarted():
+            assignment.turn, assignment.attempt = int(record.step), record.attempt
+            return "turn_start", "", {}
+        case r.ModelFailed():
+            return "turn_error", record.error, {}
+        case r.Replied():
+            assignment.said = record.text
+            for index, call in enumerate(record.calls):
+                assignment.calls[f"{record.step}/{index}"] = call.name, call.args
+            data = {
+                "thinking": r.thinking_of(record.content),
+                "input_tokens": record.tokens[0],
+                "output_tokens": record.tokens[1],
+                "cost": record.cost,
+            }
+            return "turn_end", assignment.said, data
+    return None
+
+
+def _of_call(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
+    """A function member's own body is a call without a name, and is not told."""
+    match record:
+        case r.CallStarted():
+            name, args = assignment.calls.get(record.step, ("", {}))
+            name, args = record.name or name, args if record.args is None else record.args
+            if name:
+                assignment.calls[record.step] = name, args
+                data = {"call": record.step, "name": name, "args": r.plain(args)}
+                return "tool_start", "", data | {"free": record.free}
+        case r.CallEnded() if record.step in assignment.calls:
+            name, args = assignment.calls.pop(record.step)
+            data = {"call": record.step, "name": name, "args": args, "status": record.status}
+            return "tool_end", r.as_text(record.result), data
+    return None
