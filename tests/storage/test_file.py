@@ -85,7 +85,7 @@ async def test_a_path_is_taken_as_typed_and_fixed_on_opening(tmp_path, monkeypat
         await drive(database.pages("t"), "run", STARTED)
 
     with Database(tmp_path / "new/a b?mode=ro#%41.db", create=False) as database:
-        assert database.runs.find("run").thread == "t"
+        assert database.runs.list(prefix="run")[0].thread == "t"
 
 
 @pytest.mark.parametrize("make", [lambda path: None, from_the_stock_saver])

@@ -52,14 +52,14 @@ async def test_a_journal_passes_between_this_store_and_the_stock_saver(path):
     async with AsyncSqliteSaver.from_conn_string(path) as stock:
         await drive(Pages(stock, "t"), "run", STARTED)
     with Database(path) as database:
-        assert database.runs.find("run").state == "crashed"
+        assert database.runs.list(prefix="run")[0].state == "crashed"
         await drive(database.pages("t"), "run", RunEntered(), asked("a"))
         async with AsyncSqliteSaver.from_conn_string(path) as stock:
             await drive(Pages(stock, "t"), "run", RunEntered(), asked("b"))
         journal = await drive(database.pages("t"), "run", RunEntered())
 
         assert (journal.epoch, list(journal.view.requests)) == (4, ["a", "b"])
-        assert database.runs.find("run").waiting == 2
+        assert database.runs.list(prefix="run")[0].waiting == 2
 
 
 async def test_reads_by_cursor_and_by_key(database):
@@ -120,7 +120,7 @@ async def test_a_superseded_commit_writes_nothing(saver):
             await commit_each(journal, COMPLETED)
 
     assert await stored(saver.pages("t"), "run") == [STARTED]
-    assert not saver.database.runs.find("run").final
+    assert not saver.database.runs.list(prefix="run")[0].final
 
 
 async def test_a_run_stops_when_its_thread_is_deleted(saver):

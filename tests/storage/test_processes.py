@@ -49,7 +49,7 @@ asyncio.run(main())
 
 READER = f"""{PRELUDE}
 database = Database(sys.argv[1], create=False)
-run = database.runs.latest_unfinished()
+[run] = database.runs.list(unfinished=True)
 asyncio.run(stored(database.pages(run.thread), run.id))
 asyncio.run(database.pages(run.thread).claim(sys.argv[2], "key", b"answer"))
 heavy = ("langgraph", "langchain", "pydantic", "sqlite_utils", "filelock")
@@ -103,14 +103,14 @@ def test_four_processes_open_a_new_file_while_a_reader_stalls_in_history(path, s
 async def test_a_killed_holder_frees_its_run_at_once(path, database, spawn):
     child = spawn(HOLDER)
     expect([child], "holding")
-    assert database.runs.find("run").state == "running"
+    assert database.runs.list(prefix="run")[0].state == "running"
     with pytest.raises(RunBusyError):
         await database.pages("t").enter("run")
 
     child.kill()
     child.wait()
 
-    assert database.runs.find("run").state == "crashed"
+    assert database.runs.list(prefix="run")[0].state == "crashed"
     await drive(database.pages("t"), "run", COMPLETED)
     assert await stored(database.pages("t"), "run") == [STARTED, COMPLETED]
     assert [file.name for file in path.with_name("project.db-locks").iterdir()] == ["guard"]

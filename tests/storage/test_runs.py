@@ -5,7 +5,6 @@ import msgspec
 import pytest
 
 from tests.storage.journals import COMPLETED, STARTED, asked, commit_each, drive, stored
-from victor.errors import ConfigurationError
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, numbered, page_name
 from victor.journal.records import Decided, Noted, RunEnded, RunEntered, Withdrawn
@@ -43,7 +42,7 @@ async def test_a_live_run_is_summarised(database):
     async with journal.entered():
         await commit_each(journal, STARTED, asked("a"), asked("b"))
 
-        assert msgspec.structs.asdict(database.runs.find("r")) == {
+        assert msgspec.structs.asdict(database.runs.list(prefix="r")[0]) == {
             "thread": "t",
             "id": "run",
             "team": "notice",
@@ -56,13 +55,12 @@ async def test_a_live_run_is_summarised(database):
             "final": False,
             "state": "running",
         }
-        assert database.runs.latest_unfinished() is None
 
 
 async def test_a_long_or_unencodable_task_is_shortened(database):
     await drive(database.pages("t"), "run", msgspec.structs.replace(STARTED, task="\udc80a" * 500))
 
-    assert database.runs.find("run").task == "?a" * 99 + "?…"
+    assert database.runs.list(prefix="run")[0].task == "?a" * 99 + "?…"
 
 
 async def test_finding_runs(database):
@@ -75,12 +73,8 @@ async def test_finding_runs(database):
     assert ids(runs.list(limit=1)) == ids(runs.list(thread="u")) == ["b%_"]
     assert ids(runs.list(unfinished=True)) == ["aa2", "aa1"]
     assert ids(runs.list(waiting=True)) == ["aa1"]
-    assert runs.latest_unfinished().id == "aa2"
-    assert runs.find("b%").id == "b%_"
-    with pytest.raises(ConfigurationError, match=r"Several runs.*aa2.*aa1"):
-        runs.find("aa")
-    with pytest.raises(ConfigurationError, match="No run"):
-        runs.find("%")
+    assert ids(runs.list(prefix="b%")) == ["b%_"]
+    assert runs.list(prefix="%") == []
 
 
 async def test_the_index_agrees_with_the_journals_own_view(database):
@@ -101,7 +95,7 @@ async def test_the_index_agrees_with_the_journals_own_view(database):
                 )
                 if rng.random() < 0.5:
                     await journal.flush()
-                    run, view = database.runs.find(journal.run), journal.view
+                    run, view = database.runs.list(prefix=journal.run)[0], journal.view
                     assert run.waiting == len(view.requests), seed
                     assert run.ending == (view.ended and view.ended.status), seed
 
@@ -110,7 +104,6 @@ async def test_the_index_agrees_with_the_journals_own_view(database):
 
 async def test_copying_and_deleting_a_thread_keep_the_index_right(saver):
     runs, journal = saver.database.runs, Journal(saver.pages("t"), "run")
-    runs.set_origin("t", {"team": "team.py:notice"})
     async with journal.entered():
         await commit_each(journal, STARTED, asked("a"), WAITING)
         saver.copy_thread("t", "copy")
@@ -119,7 +112,6 @@ async def test_copying_and_deleting_a_thread_keep_the_index_right(saver):
     saver.delete_thread("t")
 
     assert [(run.thread, run.waiting) for run in runs.list()] == [("copy", 1)]
-    assert (runs.origin("t"), runs.origin("copy")) == (None, {"team": "team.py:notice"})
     assert await stored(saver.pages("copy"), "run") == [STARTED, asked("a"), WAITING]
     saver.prune(["copy"], strategy="delete")
     assert runs.list() == []
@@ -139,13 +131,3 @@ async def test_refresh_takes_in_the_work_of_other_savers(saver):
 
     states = {run.id: run.state for run in saver.database.runs.list()}
     assert states == {"resumed": "finished", "new": "waiting"}
-
-
-def test_an_origin_is_replaced_unless_the_new_one_is_too_large(database):
-    database.runs.set_origin("t", {"file": "old.py"})
-    database.runs.set_origin("t", {"file": "new\udc80.py"})
-
-    with pytest.raises(ConfigurationError, match="up to 65,536 bytes"):
-        database.runs.set_origin("t", {"file": "x" * 70_000})
-
-    assert database.runs.origin("t") == {"file": "new\udc80.py"}

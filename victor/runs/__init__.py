@@ -1,1 +1,11 @@
-"""Load a team, and start, resume and answer its runs. Every front end calls this layer."""
+"""Start, resume, list, answer, stop and fork runs: the one core under every front end.
+
+Reading a run imports neither LangGraph nor anything that the store names.
+"""
+
+from victor.runs.forks import Step
+from victor.runs.job import Job, RunRef
+from victor.runs.service import Runs, Waiting
+from victor.storage.runs import RunSummary
+
+__all__ = ["Job", "RunRef", "RunSummary", "Runs", "Step", "Waiting"]

@@ -34,14 +34,14 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | Database,
         *,
         serde: SerializerProtocol | None = None,
         timeout: float = TIMEOUT,
     ) -> None:
         super().__init__(serde=serde)
         # All state is in the database object, which LangGraph's shallow copies of a saver share.
-        self.database = Database(path, timeout=timeout)
+        self.database = path if isinstance(path, Database) else Database(path, timeout=timeout)
 
     def close(self) -> None:
         self.database.close()

@@ -11,7 +11,7 @@ from victor.storage import file
 from victor.storage.failures import explained
 from victor.storage.locks import Locks
 from victor.storage.pages import SqlitePages
-from victor.storage.runs import Runs
+from victor.storage.runs import RunIndex
 from victor.storage.worker import Worker
 
 TIMEOUT = 30.0
@@ -48,8 +48,8 @@ class Database:
         self._close = weakref.finalize(self, _close, self.reader, self.writer, self.locks)
 
     @property
-    def runs(self) -> Runs:
-        return Runs(self)
+    def runs(self) -> RunIndex:
+        return RunIndex(self)
 
     def pages(self, thread: str) -> SqlitePages:
         return SqlitePages(self, str(thread))

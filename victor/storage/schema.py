@@ -53,7 +53,6 @@ def run_index(db: sqlite_utils.Database) -> None:
     runs.create_index(["updated"])
     db.table("victor_requests").create({**run, "request_id": str}, pk=(*run, "request_id"))
     db.table("victor_holds").create({**run, "holder": int}, pk=tuple(run))
-    db.table("victor_origins").create({"thread_id": str, "origin": str}, pk="thread_id")
 
 
 MIGRATIONS = (langgraph_tables, run_index)

@@ -10,7 +10,7 @@ from victor.errors import ConfigurationError
 Load: TypeAlias = Callable[[tuple[str, bytes]], Mapping[str, Any]]
 """Turns a stored type and value into a checkpoint."""
 
-_COPIED = ("checkpoints", "writes", "victor_runs", "victor_requests", "victor_origins")
+_COPIED = ("checkpoints", "writes", "victor_runs", "victor_requests")
 _IN_NAMESPACE = "thread_id = ? AND checkpoint_ns = ?"
 _CHECKPOINT = f"{_IN_NAMESPACE} AND checkpoint_id = ?"
 _PLACES = "SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints"

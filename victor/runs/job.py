@@ -1,0 +1,100 @@
+"""What to run, as plain data that is stored beside the run's journal."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from victor.errors import ConfigurationError, StoreError
+from victor.journal.pages import Pages, numbered, page_name
+from victor.journal.records import Data, encode
+
+DEMO = "demo"
+
+
+class RunRef(Protocol):
+    """Where a run is."""
+
+    @property
+    def thread(self) -> str: ...
+
+    @property
+    def id(self) -> str: ...
+
+
+class Job(Data, frozen=True, kw_only=True):
+    """All that another process needs to drive a run. Making one starts nothing."""
+
+    thread: str
+    id: str
+    team: str
+    """A team file or `file.py:object`, relative to `folder`."""
+    task: str
+    folder: str
+    """Where the team's tools work."""
+    items: tuple[str, ...] = ()
+    model: str | None = None
+    instructions: dict[str, str] = {}
+    """By member path, in place of that member's own."""
+    limits: dict[str, int | float] = {}
+    """In place of the team's own, by the names of `Limits`."""
+    history: tuple[tuple[str, str], ...] = ()
+    """The earlier tasks of the conversation, each with its answer."""
+    forked_from: tuple[str, int] | None = None
+    """A run's id and a step of it."""
+
+    @classmethod
+    def new(
+        cls,
+        team: str,
+        task: str,
+        *,
+        folder: Path | None = None,
+        items: Sequence[str] = (),
+        model: str | None = None,
+    ) -> Self:
+        """The first run of a new thread. `folder` defaults to the current one."""
+        if not task.strip() and not items:
+            raise ConfigurationError("The task is empty. Say what the team should do.")
+        id, place = new_id(), str((folder or Path()).resolve())
+        return cls(
+            thread=id, id=id, team=team, task=task, folder=place, items=tuple(items), model=model
+        )
+
+    def changed(
+        self,
+        *,
+        model: str | None = None,
+        instructions: Mapping[str, str] | None = None,
+        limits: Mapping[str, float] | None = None,
+    ) -> Self:
+        """This job, with whatever is given on top of its earlier choices."""
+        return replace(
+            self,
+            model=model or self.model,
+            instructions={**self.instructions, **(instructions or {})},
+            limits={**self.limits, **(limits or {})},
+        )
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+async def read_job(pages: Pages, run: str) -> Job | None:
+    versions = list((await pages.read(page_name("job", run))).values())
+    try:
+        return msgspec.json.decode(versions[-1], type=Job) if versions else None
+    except msgspec.DecodeError as error:
+        raise StoreError(f"The job of run {run} is damaged: {error}") from error
+
+
+async def write_job(pages: Pages, job: Job) -> None:
+    """Pages are written once, so a changed job is a further version."""
+    page, data = page_name("job", job.id), encode(job)
+    versions = list((await pages.read(page)).values())
+    if versions[-1:] != [data]:
+        await pages.put(page, numbered(len(versions) + 1), data)
