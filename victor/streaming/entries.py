@@ -1,0 +1,83 @@
+"""What a lane holds: one entry for each thing that its member did."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from victor.journal.records import CallStatus, DecisionType, Question, Requested, RequestKind
+
+
+class Growing:
+    """Text that arrives in pieces, at a cost that is linear in their number."""
+
+    __slots__ = ("_pieces",)
+
+    def __init__(self, text: str = "") -> None:
+        self._pieces = [text]
+
+    def add(self, piece: str) -> None:
+        self._pieces.append(piece)
+
+    def __str__(self) -> str:
+        self._pieces = ["".join(self._pieces)]
+        return self._pieces[0]
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """One reply of a model. A new attempt replaces the text of the last."""
+
+    number: int
+    attempt: int = 1
+    text: Growing = field(default_factory=Growing)
+    thinking: Growing = field(default_factory=Growing)
+    error: str = ""
+    done: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class ToolUse:
+    """`free` marks a formation's own tool, such as `delegate`."""
+
+    name: str
+    args: Mapping[str, Any]
+    started: float
+    free: bool = False
+    status: CallStatus | Literal["running", "interrupted"] = "running"
+    result: str = ""
+    seconds: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """A question for a person. `answer` is the decision's type or "withdrawn", once closed."""
+
+    id: str
+    member: str
+    kind: RequestKind
+    name: str
+    args: dict[str, Any]
+    description: str
+    allowed: Sequence[DecisionType]
+    schema: dict[str, Any] | None = None
+    answer: str = ""
+
+    @property
+    def record(self) -> Requested:
+        """In the form that `check_decision` takes."""
+        question = Question(
+            self.name, self.args, self.description, self.kind, tuple(self.allowed), self.schema
+        )
+        return Requested(step=self.id, member=self.member, question=question)
+
+
+@dataclass(slots=True, eq=False)
+class Note:
+    """`kind` is `brief`, `result` (where no turn said it), `error`, or another event's kind."""
+
+    kind: str
+    text: str
+    data: Mapping[str, Any] = field(default_factory=dict)
+
+
+Entry: TypeAlias = Turn | ToolUse | Request | Note

@@ -1,0 +1,185 @@
+"""One member's part of a run, or one team's."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, Literal, TypeAlias
+
+from victor.journal.view import Usage
+from victor.streaming.actions import RenderAction
+from victor.streaming.entries import Entry, Growing, Note, ToolUse, Turn
+from victor.text import shorten
+
+State: TypeAlias = Literal[
+    "idle", "working", "delegating", "waiting", "stopped", "done", "failed", "dismissed"
+]
+
+MOST_ENTRIES = 200
+MOST_MARKS = 512
+LONGEST_RESULT = 20_000
+
+_ENDINGS: dict[str, State] = {
+    "member_completed": "done",
+    "member_error": "failed",
+    "member_dismissed": "dismissed",
+}
+
+
+@dataclass(slots=True)
+class _Job:
+    """An assignment under way: its latest turn, and its open calls."""
+
+    turn: Turn | None = None
+    calls: dict[str, ToolUse] = field(default_factory=dict)
+
+    @property
+    def is_delegating(self) -> bool:
+        return bool(self.calls) and all(call.free for call in self.calls.values())
+
+
+class Lane:
+    def __init__(self, path: str, parent: "Lane | None" = None) -> None:
+        self.path = path
+        self.parent = parent
+        self.children: list[Lane] = []
+        self.kind = ""
+        """A team's formation, or the sort of member."""
+        self.state: State = "idle"
+        self.entries: deque[Entry] = deque(maxlen=MOST_ENTRIES)
+        self.count = 0
+        """Entries so far, including those that no longer fit."""
+        self.usage = Usage()
+        """A team's includes its members'."""
+        self.progress: Mapping[str, Any] = {}
+        """How a team's formation stands."""
+        self.marks: list[tuple[float, State]] = []
+        """Each change of state, by the run's `clock`."""
+        self.version = 0
+        """Grows with every change, so that a view can tell when to draw again."""
+        self.asking = 0
+        self._jobs: dict[str, _Job] = {}
+        self._ending: State = "idle"
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def depth(self) -> int:
+        return self.path.count("/")
+
+    def below(self) -> Iterator["Lane"]:
+        """Every lane inside this one, each team before its members."""
+        for child in self.children:
+            yield child
+            yield from child.below()
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.count += 1
+
+    def apply(self, action: RenderAction) -> None:
+        match action.kind:
+            case "member_start":
+                self._jobs[action.key] = _Job()
+                self.add(Note("brief", action.text, action.labels))
+            case "member_completed" | "member_error" | "member_dismissed":
+                self._end(action)
+            case "turn_start" | "token" | "thinking" | "turn_error" | "turn_end":
+                self._speak(action)
+            case "tool_start" | "tool_end":
+                self._call(action)
+            case "progress":
+                self.progress = action.data
+            case _:
+                self.add(Note(action.kind, action.text or action.data.get("text", ""), action.data))
+
+    def settle(self, clock: float, *, running: bool) -> None:
+        """Work out the state after a change."""
+        self.version += 1
+        state = self._ending
+        if self.asking:
+            state = "waiting"
+        elif self._jobs and not running:
+            state = "stopped"
+            for job in self._jobs.values():
+                _interrupt(job, free=False)
+        elif self._jobs:
+            delegating = all(job.is_delegating for job in self._jobs.values())
+            state = "delegating" if delegating else "working"
+        if state != self.state:
+            self.state = state
+            self.marks.append((clock, state))
+            if len(self.marks) > MOST_MARKS:
+                self.marks = _longer_half(self.marks)
+
+    def _speak(self, action: RenderAction) -> None:
+        job = self._jobs.get(action.key)
+        if job is None:
+            return
+        turn = job.turn
+        if action.kind in ("turn_start", "turn_end") and not (turn and turn.number == action.turn):
+            turn = job.turn = Turn(action.turn)
+            self.add(turn)
+        if turn is None:
+            return
+        is_current = (turn.number, turn.attempt, turn.done) == (action.turn, action.attempt, False)
+        match action.kind:
+            case "token" if is_current:
+                turn.text.add(action.text)
+            case "thinking" if is_current:
+                turn.thinking.add(action.text)
+            case "turn_start" | "turn_error":
+                turn.attempt, turn.error, turn.done = action.attempt, action.text, False
+                turn.text, turn.thinking = Growing(), Growing()
+                self._charge(model_calls=action.kind == "turn_start")
+            case "turn_end":
+                data = action.data
+                turn.text, turn.thinking = Growing(action.text), Growing(data["thinking"])
+                turn.done = True
+                self._charge(
+                    **{key: data[key] for key in ("input_tokens", "output_tokens", "cost")}
+                )
+
+    def _call(self, action: RenderAction) -> None:
+        data, calls = action.data, self._jobs.get(action.key, _Job()).calls
+        use = calls.pop(data["call"], None)
+        if use is None:
+            self.add(use := ToolUse(data["name"], data["args"], action.at))
+        use.args = data["args"]
+        if action.kind == "tool_start":
+            use.started, use.status, use.free = action.at, "running", data["free"]
+            calls[data["call"]] = use
+            self._charge(tool_calls=not use.free)
+        else:
+            use.status, use.result = data["status"], shorten(action.text, LONGEST_RESULT)
+            use.seconds = action.at - use.started
+
+    def _end(self, action: RenderAction) -> None:
+        job = self._jobs.pop(action.key, _Job())
+        _interrupt(job, free=True)
+        self._ending = _ENDINGS[action.kind]
+        if action.text and not (job.turn and str(job.turn.text) == action.text):
+            self.add(Note("error" if self._ending == "failed" else "result", action.text))
+
+    def _charge(self, **amounts: float) -> None:
+        for name, amount in amounts.items():
+            setattr(self.usage, name, getattr(self.usage, name) + amount)
+        self.version += 1
+        if self.parent:
+            self.parent._charge(**amounts)
+
+
+def _interrupt(job: _Job, *, free: bool) -> None:
+    """A free call outlives a stop, because replay takes it up again with no new start."""
+    for call in job.calls.values():
+        if free or not call.free:
+            call.status = "interrupted"
+
+
+def _longer_half(marks: list[tuple[float, State]]) -> list[tuple[float, State]]:
+    """Forget the briefest spans, which no timeline is wide enough to show."""
+    lengths = [end[0] - start[0] for start, end in pairwise(marks)]
+    longest = sorted(range(len(lengths)), key=lengths.__getitem__)[len(lengths) // 2 :]
+    return [marks[index] for index in sorted({0, *longest, len(lengths)})]

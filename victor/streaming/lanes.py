@@ -1,0 +1,148 @@
+"""The one fold from a run's events to what a front end shows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from victor.streaming.actions import RenderAction
+from victor.streaming.entries import Request
+from victor.streaming.lane import Lane
+
+LONGEST_GAP = 30.0
+"""The seconds that a timeline gives to a stretch in which no process had the run."""
+
+_ASKED = [field.name for field in fields(Request) if field.name != "answer"]
+
+
+class RunState:
+    """Give it one run's events in order: its history, live ones, or the first and then the second.
+
+    It reads no clock and no store. Its text is raw: pass it through `visible` to show it.
+    """
+
+    def __init__(self, actions: Iterable[RenderAction] = ()) -> None:
+        self.version = 0
+        """Grows with every change."""
+        self._reset()
+        for action in actions:
+            self.apply(action)
+
+    def _reset(self) -> None:
+        self.run = self.team = self.task = ""
+        self.status = "starting"
+        """Then `running`, how the last process left the run, or what `stop` was told."""
+        self.result = ""
+        """The final answer, or why there is none."""
+        self.limits: Mapping[str, float] = {}
+        self.root = Lane("")
+        """The team itself: its formation, progress, notes, members and whole usage."""
+        self.lanes = {"": self.root}
+        self.requests: dict[str, Request] = {}
+        """Those that wait, by id, oldest first."""
+        self.grants: set[tuple[str, str]] = set()
+        """Pairs of member and tool that are approved without asking."""
+        self.at = 0.0
+        """The time of the latest event."""
+        self._seq = 0
+        self._origin = self._gaps = 0.0
+
+    def apply(self, action: RenderAction) -> Lane | None:
+        """The lane that `action` concerns, or None if it was seen before."""
+        if action.kind == "team_start":
+            self._reset()
+        elif 0 < action.seq <= self._seq:
+            return None
+        self._seq = action.seq or self._seq
+        self.version += 1
+        lane = self.lane(action.member)
+        if action.kind in ("team_start", "team_resume"):
+            self._enter(action)
+        self.at = max(self.at, action.at)
+        self._dispatch(action, lane)
+        if action.kind in ("token", "thinking"):
+            lane.version += 1
+        else:
+            self._settle([lane])
+        return lane
+
+    def stop(self, status: str) -> None:
+        """Note an ending, such as a crash, which no event tells."""
+        self.status = status
+        self.version += 1
+        self._settle(self.lanes.values())
+
+    def lane(self, path: str) -> Lane:
+        """The lane at `path`. A member that the team's shape did not name gets one on sight."""
+        if path not in self.lanes:
+            parent = self.lane(path.rpartition("/")[0])
+            self.lanes[path] = Lane(path, parent)
+            parent.children.append(self.lanes[path])
+        return self.lanes[path]
+
+    def clock(self, now: float) -> float:
+        """`now` on the timeline, which starts at 0 and cuts long gaps short."""
+        if self.status != "running":
+            now = min(now, self.at + LONGEST_GAP) if self.requests else self.at
+        return now - self._origin
+
+    def seconds(self, now: float) -> float:
+        """How long processes have had the run."""
+        return (now if self.status == "running" else self.at) - self._origin - self._gaps
+
+    def _dispatch(self, action: RenderAction, lane: Lane) -> None:
+        data = action.data
+        match action.kind:
+            case "team_start":
+                self.task = action.text
+                self._lay_out("", data["shape"])
+            case "team_resume":
+                pass
+            case "team_end":
+                if data["final"] or data["status"] == "waiting":
+                    for id in self.requests.keys() - set(data["waiting"]):
+                        self._close(id, "withdrawn")
+                self.result = action.text
+                self.stop(data["status"])
+            case "member_awaiting_approval" if data["id"] not in self.requests:
+                self.requests[data["id"]] = request = Request(**{key: data[key] for key in _ASKED})
+                asker = self.lane(request.member)
+                asker.add(request)
+                asker.asking += 1
+                self._settle([asker])
+            case "member_awaiting_approval":
+                pass
+            case "request_closed":
+                self._close(data["id"], data["type"])
+            case "grant":
+                change = self.grants.add if data["on"] else self.grants.discard
+                change((data["member"], data["name"]))
+            case _:
+                lane.apply(action)
+
+    def _enter(self, action: RenderAction) -> None:
+        if self.status == "starting":
+            self._origin = action.at
+        else:
+            self.stop("crashed")
+            gap = max(action.at - self.at, 0.0)
+            self._origin += max(gap - LONGEST_GAP, 0.0)
+            self._gaps += min(gap, LONGEST_GAP)
+        self.run, self.team, self.limits = action.run, action.team, action.data["limits"]
+        self.status, self.result, self.at = "running", "", action.at
+        self._settle(self.lanes.values())
+
+    def _lay_out(self, path: str, shape: Mapping[str, Any]) -> None:
+        self.lane(path).kind = shape["kind"]
+        for member in shape.get("members", ()):
+            self._lay_out(f"{path}/{member['id']}".lstrip("/"), member)
+
+    def _close(self, id: str, answer: str) -> None:
+        if request := self.requests.pop(id, None):
+            request.answer = answer
+            asker = self.lanes[request.member]
+            asker.asking -= 1
+            self._settle([asker])
+
+    def _settle(self, lanes: Iterable[Lane]) -> None:
+        for lane in lanes:
+            lane.settle(self.at - self._origin, running=self.status == "running")
