@@ -1,0 +1,17 @@
+"""A folder for each member, and the changes that come of them. Nothing here imports LangGraph."""
+
+from victor.workspaces.changes import Changes, read_changes
+from victor.workspaces.fork import fork_points, fork_workspace
+from victor.workspaces.git import WorkspaceError
+from victor.workspaces.isolation import WorkspaceIsolation
+from victor.workspaces.merging import Conflict
+
+__all__ = [
+    "Changes",
+    "Conflict",
+    "WorkspaceError",
+    "WorkspaceIsolation",
+    "fork_points",
+    "fork_workspace",
+    "read_changes",
+]

@@ -1,0 +1,153 @@
+"""What a run did to its files: to read, to apply to the user's folder, or to discard."""
+
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from victor.journal.journal import Journal
+from victor.text import nearest, shorten
+from victor.workspaces.applying import plan
+from victor.workspaces.folders import Folder
+from victor.workspaces.git import WorkspaceError, file_errors
+from victor.workspaces.merging import Conflict, conflicts, merge
+from victor.workspaces.notes import Files, files_of, site_of
+from victor.workspaces.site import Site
+
+_LISTED = 100
+
+
+class Changes(Struct, frozen=True, kw_only=True):
+    """The work of every finished assignment, merged. It stays on disk until `discard`."""
+
+    files: list[str]
+    """The first hundred changed paths."""
+    file_count: int
+    conflicts: list[Conflict]
+    members: dict[str, str]
+    """Each member that changed something, with the snapshot of the files as it left them."""
+    unfinished: list[str]
+    """Members with changes that are left out, because their assignment did not complete."""
+    snapshot: str
+    site: Site
+
+    @classmethod
+    def of(cls, team_output: Mapping[str, Any]) -> "Changes":
+        """The changes that a `team_output`, or a `TeamError`'s outcome, reports."""
+        if "workspace" not in team_output:
+            raise WorkspaceError(
+                "This output has no workspace. Give the team a WorkspaceIsolation."
+            )
+        return msgspec.convert(team_output["workspace"], cls)
+
+    def diff(self, member: str | None = None) -> bytes:
+        """A patch for `git apply`: the team's, or one member's with all that it built on."""
+        work = self._work(member)
+        return self.site.snapshots.git.run(
+            "diff-tree", "-p", "-M", "--binary", self.site.base, work
+        )
+
+    def apply(self, member: str | None = None, *, markers: bool = False) -> list[str]:
+        """Merge `diff(member)` into the user's folder, all or nothing, and name the files written.
+
+        With `markers`, conflicts between members are written as they stand.
+        """
+        work = self._work(member)
+        clashes = conflicts(self.site.snapshots, work)
+        if clashes and not markers:
+            named = _listed(f"{c.path} ({', '.join(c.members)})" for c in clashes)
+            raise WorkspaceError(
+                f"Nothing was applied, because members' changes conflict in {named}. "
+                "Apply one member's work, or apply with conflict markers."
+            )
+        with plan(self.site, work) as planned:
+            if planned.overlaps:
+                raise WorkspaceError(
+                    "Nothing was applied, because your own changes are in the way: "
+                    f"{_listed(planned.overlaps)}. Set them aside, or merge the diff by hand."
+                )
+            planned.carry_out()
+        if not clashes:  # A conflict over a binary file writes only one side.
+            self.site.snapshots.git.run("update-ref", f"refs/applied/{work}", work)
+        return planned.writes
+
+    def is_merged(self) -> bool:
+        """Whether all work, finished or not, has reached the user's folder."""
+        self.site.check_visible()
+        if self.conflicts:
+            return all(map(self._has_arrived, self.members.values()))
+        return all(map(self._has_arrived, [self.snapshot, *map(self._work, self.unfinished)]))
+
+    def discard(self) -> None:
+        """Delete the run's folders and snapshots, merged or not. It cannot go on after this."""
+        if self.site.is_visible():
+            with file_errors():
+                # The snapshots go last, so that a discard that fails midway can be repeated.
+                if (folders := Path(self.site.home, "folders")).exists():
+                    shutil.rmtree(folders)
+                shutil.rmtree(self.site.home)
+
+    def _work(self, member: str | None) -> str:
+        self.site.check_visible()
+        if member is not None and member not in self.members:
+            raise WorkspaceError(
+                f"No member {member!r} has changes. {nearest(member, self.members)}"
+            )
+        return self.snapshot if member is None else self.members[member]
+
+    def _has_arrived(self, work: str) -> bool:
+        snapshots = self.site.snapshots
+        if not snapshots.git.run("rev-list", work, "--not", self.site.base, "--glob=refs/applied"):
+            return True
+        if conflicts(snapshots, work) or not Path(self.site.top).is_dir():
+            return False
+        with plan(self.site, work) as planned:
+            return not (planned.writes or planned.overlaps)
+
+
+def read_changes(journal: Journal) -> Changes | None:
+    """A run's changes so far, or None if it has no workspace that can be seen from here."""
+    site = site_of(journal)
+    if site is None or not site.is_visible():
+        return None
+    snapshots = site.snapshots
+    finished: list[str] = []
+    unfinished: set[str] = set()
+    by_member: dict[str, list[str]] = {}
+    for key, files in files_of(journal).items():
+        work = _on_disk(site, key, files)
+        if work != files.start:
+            by_member.setdefault(files.member, []).append(work)
+            if files.done:
+                finished.append(work)
+            else:
+                unfinished.add(files.member)
+    merged = merge(snapshots, [site.base, *finished])
+    paths = snapshots.changed(site.base, merged)
+    return Changes(
+        files=paths[:_LISTED],
+        file_count=len(paths),
+        conflicts=conflicts(snapshots, merged),
+        members={member: merge(snapshots, works) for member, works in by_member.items()},
+        unfinished=sorted(unfinished),
+        snapshot=merged,
+        site=site,
+    )
+
+
+def _on_disk(site: Site, key: str, files: Files) -> str:
+    """A call that was cut short may have written more than the last snapshot holds."""
+    if files.folder and not files.done:
+        folder = Folder(site, files.folder)
+        with file_errors():
+            if folder.holds(files.claim(key)):
+                with site.snapshots.scratch_index(folder.path, files.now) as index:
+                    return index.capture(files.now, files.member)
+    return files.now
+
+
+def _listed(names: Iterable[str]) -> str:
+    return shorten(", ".join(names), 2000)

@@ -1,0 +1,167 @@
+"""Follows a live run: which assignment has which folder, and whose work it starts from."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from victor.journal.records import Step
+from victor.runtime.bridge import in_thread
+from victor.runtime.signals import Stop
+from victor.workspaces.folders import Folder
+from victor.workspaces.git import WorkspaceError, file_errors, slug
+from victor.workspaces.merging import merge
+from victor.workspaces.notes import FILES, Files, files_of, note
+from victor.workspaces.site import Site
+
+if TYPE_CHECKING:
+    from victor.runtime.assignment import Assignment
+    from victor.runtime.run import Run
+    from victor.runtime.seat import Seat
+
+_enclosing: ContextVar[Seat | None] = ContextVar("victor_workspace", default=None)
+
+
+@contextmanager
+def file_work(run: Run) -> Iterator[None]:
+    """Files that cannot be used pause the run. No member is to blame, and none goes on without."""
+    run.activity.begin()
+    try:
+        with file_errors():
+            yield
+    except WorkspaceError as error:
+        run.halt(stop := Stop("paused", str(error)))
+        raise stop from error
+    finally:
+        run.activity.end()
+
+
+class Crew:
+    """An assignment starts from the work that it comes `after`, and from its member's earlier work.
+
+    One that is asked inside another also starts from that one's files, and is merged back into
+    them: at once for a supervisor, and at its end for a nested team, whose members start alike.
+    """
+
+    def __init__(self, run: Run, site: Site) -> None:
+        self._run = run
+        self._site = site
+        self._files = files_of(run.journal)
+        self._busy = {files.folder for files in self._files.values() if not files.done}
+        self._finished: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        """The snapshots that assignments ended with, by their team's key and their member."""
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @asynccontextmanager
+    async def surround(self, seat: Seat, assignment: Assignment) -> AsyncIterator[None]:
+        outer = _enclosing.get()
+        outer = outer if outer and outer.run is self._run else None
+        if seat.key not in self._files:
+            with file_work(self._run):
+                await self._start(seat, assignment, outer)
+        files = self._files[seat.key]
+        if files.folder:
+            seat.configure(workspace=str(Folder(self._site, files.folder).workspace))
+        if files.folder and not files.done:
+            with file_work(self._run):
+                await self._open(seat.key)
+            seat.after_call = lambda step: self._after_call(seat.key, step)
+        token = _enclosing.set(seat)
+        try:
+            yield
+        finally:
+            _enclosing.reset(token)
+        if not files.done:
+            with file_work(self._run):
+                await self._finish(seat, outer)
+        self._own(seat).append(self._files[seat.key].now)
+
+    def _own(self, seat: Seat) -> list[str]:
+        return self._finished[seat.team.key].setdefault(seat.member.id, [])
+
+    async def _start(self, seat: Seat, assignment: Assignment, outer: Seat | None) -> None:
+        sources = [self._files[outer.key].now if outer else self._site.base]
+        sources += [self._files[result.key].now for result in assignment.after]
+        # Items are independent, and which of them finish first is a matter of timing.
+        if seat.team.items is None or assignment.remember:
+            sources += self._own(seat)
+        start = await in_thread(merge, self._site.snapshots, sources)
+        files = Files(member=seat.path, start=start, now=start)
+        if _needs_folder(seat):
+            files = replace(files, folder=self._free_folder(seat.path), laid=start)
+        self._note(seat.key, files)
+
+    def _free_folder(self, member: str) -> str:
+        names = (slug(member) + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
+        self._busy.add(name := next(name for name in names if name not in self._busy))
+        return name
+
+    async def _open(self, key: str) -> None:
+        files = self._files[key]
+        folder = Folder(self._site, files.folder)
+        folder.unlock()
+        if folder.holds(files.claim(key)):
+            await self._save(key)
+        else:
+            await self._lay_out(key)
+
+    async def _after_call(self, key: str, step: Step) -> None:
+        # The run has been told to pause, and the call's result must still be recorded.
+        with suppress(Stop), file_work(self._run):
+            async with self._locks[key]:
+                await self._save(key)
+
+    async def _finish(self, seat: Seat, outer: Seat | None) -> None:
+        async with self._locks[seat.key]:
+            await self._save(seat.key)
+            files = self._files[seat.key]
+            nested = itertools.chain(*self._finished.pop(seat.key, {}).values())
+            now = await in_thread(merge, self._site.snapshots, [files.now, *nested])
+            if outer and outer.key != seat.team.key and now != files.start:
+                await self._hand_back(now, outer.key)
+            self._note(seat.key, replace(files, now=now, done=True))
+            self._busy.discard(files.folder)
+
+    async def _hand_back(self, work: str, key: str) -> None:
+        async with self._locks[key]:
+            if self._files[key].done:
+                return
+            await self._save(key)
+            files = self._files[key]
+            merged = await in_thread(merge, self._site.snapshots, [files.now, work])
+            if merged != files.now:
+                self._note(key, replace(files, now=merged, laid=merged if files.folder else ""))
+                if files.folder:
+                    await self._lay_out(key, in_use=True)
+
+    async def _save(self, key: str) -> None:
+        """Noted even if nothing has changed, so that a fork knows as much."""
+        files = self._files[key]
+        if files.folder and not files.done:
+            folder = Folder(self._site, files.folder)
+            if not folder.holds(files.claim(key)):
+                raise WorkspaceError(f"{folder.path} is gone. Resume to restore its last snapshot.")
+            now = await in_thread(folder.index.capture, files.now, files.member)
+            self._note(key, replace(files, now=now))
+
+    async def _lay_out(self, key: str, *, in_use: bool = False) -> None:
+        # The journal must say that the folder's last work is safe before that work is replaced.
+        await self._run.journal.flush()
+        files = self._files[key]
+        folder = Folder(self._site, files.folder)
+        await in_thread(folder.lay_out, files.now, files.claim(key), in_use=in_use)
+
+    def _note(self, key: str, files: Files) -> None:
+        self._files[key] = files
+        self._run.journal.append(note(FILES, files, key))
+
+
+def _needs_folder(seat: Seat) -> bool:
+    return True

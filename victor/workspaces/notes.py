@@ -1,0 +1,49 @@
+"""What workspaces keep in a run's journal. Of the notes at one place, the latest counts."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from victor.journal.journal import Journal
+from victor.journal.records import AnyRecord, Data, Noted
+from victor.workspaces.site import Site
+
+SITE = "workspace/site"
+FILES = "workspace/files"
+CHANGES = "workspace/changes"
+
+
+class Files(Data, frozen=True, kw_only=True):
+    """How an assignment's files stand. It keeps its `folder` until it is `done`."""
+
+    member: str
+    start: str
+    now: str
+    folder: str = ""
+    laid: str = ""
+    """The last snapshot that was put into the folder from outside."""
+    done: bool = False
+
+    def claim(self, key: str) -> str:
+        return f"{self.laid} {key}"
+
+
+def note(step: str, value: object, key: str = "") -> Noted:
+    return Noted(key=key, step=step, value=msgspec.to_builtins(value))
+
+
+def records_of(journal: Journal) -> Iterator[AnyRecord]:
+    return (record for commit in journal.commits for record in commit.records)
+
+
+def site_of(journal: Journal) -> Site | None:
+    noted = journal.get(Noted, "", SITE)
+    return msgspec.convert(noted.value, Site) if noted else None
+
+
+def files_of(journal: Journal) -> dict[str, Files]:
+    """By assignment, in the order in which they started."""
+    latest = {
+        r.key: r.value for r in records_of(journal) if isinstance(r, Noted) and r.step == FILES
+    }
+    return msgspec.convert(latest, dict[str, Files])
