@@ -1,0 +1,107 @@
+import pytest
+
+from tests.portfolio.rig import Rig
+from victor.portfolio.report import report
+from victor.portfolio.requests import Goal, JudgeFinding, ShareFinding
+
+
+@pytest.fixture
+def rig():
+    return Rig()
+
+
+def test_recording_delivery_and_adoption_are_three_things(rig):
+    def receipts():
+        return rig.state.letters["f1>b"].delivered, rig.state.letters["f1>b"].adopted
+
+    assert rig.share("a", to=["b"]).status == "recorded"
+    assert receipts() == (False, False)
+    assert (rig.read("b"), rig.read("c")) == (["f1"], [])
+    assert receipts() == (True, False)
+    rig.share("b", depends_on=["f1"])
+    assert receipts() == (True, True)
+
+
+def test_refused_shares_record_no_finding(rig):
+    mine, private = rig.declare("a").id, rig.share("b").id
+    assert rig.share("b", mine).status == "denied"
+    assert rig.do("host", ShareFinding(intent=mine, claim="So.")).status == "denied"
+    assert rig.share("a", mine, depends_on=[private]).status == "denied"
+    for bad in ({"to": ["z"]}, {"evidence": ["x1"]}, {"supports": "f9"}, {"depends_on": ["f9"]}):
+        assert rig.share("a", mine, **bad).status == "invalid"
+    assert list(rig.state.findings) == [private]
+
+
+def test_an_active_charter_does_not_make_a_recipient_available(rig):
+    rig.end("b", "failed")
+    rig.spent["c"] = 20
+    for team in "bc":
+        assert rig.state.teams[team].state == "active"
+        outcome = rig.share("a", to=[team])
+        assert (outcome.status, outcome.related) == ("recipient_unavailable", f"{team}@1")
+
+
+@pytest.mark.parametrize(("policy", "share"), [({}, {"sealed": True}), ({"sealed": True}, {})])
+def test_a_sealed_finding_waits_for_the_recipients_own_results(policy, share):
+    rig = Rig(**policy)
+    rig.share("a", to=["b"], **share)
+    assert rig.read("b") == []
+    rig.share("b")
+    rig.end("b")
+    rig.begin("b")
+    assert rig.read("b") == ["f1"]
+
+
+def test_only_a_finding_that_owes_another_nothing_supports_it(rig):
+    rig.share("a", evidence=["e1"], to=["b"])
+    rig.read("b")
+    child = rig.share("b", evidence=["e2"], depends_on=["f1"], supports="f1", to=["c"]).id
+    rig.read("c")
+    rig.share("c", evidence=["e3"], depends_on=[child], supports="f1")
+    rig.share("c", evidence=["e1"], supports="f1")
+    rig.share("c", supports="f1")
+    rig.share("a", evidence=["e4"], supports="f1")
+    independent = rig.share("c", evidence=["e5"], supports="f1").id
+    assert report(rig.state, rig.facts)["findings"][0]["support"] == [independent]
+
+
+def test_a_contradiction_is_settled_by_validation_and_not_by_numbers(rig):
+    rig.share("a", evidence=["e1"])
+    rig.share("b", evidence=["e2"], supports="f1")
+    lone = rig.share("c", evidence=["e3"], contradicts="f1").id
+    due = [(f.id, f.state) for f in rig.state.findings.values() if f.review > f.judged]
+    assert due == [("f1", "observed"), (lone, "observed")]
+    standing = "c1 is an open contradiction of c with f1"
+    assert standing in report(rig.state, rig.facts)["open_questions"]
+    rig.judge(lone, True)
+    rig.judge("f1", False)
+    assert standing not in report(rig.state, rig.facts)["open_questions"]
+    assert "f1 is contradicted" in rig.notices("a")
+    assert list(rig.state.conflicts) == ["c1"]
+
+
+def test_only_a_verified_answer_completes(rig):
+    rig.share("a", evidence=["e1"], answers=True)
+    rig.share("b", evidence=["e2"], supports="f1")
+    rig.share("c", evidence=["e3"], supports="f1", verify=True)
+    rig.judge("f3", True)
+    assert rig.as_team("a", JudgeFinding(finding="f1", review=1, holds=True)).status == "denied"
+    assert not rig.state.head.answer
+    rig.judge("f1", True)
+    assert rig.state.head.answer == "f1"
+
+
+def test_a_verdict_under_an_older_goal_does_not_count(rig):
+    rig.share("a", answers=True)
+    rig.do("person", Goal(text="Find the bug.", acceptance="Two tests show it."))
+    assert rig.do("verifier", JudgeFinding(finding="f1", review=1, holds=True)).status == "stale"
+    assert not rig.state.head.answer
+
+
+def test_a_late_result_keeps_its_old_charter_and_is_judged_afresh(rig):
+    work = rig.declare("a").id
+    rig.change("b", "retask", "a", [{"team": "a", "approach": "new"}], open_work="stop")
+    rig.end("a", "stopped")
+    late = rig.state.findings[rig.share("a", work, evidence=["e1"]).id]
+    assert (late.charter, late.late, late.state, late.review) == ("a@1", True, "proposed", 1)
+    assert rig.state.intents[work].state == "relinquished"

@@ -1,0 +1,1 @@
+"""Adaptive portfolios: teams that own competing approaches and regroup on evidence."""

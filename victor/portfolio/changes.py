@@ -1,0 +1,185 @@
+"""The rules for regrouping: what may be proposed, and what may be applied."""
+
+from collections.abc import Sequence
+
+from victor.portfolio.records import Decision, Outcome
+from victor.portfolio.requests import ApplyChange, Approach, ProposeChange, RegisterTeam
+from victor.portfolio.state import State
+from victor.portfolio.transaction import Refused, Transaction
+from victor.portfolio.transitions import begin_transition, issue_charter
+
+_MANY = range(2, 101)
+_SHAPES: dict[str, tuple[Sequence[int], Sequence[int], str]] = {
+    "create": ([0], [1], "no `teams` and one `into`"),
+    "split": ([1], _MANY, "one of `teams` and several `into`"),
+    "merge": (_MANY, [1], "several `teams` and one `into`"),
+    "retask": ([1], [1], "one of `teams` and one `into`, of the same name"),
+    "retire": ([1], [0], "one of `teams` and no `into`"),
+    "rollback": ([0], [0], "only `undo`"),
+}
+
+
+def register_team(tx: Transaction, request: RegisterTeam) -> Outcome:
+    tx.expect(request.expected_version)
+    approach = request.charter
+    if approach.team in _names_taken(tx.state):
+        raise Refused("invalid", f"There is a team {approach.team!r} already.", approach.team)
+    if approach.evidence:
+        raise Refused("invalid", "Only a team that a change makes can start from findings.")
+    _check_staff(tx.state, [approach], tx.state.head.policy.members)
+    (approach,) = _fund(tx, (), [approach])
+    charter = issue_charter(tx, approach)
+    tx.advance(charter.id)
+    return tx.outcome("applied", charter.id, f"{charter.team} has {charter.share} model calls.")
+
+
+def propose_change(tx: Transaction, change: ProposeChange) -> Outcome:
+    state, stint = tx.state, tx.stint
+    if not state.is_current(stint):
+        raise Refused("stale", "Your team is being stopped, and proposes nothing.", stint.charter)
+    tx.expect(change.expected_version)
+    displaced, made, needs = _SHAPES[change.kind]
+    names = [approach.team for approach in change.into]
+    is_renamed = change.kind == "retask" and names != [*change.teams]
+    if len(change.teams) not in displaced or len(names) not in made or is_renamed:
+        raise Refused("invalid", f"To {change.kind}, give {needs}.")
+    if len(set(names)) < len(names) or len(set(change.teams)) < len(change.teams):
+        raise Refused("invalid", "Name each team once.")
+    cited = [id for approach in change.into for id in approach.evidence]
+    tx.require_known(stint.team, [*change.cites, *cited], "invalid")
+
+    before = [tx.find(state.teams, "team", team) for team in change.teams]
+    staff = [member for old in before or [state.teams[stint.team]] for member in old.members]
+    into = [new.but(members=tuple(dict.fromkeys(new.members or staff))) for new in change.into]
+    if change.kind == "rollback":
+        undone = tx.find(state.decisions, "decision", change.undo)
+        if undone.state != "applied":
+            raise Refused("invalid", f"{undone.id} is {undone.state}, not applied.", undone.id)
+        before = [state.charters[id] for id in undone.after]
+        into = [_approach_of(state.charters[id]) for id in undone.before]
+    if change.open_work == "hand_over" and not into:
+        raise Refused("invalid", "There is no new team to hand the work over to.")
+    decision = Decision(
+        **dict(change.but(teams=tuple(old.team for old in before), into=tuple(into))),
+        id=f"d{len(state.decisions) + 1}",
+        proposer=stint.team,
+        goal_version=state.head.goal_version,
+        before=tuple(old.id for old in before),
+    )
+    if refusal := staleness(state, decision):
+        raise refusal
+    tx.put(decision)
+    return tx.outcome("pending", decision.id, f"{decision.id} waits for a decision.")
+
+
+def staleness(state: State, decision: Decision) -> Refused | None:
+    """How the ground has moved under a proposal. A change to other teams leaves it standing."""
+    if decision.goal_version != state.head.goal_version:
+        return Refused("stale", "The goal has changed.", "goal")
+    for id in decision.before:
+        if state.charters[id].state != "active":
+            return Refused("stale", f"Charter {id} is {state.charters[id].state}.", id)
+    if decision.kind != "retask":
+        fresh = {approach.team for approach in decision.into} - {*decision.teams}
+        taken = _names_taken(state, retired=decision.kind != "rollback")
+        if name := min(fresh & taken, default=""):
+            return Refused("stale", f"The name {name!r} is taken.", name)
+    return None
+
+
+def apply_change(tx: Transaction, request: ApplyChange) -> Outcome:
+    decision = tx.find(tx.state.decisions, "decision", request.decision)
+    if decision.state != "pending":
+        raise Refused("invalid", f"{decision.id} is {decision.state} already.", decision.id)
+    tx.expect(request.expected_version)
+    decision = decision.but(decider=request.decider, reason=request.reason)
+    try:
+        if refusal := staleness(tx.state, decision):
+            raise refusal
+        if not request.approve:
+            raise Refused("denied", request.reason or "It was rejected.")
+        _check_authority(tx.state, decision)
+        into = _fund(tx, decision.teams, decision.into)
+        _check_reserve(tx, decision)
+    except Refused as refusal:
+        tx.put(decision.but(state=refusal.status, reason=str(refusal)))
+        tx.tell(decision.proposer, f"Your proposal {decision.id} was not applied. {refusal}")
+        refusal.id = decision.id
+        raise
+    decision = begin_transition(tx, decision.but(into=tuple(into)))
+    return tx.outcome(decision.state, decision.id, f"{summary(decision)}: {decision.why}")
+
+
+def summary(decision: Decision) -> str:
+    made = ", ".join(approach.team for approach in decision.into)
+    arrow = " into " if made and decision.teams else ""
+    return f"{decision.kind} {', '.join(decision.teams)}{arrow}{made}"
+
+
+def _check_authority(state: State, decision: Decision) -> None:
+    """A team passes on only the members that it has, and with them only their own tools."""
+    policy = state.head.policy
+    if not policy.adaptive:
+        raise Refused("denied", "This portfolio is fixed.")
+    allowed = [member for id in decision.before for member in state.charters[id].members]
+    if decision.kind == "create":
+        allowed = [*state.teams[decision.proposer].members, *policy.spare]
+    _check_staff(state, decision.into, policy.members if decision.kind == "rollback" else allowed)
+
+
+def _check_staff(state: State, into: Sequence[Approach], allowed: Sequence[str]) -> None:
+    policy = state.head.policy
+    for approach in into:
+        if not approach.members or not set(approach.members) <= set(allowed):
+            choice = ", ".join(dict.fromkeys(allowed))
+            raise Refused("denied", f"The members of {approach.team} must be among: {choice}.")
+        # A team's name heads its members' paths, by which spending and grants are kept.
+        is_member = approach.team in (*policy.members, *policy.officers)
+        if is_member and approach.members != (approach.team,):
+            raise Refused("denied", f"{approach.team!r} is a member. Give the team another name.")
+
+
+def _fund(tx: Transaction, displaced: Sequence[str], into: Sequence[Approach]) -> list[Approach]:
+    """`into` with every share stated. Only what is unspent can be given again."""
+    state, most = tx.state, tx.state.head.policy.max_teams
+    growth = sum(max(0, len(other.into) - len(other.teams)) for other in _draining(state))
+    if len(into) > len(displaced) and len(state.live) + growth + len(into) - len(displaced) > most:
+        raise Refused("no_capacity", f"There can be at most {most} teams.")
+    left = sum(tx.facts.left(state, team) for team in displaced)
+    pool = left + tx.facts.free(state)
+    stated = sum(approach.share for approach in into)
+    unstated = sum(not approach.share for approach in into)
+    if stated + unstated > pool:
+        raise Refused("no_capacity", f"Only {pool} model calls are left to give.")
+    part = (left - stated if left - stated >= unstated else pool - stated) // max(1, unstated)
+    return [approach.but(share=approach.share or part) for approach in into]
+
+
+def _check_reserve(tx: Transaction, decision: Decision) -> None:
+    state, reserve = tx.state, tx.state.head.policy.reserve
+    if any(state.findings[id].state == "verified" for id in decision.cites):
+        return
+    now: list[Approach] = [c for c in state.live.values() if tx.facts.is_available(state, c.team)]
+    now += [approach for other in _draining(state) for approach in other.into]
+    then = [approach for approach in now if approach.team not in decision.teams]
+    if _variety([*then, *decision.into]) < min(reserve, _variety(now)):
+        reason = f"{reserve} approaches stay open until a verified finding is cited against one."
+        raise Refused("denied", reason)
+
+
+def _variety(approaches: Sequence[Approach]) -> int:
+    return len({tuple(approach.approach.casefold().split()) for approach in approaches})
+
+
+def _draining(state: State) -> list[Decision]:
+    return [decision for decision in state.unsettled.values() if decision.state == "draining"]
+
+
+def _names_taken(state: State, *, retired: bool = True) -> set[str]:
+    promised = {approach.team for decision in _draining(state) for approach in decision.into}
+    return promised.union(state.teams if retired else state.live)
+
+
+def _approach_of(charter: Approach) -> Approach:
+    fields = {name: getattr(charter, name) for name in Approach.model_fields}
+    return Approach(**fields).but(share=0)

@@ -1,0 +1,180 @@
+"""What a portfolio keeps. Each record is the request that made it, and what came of that."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+from pydantic import Field
+
+from victor.portfolio.requests import (
+    Approach,
+    DeclareWork,
+    Goal,
+    Policy,
+    ProposeChange,
+    ShareFinding,
+    StintEnding,
+    Value,
+)
+
+EVENT = "portfolio"
+
+Status: TypeAlias = Literal[
+    "applied",
+    "reserved",
+    "recorded",
+    "pending",
+    "draining",
+    "conflict",
+    "denied",
+    "stale",
+    "no_capacity",
+    "recipient_unavailable",
+    "invalid",
+]
+
+
+class Head(Value):
+    """The portfolio itself. `version` counts changes to the goal and the charters, not work."""
+
+    id: str = ""
+    version: int = 0
+    changed_by: str = ""
+    goal: Goal = Goal(text="", acceptance="")
+    goal_version: int = 0
+    policy: Policy = Policy(members=(), budget=0)
+    answer: str = ""
+    """The finding that met the acceptance criterion."""
+
+
+class Charter(Approach):
+    """One version of a team's approach, such as `cache@2`. Only `state` and `limit` ever change."""
+
+    id: str
+    version: int
+    limit: int
+    """The team's count of model calls, over all its charters, at which it stops."""
+    state: Literal["active", "draining", "retired"] = "active"
+
+
+class Stint(Value):
+    """One spell of a team's work under one charter, such as `cache/2`."""
+
+    id: str
+    team: str
+    charter: str
+    number: int
+    attempt: int = 0
+    state: Literal["running"] | StintEnding = "running"
+    fenced: bool = False
+    """It may start nothing more. Its claims last until it has stopped."""
+
+
+class Intent(DeclareWork):
+    id: str
+    owner: str
+    charter: str
+    lease: float
+    """When its claim can be challenged, in seconds of the run's working time."""
+    state: Literal["reserved", "running", "completed", "failed", "relinquished"]
+    waiting: tuple[str, ...] = ()
+    """Teams to tell when it closes."""
+    followers: tuple[str, ...] = ()
+    """Teams that handed the same work off to it, and so get its findings."""
+
+
+class Finding(ShareFinding):
+    id: str
+    team: str
+    charter: str
+    state: Literal["proposed", "observed", "verified", "contradicted"]
+    late: bool = False
+    independent: bool = False
+    """It counts as independent support for `supports`."""
+    review: int = 0
+    """The number of the last validation asked for."""
+    judged: int = 0
+    verdict: str = ""
+
+
+class Letter(Value):
+    """A finding or a notice for one team, with its receipts."""
+
+    id: str
+    to: str
+    finding: str = ""
+    notice: str = ""
+    sealed: bool = False
+    delivered: bool = False
+    adopted: bool = False
+
+
+class Conflict(Value):
+    """Where `team` ran into the intent or finding `other`, with its `work` or its `finding`."""
+
+    id: str
+    kind: Literal["duplicate", "claim", "overlap", "compete", "replicate", "contradiction"]
+    team: str
+    other: str
+    resolution: Literal["open", "allowed", "declined", "rescoped", "handed_off", "reconciling"]
+    work: DeclareWork | None = None
+    finding: str = ""
+    decider: str = ""
+    reason: str = ""
+
+
+class Decision(ProposeChange):
+    id: str
+    proposer: str
+    goal_version: int
+    before: tuple[str, ...] = ()
+    """The charters that it displaces, in the versions that it expects."""
+    after: tuple[str, ...] = ()
+    state: Status = "pending"
+    decider: str = ""
+    reason: str = ""
+    held: int = 0
+    """Free model calls that are kept for the new teams while the old ones drain."""
+    resources: dict[str, int] = Field(default={})
+    """By charter, the model calls that it gained or gave up."""
+    fates: dict[str, str] = Field(default={})
+    """By open intent, what becomes of it and its artifacts."""
+
+
+Record: TypeAlias = Head | Charter | Stint | Intent | Finding | Letter | Conflict | Decision
+_TYPES: dict[str, type[Record]] = {kind.__name__: kind for kind in get_args(Record)}
+
+
+class Outcome(Value):
+    status: Status
+    id: str
+    """The record that was made or, if there is none, the operation itself."""
+    version: int
+    reason: str
+    related: str = ""
+    """The conflicting or changed record."""
+
+
+class Entry(Value):
+    """One operation, as the journal holds it: its outcome and every record that it changed."""
+
+    key: str
+    digest: str
+    by: str
+    operation: str
+    outcome: Outcome
+    records: tuple[Record, ...] = ()
+
+    def as_data(self) -> dict[str, Any]:
+        """Also the data of the entry's event, whose `text` is a line for a log."""
+        records = [
+            [type(record).__name__, record.model_dump(mode="json", exclude_defaults=True)]
+            for record in self.records
+        ]
+        text = f"{self.by}: {self.operation} {self.outcome.status}. {self.outcome.reason}"
+        return self.model_dump(exclude={"records"}) | {"records": records, "text": text}
+
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> Self:
+        fields = {name: data[name] for name in cls.model_fields}
+        records = [_TYPES[kind](**record) for kind, record in data["records"]]
+        return cls.model_validate(fields | {"records": records})

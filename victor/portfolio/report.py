@@ -1,0 +1,92 @@
+"""Where a portfolio stands: what is known, what is open, and what was never looked at."""
+
+from collections import defaultdict
+from typing import Any
+
+from victor.portfolio.changes import summary
+from victor.portfolio.records import Conflict
+from victor.portfolio.state import State
+from victor.portfolio.transaction import Facts
+
+
+def report(state: State, facts: Facts) -> dict[str, Any]:
+    head, backers = state.head, support(state)
+    return {
+        "version": head.version,
+        "answer": head.answer,
+        "teams": {
+            team: {"charter": charter.id, "state": charter.state, "spent": facts.spent(team)}
+            for team, charter in state.teams.items()
+        },
+        "findings": [
+            finding.model_dump(include={"id", "charter", "claim", "state"})
+            | {"support": backers[finding.id]}
+            for finding in state.findings.values()
+        ],
+        "decisions": [
+            {"change": summary(decision)}
+            | decision.model_dump(include={"id", "state", "why", "decider", "reason"})
+            for decision in state.decisions.values()
+        ],
+        "open_questions": open_questions(state),
+        "uncovered": uncovered(state, facts),
+    }
+
+
+def support(state: State) -> defaultdict[str, list[str]]:
+    """By finding, those that bear it out independently and have not been refuted."""
+    backers = defaultdict(list)
+    for finding in state.findings.values():
+        if finding.independent and finding.state != "contradicted":
+            backers[finding.supports].append(finding.id)
+    return backers
+
+
+def is_open(state: State, conflict: Conflict) -> bool:
+    """A contradiction stands until validation has refuted one side."""
+    if conflict.kind != "contradiction":
+        return conflict.resolution == "open"
+    sides = (state.findings[conflict.finding], state.findings[conflict.other])
+    return all(side.state != "contradicted" for side in sides)
+
+
+def open_questions(state: State) -> list[str]:
+    answered = {f.charter for f in state.findings.values() if f.state == "verified"}
+    return [
+        *(
+            f"{charter.id} has no verified finding on: {charter.question or charter.approach}"
+            for charter in state.live.values()
+            if charter.id not in answered
+        ),
+        *(
+            f"{intent.id} is {intent.state}: {intent.question}"
+            for intent in state.intents.values()
+            if intent.state != "completed"
+        ),
+        *(
+            f"{finding.id} was not validated: {finding.claim}"
+            for finding in state.findings.values()
+            if finding.review > finding.judged
+        ),
+        *(
+            f"{conflict.id} is an open {conflict.kind} of {conflict.team} with {conflict.other}"
+            for conflict in state.conflicts.values()
+            if is_open(state, conflict)
+        ),
+        *(f"{d.id} is {d.state}: {summary(d)}" for d in state.unsettled.values()),
+    ]
+
+
+def uncovered(state: State, facts: Facts) -> list[str]:
+    """What would have been done with more budget."""
+    gaps = [
+        f"{decision.id} found no capacity: {summary(decision)}"
+        for decision in state.decisions.values()
+        if decision.state == "no_capacity"
+    ]
+    for team, charter in state.live.items():
+        last = state.last_stint.get(team)
+        is_done = last and last.charter == charter.id and last.state == "ended"
+        if not facts.left(state, team) and (not is_done or state.mail[team]):
+            gaps.append(f"{team} ran out of budget on: {charter.question or charter.approach}")
+    return gaps

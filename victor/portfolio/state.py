@@ -1,0 +1,138 @@
+"""The state of a portfolio as a pure fold over its entries, for the run and for every reader."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+from victor.portfolio.likeness import fingerprint, words
+from victor.portfolio.records import (
+    Charter,
+    Conflict,
+    Decision,
+    Entry,
+    Finding,
+    Head,
+    Intent,
+    Letter,
+    Record,
+    Stint,
+)
+
+T = TypeVar("T")
+
+_LATEST_PER_WORD = 8
+
+
+class State:
+    """Every record in its latest form, with indexes that keep the past out of an operation."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.head = Head()
+        self.entries: dict[str, Entry] = {}
+        self.charters: dict[str, Charter] = {}
+        self.stints: dict[str, Stint] = {}
+        self.intents: dict[str, Intent] = {}
+        self.findings: dict[str, Finding] = {}
+        self.letters: dict[str, Letter] = {}
+        self.conflicts: dict[str, Conflict] = {}
+        self.decisions: dict[str, Decision] = {}
+
+        self.teams: dict[str, Charter] = {}
+        """The latest charter of every team there has been."""
+        self.live: dict[str, Charter] = {}
+        """The same, without the retired."""
+        self.last_stint: dict[str, Stint] = {}
+        self.open: dict[str, Intent] = {}
+        self.unsettled: dict[str, Decision] = {}
+        """The decisions that are pending or draining."""
+        self.mail: defaultdict[str, dict[str, Letter]] = defaultdict(dict)
+        """By team, the letters not yet delivered."""
+        self.produced: defaultdict[str, dict[str, Finding]] = defaultdict(dict)
+        """By intent."""
+        self.by_fingerprint: dict[str, Intent] = {}
+        """The work that is open or completed."""
+        self.by_word: defaultdict[str, deque[str]] = defaultdict(
+            partial(deque, maxlen=_LATEST_PER_WORD)
+        )
+        self.overlaps: dict[tuple[str, str], Conflict] = {}
+        """By team and fingerprint."""
+        for entry in entries:
+            self.apply(entry)
+
+    def apply(self, entry: Entry) -> None:
+        self.entries[entry.key] = entry
+        for record in entry.records:
+            self.put(record)
+
+    def put(self, record: Record) -> None:
+        match record:
+            case Head():
+                self.head = record
+            case Charter():
+                self.charters[record.id] = self.teams[record.team] = record
+                _keep(self.live, record.team, record, record.state != "retired")
+            case Stint():
+                self.stints[record.id] = self.last_stint[record.team] = record
+            case Intent():
+                self._put_intent(record)
+            case Finding():
+                self.findings[record.id] = self.produced[record.intent][record.id] = record
+            case Letter():
+                self.letters[record.id] = record
+                _keep(self.mail[record.to], record.id, record, not record.delivered)
+            case Conflict():
+                self.conflicts[record.id] = record
+                if record.kind == "overlap" and record.work:
+                    self.overlaps[record.team, fingerprint(record.work)] = record
+            case Decision():
+                self.decisions[record.id] = record
+                _keep(self.unsettled, record.id, record, record.state in ("pending", "draining"))
+
+    def _put_intent(self, intent: Intent) -> None:
+        if intent.id not in self.intents:
+            for word in words(intent):
+                self.by_word[word].append(intent.id)
+        self.intents[intent.id] = intent
+        _keep(self.open, intent.id, intent, intent.state in ("reserved", "running"))
+        mark = fingerprint(intent)
+        if self.by_fingerprint.get(mark, intent).id == intent.id:
+            _keep(self.by_fingerprint, mark, intent, self.stands(intent))
+
+    def stands(self, intent: Intent) -> bool:
+        """Whether doing this work again would be a repeat."""
+        return intent.id in self.open or intent.state == "completed"
+
+    def work_of(self, team: str) -> list[Intent]:
+        return [intent for intent in self.open.values() if intent.owner == team]
+
+    def running(self, team: str) -> Stint | None:
+        stint = self.last_stint.get(team)
+        return stint if stint and stint.state == "running" else None
+
+    def is_current(self, stint: Stint) -> bool:
+        """Whether a stint still speaks for its team."""
+        is_active = self.charters[stint.charter].state == "active"
+        return is_active and stint.state == "running" and not stint.fenced
+
+    def knows(self, team: str, finding: str) -> bool:
+        letter = self.letters.get(f"{finding}>{team}")
+        return self.findings[finding].team == team or bool(letter and letter.delivered)
+
+    def deliverable(self, team: str) -> Iterator[Letter]:
+        """The team's mail, less what a seal or a replication keeps from it."""
+        work, last = self.work_of(team), self.last_stint.get(team)
+        has_results = bool(last and (last.number > 1 or last.state != "running"))
+        unsealed = has_results and all(intent.state != "running" for intent in work)
+        may_see = [intent.uses for intent in work if intent.purpose == "replicate"]
+        for letter in self.mail[team].values():
+            is_hidden = letter.finding and any(letter.finding not in ids for ids in may_see)
+            if not is_hidden and (unsealed or not letter.sealed):
+                yield letter
+
+
+def _keep(index: dict[str, T], key: str, value: T, belongs: bool) -> None:
+    if belongs:
+        index[key] = value
+    else:
+        index.pop(key, None)
