@@ -32,6 +32,14 @@ class RunBusyError(StoreError):
     """Another caller is driving this run."""
 
 
+class Rejected(VictorError):
+    """A person or a policy refused what a function member asked for."""
+
+
+class StepFailed(VictorError):
+    """A step of a function member raised an error, which is on record."""
+
+
 class TeamError(VictorError):
     """The team ended as anything but completed. Its work is kept.
 

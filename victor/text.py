@@ -36,7 +36,11 @@ def is_secret(variable: str) -> bool:
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Remove the given secrets, and those in the environment, from `text`."""
-    for secret in (*secrets, *(value for name, value in os.environ.items() if is_secret(name))):
+    return without(text, [*secrets, *(v for name, v in os.environ.items() if is_secret(name))])
+
+
+def without(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[redacted]")
     return text

@@ -5,17 +5,32 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from victor.journal.pages import Pages, named, page_name
-from victor.journal.records import Decided, encode
+from victor.journal.pages import Pages, named, numbered, page_name
+from victor.journal.records import Data, Decided, encode
 
 StopRequest: TypeAlias = Literal["paused", "cancelled"]
 _STOPS: tuple[StopRequest, ...] = ("cancelled", "paused")
+
+
+class Grant(Data, frozen=True):
+    """From now on, `member` may call the tool `name` without asking, or no longer may."""
+
+    member: str
+    name: str
+    on: bool
+
+
+def standing(changes: Iterable[Grant]) -> set[tuple[str, str]]:
+    """The members and tools for which the last change is a grant."""
+    last = {(change.member, change.name): change.on for change in changes}
+    return {pair for pair, on in last.items() if on}
 
 
 class Inbox:
     def __init__(self, pages: Pages, run: str) -> None:
         self._pages = pages
         self._page = page_name("inbox", run)
+        self._grants = page_name("grants", run)
 
     async def post(self, decision: Decided) -> Decided:
         """Offer a decision, and return the one that counts for its request."""
@@ -25,6 +40,20 @@ class Inbox:
     async def request_stop(self, epoch: int, how: StopRequest) -> None:
         """Ask the entrant of `epoch`, and no later one, to stop."""
         await self._pages.put(self._page, named(f"{how}/{epoch}"), b"{}")
+
+    async def set_grant(self, member: str, name: str, on: bool) -> None:
+        change = encode(Grant(member, name, on))
+        while True:
+            key = numbered(len(await self._pages.read(self._grants)) + 1)
+            if await self._pages.claim(self._grants, key, change) == change:
+                return
+
+    async def grant_changes(self) -> list[Grant]:
+        stored = await self._pages.read(self._grants)
+        return [msgspec.json.decode(data, type=Grant) for data in stored.values()]
+
+    async def grants(self) -> set[tuple[str, str]]:
+        return standing(await self.grant_changes())
 
     async def collect(
         self, requests: Iterable[str], epoch: int = 0

@@ -51,6 +51,7 @@ class Shape(Data, frozen=True):
     id: str
     kind: str
     members: tuple["Shape", ...] = ()
+    roles: dict[str, str] = {}
 
 
 class Visit(Data, frozen=True):

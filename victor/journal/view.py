@@ -74,7 +74,7 @@ class RunView:
 
     def _end(self, record: RunEnded) -> None:
         self.ended = record
-        self.generation += record.status in _RETRIED
+        self.generation += record.status in _RETRIED and not record.final
         self.has_waited |= record.status == "waiting"
         if record.final or record.status == "waiting":
             self.requests = {id: self.requests[id] for id in record.waiting}

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from victor.journal.records import as_text
+from victor.journal.records import as_text, plain
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
     from victor.runtime.seat import Seat
+
+Hints: TypeAlias = Callable[["Seat", int], str]
 
 
 class Refusal(Exception):
@@ -54,10 +56,16 @@ class Assignment:
     """Among queued members, the lowest starts first."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """Carried by each of the assignment's events."""
+    after: Sequence[Result] = ()
+    """The work that this builds on, whose files an isolated member sees."""
+    hints: Hints | None = None
+    """Given a turn, text to attach to the last tool result as it is sent. It is never stored."""
+    veto: Callable[[Seat, int], Awaitable[str | None]] | None = None
+    """Given the turn of a model's answer, why it may not finish yet. Replay asks again."""
 
     def prompt(self, cut: Callable[[str], str] = str) -> str:
-        parts = [f"## {label}\n{cut(text)}" for label, text in self.given.items()]
-        return "\n\n".join([render(self.task), *parts])
+        given = labelled({label: cut(text) for label, text in self.given.items()})
+        return f"{render(self.task)}\n\n{given}" if given else render(self.task)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +73,7 @@ class Result:
     member: str
     value: Any
     """Text, or an instance of the declared output type."""
+    key: str = ""
 
     @property
     def text(self) -> str:
@@ -88,8 +97,13 @@ class Participant(Protocol):
 
 
 def render(value: object) -> str:
-    return value if isinstance(value, str) else as_text(to_jsonable_python(value, fallback=str))
+    return value if isinstance(value, str) else as_text(as_data(value))
 
 
-def labelled(results: Sequence[Result]) -> str:
-    return "\n\n".join(f"## {result.member}\n{result.text}" for result in results)
+def as_data(value: object) -> Any:
+    """`value` as plain data. What JSON cannot hold becomes its `str`."""
+    return value if type(value) is str else plain(to_jsonable_python(value, fallback=str))
+
+
+def labelled(texts: Mapping[str, str]) -> str:
+    return "\n\n".join(f"## {label}\n{text}" for label, text in texts.items())

@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from pydantic_core import to_jsonable_python
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from victor.errors import ConfigurationError
 from victor.journal.records import Noted
 from victor.journal.view import Usage
-from victor.runtime.assignment import Assignment, Participant, Result
+from victor.runtime.assignment import Assignment, Participant, Result, as_data
 from victor.runtime.bridge import call_user
 from victor.runtime.desk import Approver
 from victor.runtime.limits import Limits
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
 T = TypeVar("T")
+Surround: TypeAlias = Callable[[Seat, Assignment], AbstractAsyncContextManager[Any]]
 
 # When strands end differently, the run takes the ending that comes last here. Anything else, such
 # as a failed store, outranks them all. A person answers before a failure is reported, since only
@@ -61,7 +61,6 @@ class RunContext:
         self.members = tuple(members)
         self.task = task
         self.items = items
-        self.history = history
         self.details: dict[str, Any] = {}
         """The formation's own part of `team_output`, kept also when it fails."""
         self.outcomes: dict[str, Result | MemberFailed] = {}
@@ -77,6 +76,10 @@ class RunContext:
         if limits:
             self.pools = (Slots(limits.parallel), *self.pools)
             self.bounds = ((self.path, limits), *self.bounds)
+        self.surround: Surround = seat.team.surround if seat else lambda *_: nullcontext()
+        """Entered around all work of a member, replayed or not."""
+        self.defaults: dict[str, Any] = {"history": history}
+        """Options of every assignment, unless it sets its own. Lent tools add up."""
         self._by_id = {member.id: member for member in members}
         self._keys: set[str] = set()
 
@@ -100,7 +103,10 @@ class RunContext:
         if place in self._keys:
             raise ConfigurationError(f"Two assignments have the key {place!r}. Give each its own.")
         self._keys.add(place)
-        assignment = Assignment(task=task, **{"history": self.history, **options})
+        tools = {t.name: t for t in (*self.defaults.get("tools", ()), *options.get("tools", ()))}
+        settings = {**self.defaults, **options, "tools": [*tools.values()]}
+        settings["after"] = options.get("after") or self.defaults.get("after", ())
+        assignment = Assignment(task=task, **settings)
         try:
             self.outcomes[member.id] = result = await Seat(self, member, place, assignment).fill()
         except MemberFailed as failure:
@@ -168,25 +174,22 @@ class RunContext:
         """Record plain data that depends on timing. On replay, the recorded value is returned."""
         noted = self.run.journal.get(Noted, self.key, key)
         if noted is None:
-            noted = Noted(key=self.key, step=key, value=to_jsonable_python(value), event=event)
+            noted = Noted(key=self.key, step=key, value=as_data(value), event=event)
             self.run.journal.append(noted)
         recorded: T = noted.value
         return recorded
 
-    def report(self, key: str, **progress: Any) -> None:
-        """Tell watchers how the formation stands, once."""
-        self.note(f"progress/{key}", progress, event="progress")
+    def report(self, key: str, text: str, **progress: Any) -> None:
+        """Tell watchers how the formation stands, once. `text` says it in a line."""
+        self.note(f"progress/{key}", {"text": text, **progress}, event="progress")
 
     async def step(self, key: str, function: Callable[..., Any], /, *args: Any) -> Any:
         """Call a function that is safe to repeat, and record its result as plain data."""
         if noted := self.run.journal.get(Noted, self.key, key):
             return noted.value
         self.scope.check()
-        self.run.activity.begin()
-        try:
+        with self.run.activity.working():
             return self.note(key, await call_user(function, *args))
-        finally:
-            self.run.activity.end()
 
     def admit(self, wanted: Usage) -> None:
         """Raise `Stop` unless every enclosing team's limits allow `wanted`."""

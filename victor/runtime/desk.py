@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from victor.errors import AnswerError
 from victor.journal.decisions import ActionRequest, action_request, check_decision, decisions_in
-from victor.journal.inbox import Inbox, StopRequest
+from victor.journal.inbox import Inbox, StopRequest, standing
 from victor.journal.journal import Journal
-from victor.journal.records import Decided, Requested, Withdrawn
+from victor.journal.records import Decided, Noted, Requested, Withdrawn, plain
 from victor.runtime.bridge import call_user
 from victor.runtime.signals import Dismissed, Parked, Scope
 from victor.text import describe
@@ -50,10 +50,10 @@ class Desk:
         """Whether an approver has yet to reply."""
         return any(w.approver and not w.approver.done() for w in self._waiters.values())
 
-    def take_parked(self) -> list[Requested]:
-        """The open requests whose members were unwound since the last call."""
+    def take_parked(self) -> set[str]:
+        """The ids of the requests whose members were unwound since the last call."""
         parked, self._parked = self._parked, set()
-        return [request for id, request in self._journal.view.requests.items() if id in parked]
+        return parked
 
     async def wait(self, request: Requested, scope: Scope, approver: Approver | None) -> Decided:
         """Store the request unless it is stored, and wait for its decision."""
@@ -93,6 +93,7 @@ class Desk:
         decisions, stop = await self._inbox.collect(requests, self._journal.epoch)
         for decision in decisions:
             self._deliver(decision)
+        await self._apply_grants()
         return stop
 
     def park(self) -> None:
@@ -112,6 +113,19 @@ class Desk:
     def withdraw(self, id: str) -> None:
         if request := self._journal.view.requests.get(id):
             self._journal.append(Withdrawn(key=request.key, step=id))
+
+    async def _apply_grants(self) -> None:
+        """Grants are read afresh each time, so that none is used after its withdrawal."""
+        changes = await self._inbox.grant_changes()
+        for number, change in enumerate(changes):
+            if not self._journal.get(Noted, "", step := f"grant/{number}"):
+                self._journal.append(Noted(step=step, value=plain(change), event="grant"))
+        granted = standing(changes)
+        for request in list(self._journal.view.requests.values()) if granted else ():
+            question = request.question
+            is_gate = question.kind == "approval" and "approve" in question.allowed
+            if is_gate and (request.member, question.name) in granted:
+                await self._decide(request, {"type": "approve"})
 
     async def _consult(self, approver: Approver, request: Requested) -> None:
         try:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -29,6 +29,7 @@ from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure, MemberApprovalPause, Overdue, Parked
 from victor.text import describe, digest, redact
 
+T = TypeVar("T")
 Verdict: TypeAlias = Literal["allow", "ask", "deny"]
 Args: TypeAlias = dict[str, Any]
 
@@ -71,7 +72,8 @@ class Effect:
     idempotent: bool = False
     judge: Callable[[Args], Awaitable[Verdict]] = _allow
     """May raise `Refusal`, for arguments that the call cannot take."""
-    describe: Callable[[Args], str] | None = None
+    describe: Callable[[Args], Awaitable[str]] | None = None
+    """Writes the description of a request. May raise `Refusal`, as `judge` may."""
     schema: dict[str, Any] | None = None
     origin: Literal["reply", "step", "body"] = "step"
     """A call in a model's recorded reply, a step of other code, or a function member itself."""
@@ -102,7 +104,7 @@ class _Performance:
         while ended is None:
             attempt, started = next(attempts), seat.get(CallStarted, self.step)
             if started is None or started.attempt < attempt:
-                ended = await self._gate() or await self._attempt(attempt)
+                ended = await self._gate() or await self._attempt_and_tell(attempt)
             ended = ended or await self._follow_up(attempt)
         seat.journal.append(ended)
         return ended
@@ -111,7 +113,7 @@ class _Performance:
         """Apply today's policy. An approval satisfies "ask" and never overrides "deny"."""
         self.seat.scope.check()
         try:
-            verdict = await self.effect.judge(self.args)
+            verdict = await self._busy(self.effect.judge(self.args))
         except Refusal as refusal:
             return self._ended(str(refusal), "error")
         if verdict == "deny":
@@ -122,7 +124,15 @@ class _Performance:
 
     async def _get_approval(self) -> CallEnded | None:
         effect = self.effect
-        text = effect.describe(self.args) if effect.describe else ""
+        id = self.seat.request_id(self.step, Question(effect.name, self.args))
+        text = ""
+        if request := self.seat.journal.view.asked.get(id):
+            text = request.question.description
+        elif effect.describe:
+            try:
+                text = await self._busy(effect.describe(self.args))
+            except Refusal as refusal:
+                return self._ended(str(refusal), "error")
         text = text or f"{self.seat.path} wants to call {effect.name}."
         decision = await self._ask(
             self.step, Question(effect.name, self.args, text, schema=effect.schema)
@@ -131,6 +141,21 @@ class _Performance:
         if decision.args is not None:
             self.args = decision.args
         return self._settled(decision, "A person rejected this call, so it did not run.")
+
+    async def _busy(self, work: Awaitable[T]) -> T:
+        """Keep the run from taking a slow policy for a lull."""
+        with self.seat.run.activity.working():
+            return await work
+
+    async def _attempt_and_tell(self, attempt: int) -> CallEnded | None:
+        ended = await self._attempt(attempt)
+        if ended and self.seat.after_call and not self.effect.idempotent:
+            try:
+                await self._busy(self.seat.after_call(self.step))
+            except BaseException:
+                self.seat.journal.append(ended)
+                raise
+        return ended
 
     async def _attempt(self, attempt: int) -> CallEnded | None:
         """None where the attempt stopped without a result."""

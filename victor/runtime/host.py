@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph._internal import _constants as keys
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
+from langgraph.prebuilt.tool_node import _get_all_injected_args
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 
@@ -20,6 +22,7 @@ from victor.errors import StoreError
 from victor.journal.pages import PageStore, store_errors
 from victor.journal.records import Visit
 from victor.runtime.savers import threaded
+from victor.storage.checkpointer import SqliteCheckpointer
 
 _CHECKPOINT_PATIENCE = 60.0
 
@@ -40,7 +43,7 @@ class Host:
         self.runtime: Runtime[Any] = conf[keys.CONFIG_KEY_RUNTIME]
         self.thread = str(conf.get("thread_id", ""))
 
-        saver = conf.get(keys.CONFIG_KEY_CHECKPOINTER)
+        saver: Any = conf.get(keys.CONFIG_KEY_CHECKPOINTER)
         self.durable = isinstance(saver, BaseCheckpointSaver)
         if not self.durable:
             saver = InMemorySaver()
@@ -67,13 +70,20 @@ class Host:
             for key, value in conf.items()
             if not key.startswith(("__pregel_", "checkpoint_"))
         } | {keys.CONFIG_KEY_RUNTIME: self.runtime, "checkpoint_ns": conf["checkpoint_ns"]}
+        if isinstance(saver, SqliteCheckpointer):
+            self._shared["victor_store"] = str(saver.database.path)
+        self.named_run: str | None = self._shared.pop("victor_run", None)
+        """The run that the caller wants, in place of the one that the node's place leads to."""
 
     @property
     def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
         """The keys of the graph's state, filled or not."""
-        channels: Mapping[str, BaseChannel[Any, Any, Any]]
-        channels = self._conf[keys.CONFIG_KEY_READ].args[1]
-        return channels
+        return dict(self._conf[keys.CONFIG_KEY_READ].args[1])
+
+    @property
+    def state_keys(self) -> set[str]:
+        """The keys that the graph can hand to a node, those that it manages itself included."""
+        return {*self.channels, *self._conf[keys.CONFIG_KEY_READ].args[2]}
 
     def write(self, event: object) -> None:
         """Put an event on the custom stream, from any task or thread."""
@@ -138,6 +148,12 @@ class Host:
 
     def _at(self, namespace: str, **more: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.thread, "checkpoint_ns": namespace, **more}}
+
+
+def injected_arguments(tool: BaseTool) -> tuple[dict[str, str | None], str | None, str | None]:
+    """The arguments of `tool` that take the state or a key of it, the store, and the runtime."""
+    injected = _get_all_injected_args(tool)
+    return injected.state, injected.store, injected.runtime
 
 
 def call_config(member: RunnableConfig, answers: Sequence[Any], **values: Any) -> RunnableConfig:

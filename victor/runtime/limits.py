@@ -94,7 +94,7 @@ def require_number(name: str, value: object, least: float, *, whole: bool = True
     if (
         isinstance(value, bool)
         or not isinstance(value, int if whole else (int, float))
-        or not least <= value < math.inf  # type: ignore[operator]
+        or not least <= value < math.inf
     ):
         kind = "a whole number" if whole else "a number"
         raise ConfigurationError(f"{name} must be {kind} of at least {least}, not {value!r}.")

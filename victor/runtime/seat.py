@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -49,11 +49,17 @@ class Seat:
         self.shift = Shift(team.pools, self.run.activity, assignment.priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
+        self.after_call: Callable[[str], Awaitable[None]] | None = None
+        """Given the step of a call that may have changed things, before its result is recorded."""
         self._assignment = assignment
 
     @cached_property
     def config(self) -> RunnableConfig:
         return self.run.host.member_config(self.path)
+
+    def configure(self, **values: Any) -> None:
+        """Add to what this member's tools find under `config["configurable"]`."""
+        self.config["configurable"] = {**self.config["configurable"], **values}
 
     def get(self, kind: type[R], step: Step = "") -> R | None:
         return self.journal.get(kind, self.key, step)
@@ -106,11 +112,11 @@ class Seat:
         with self.shift.idle():
             return await self.run.desk.wait(request, self.scope, self.team.approver)
 
-    def give_up(self, step: str, reason: str) -> None:
-        """Fail as stuck. Returns instead where this failure has since earned a retry."""
+    def give_up(self, step: str, reason: str, cause: str = "stuck") -> None:
+        """Fail at `step`. Returns instead where this failure has since earned a retry."""
         generation = self.journal.view.generation
-        if self.note(f"stuck/{step}", generation) == generation:
-            raise Failure(reason, "stuck")
+        if self.note(f"gave up/{step}", generation) == generation:
+            raise Failure(reason, cause)
 
     async def fill(self) -> Result:
         """Have the member do its assignment, or replay what it did."""
@@ -146,7 +152,8 @@ class Seat:
 
     async def _work(self) -> Result:
         try:
-            result = Result(self.member.id, await self.member.work(self, self._assignment))
+            async with self.team.surround(self, self._assignment):
+                value = await self.member.work(self, self._assignment)
         except Dismissed:
             self._end(MemberEnded(key=self.key, status="dismissed", text=""))
             raise
@@ -159,6 +166,7 @@ class Seat:
             raise
         except Exception as error:
             raise self._failed(describe(error), "error") from error
+        result = Result(self.member.id, value, self.key)
         text = None if result.text == self.said else result.text
         self._end(MemberEnded(key=self.key, status="completed", text=text))
         return result

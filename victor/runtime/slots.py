@@ -28,6 +28,14 @@ class Activity:
         self.changes += 1
         self.lull.set()
 
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self.begin()
+        try:
+            yield
+        finally:
+            self.end()
+
     def begin(self) -> None:
         if not self.count:
             self._since = time.monotonic()

@@ -1,0 +1,84 @@
+"""Every name that `victor` exports."""
+
+from victor.errors import (
+    AnswerError,
+    ApprovalUnavailableError,
+    ConfigurationError,
+    Rejected,
+    RunBusyError,
+    StepFailed,
+    StoreError,
+    TeamChangedError,
+    TeamError,
+    VictorError,
+)
+from victor.formations import (
+    Consensus,
+    Formation,
+    Hierarchical,
+    Parallel,
+    Pipeline,
+    Reflection,
+    Sequential,
+    TeamFormation,
+)
+from victor.formations.reflection import Verdict
+from victor.journal.decisions import ActionRequest, Decision
+from victor.members.function import MemberContext
+from victor.members.member import Member
+from victor.members.traits import idempotent
+from victor.runtime.assignment import Result
+from victor.runtime.context import RunContext
+from victor.runtime.effects import current_call
+from victor.runtime.limits import Limits, Price
+from victor.runtime.signals import MemberApprovalPause, MemberFailed, Unresolved
+from victor.storage.checkpointer import SqliteCheckpointer
+from victor.streaming.actions import RenderAction
+from victor.teams.answers import answer, approve, edit, reject, requests, respond
+from victor.teams.state import TeamState
+from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+
+__all__ = [
+    "ActionRequest",
+    "AnswerError",
+    "ApprovalUnavailableError",
+    "ConfigurationError",
+    "Consensus",
+    "Decision",
+    "Formation",
+    "Hierarchical",
+    "Limits",
+    "Member",
+    "MemberApprovalPause",
+    "MemberContext",
+    "MemberFailed",
+    "Parallel",
+    "Pipeline",
+    "Price",
+    "Reflection",
+    "Rejected",
+    "RenderAction",
+    "Result",
+    "RunBusyError",
+    "RunContext",
+    "Sequential",
+    "SqliteCheckpointer",
+    "StepFailed",
+    "StoreError",
+    "TeamChangedError",
+    "TeamError",
+    "TeamFormation",
+    "TeamState",
+    "UnifiedTeamCoordinator",
+    "Unresolved",
+    "Verdict",
+    "VictorError",
+    "answer",
+    "approve",
+    "current_call",
+    "edit",
+    "idempotent",
+    "reject",
+    "requests",
+    "respond",
+]

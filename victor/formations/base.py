@@ -1,0 +1,52 @@
+"""What every formation is: a short async function over a run context."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from victor.errors import ConfigurationError
+from victor.runtime.context import RunContext
+from victor.text import nearest
+
+
+@dataclass(frozen=True)
+class Formation:
+    """Subclass this for a formation with options. One object serves many runs at once."""
+
+    takes_items: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def roles(self, members: Sequence[str]) -> dict[str, str]:
+        """Who plays each named part, which must not change while a run is unfinished.
+
+        Raises `ConfigurationError` if these members do not fit the formation.
+        """
+        return {}
+
+    async def run(self, team: RunContext) -> Any:
+        """Return the team's answer: text, plain data, a Pydantic model, or a member's `Result`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Custom(Formation):
+    """A formation written as a plain async function."""
+
+    takes_items: ClassVar[bool] = True
+    function: Callable[[RunContext], Awaitable[Any]]
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", "custom")
+
+    async def run(self, team: RunContext) -> Any:
+        return await self.function(team)
+
+
+def require_member(role: str, id: str, members: Sequence[str]) -> str:
+    if id not in members:
+        raise ConfigurationError(f"The {role} {id!r} is not a member. {nearest(str(id), members)}")
+    return id

@@ -1,0 +1,27 @@
+"""What the formations that work through a list of items share."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from victor.runtime.assignment import Result, as_data, render
+from victor.runtime.context import RunContext
+
+T = TypeVar("T")
+
+
+async def each_item(team: RunContext, work: Callable[[int, Any], Awaitable[T]]) -> list[T]:
+    """Do `work(number, item)` for all items at once. The task, if any, goes to every member."""
+    items = team.items or ()
+    team.defaults["role"] = render(team.task)
+    done = 0
+
+    async def counted(number: int, item: Any) -> T:
+        nonlocal done
+        outcome = await work(number, item)
+        done += 1
+        team.report(f"items/{done}", f"{done} of {len(items)} items", done=done, of=len(items))
+        return outcome
+
+    outcomes = await team.gather(counted(*numbered) for numbered in enumerate(items, 1))
+    team.details["items"] = [as_data(o.value) if isinstance(o, Result) else None for o in outcomes]
+    return outcomes

@@ -1,0 +1,96 @@
+"""A generator drafts and a critic judges, until a verdict accepts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field, StrictBool
+
+from victor.errors import ConfigurationError
+from victor.formations.base import Formation, require_member
+from victor.runtime.assignment import Result, as_data
+from victor.runtime.bridge import call_user
+from victor.runtime.context import RunContext
+from victor.runtime.limits import require_number
+from victor.runtime.signals import Unresolved
+from victor.text import shorten
+
+_JUDGE = "Judge whether the draft does the task. Do not do the task yourself."
+
+
+class Verdict(BaseModel):
+    """A judgement of the draft."""
+
+    accepted: StrictBool = Field(description="True only if the draft needs no further change.")
+    feedback: str = Field("", description="What must change.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reflection(Formation):
+    generator: str | None = None
+    critic: str | None = None
+    max_drafts: int = 3
+    check: Callable[[Any], Any] | None = None
+    """Given a draft: True accepts, False or a reason refuses, None leaves it to the critic."""
+
+    def __post_init__(self) -> None:
+        require_number("max_drafts", self.max_drafts, 1)
+
+    def roles(self, members: Sequence[str]) -> dict[str, str]:
+        if len(members) != 2 and not (len(members) == 1 and self.check and not self.critic):
+            raise ConfigurationError(
+                f"Reflection takes a generator and a critic, not {len(members)} members. "
+                "With a `check`, the generator alone will do."
+            )
+        named = {"generator": self.generator, "critic": self.critic}
+        roles = {role: require_member(role, id, members) for role, id in named.items() if id}
+        if self.generator and self.generator == self.critic:
+            raise ConfigurationError(f"{self.critic!r} cannot be its own critic.")
+        free = [id for id in members if id not in roles.values()]
+        return roles | dict(zip((role for role in named if role not in roles), free, strict=False))
+
+    async def run(self, team: RunContext) -> Result:
+        roles = self.roles([member.id for member in team.members])
+        generator = team.member(roles["generator"])
+        drafts = team.details["drafts"] = []
+        options: dict[str, Any] = {"remember": True}
+        for number in range(1, self.max_drafts + 1):
+            place, title = f"draft/{number}", f"draft {number} of {self.max_drafts}"
+            team.report(place, title)
+            draft = await team.ask(generator, team.task, key=f"{place}/{generator.id}", **options)
+            drafts.append({"draft": as_data(draft.value)})
+            verdict = await self._judge(team, roles.get("critic"), place, draft)
+            drafts[-1].update(verdict.model_dump())
+            outcome = (
+                "accepted" if verdict.accepted else f"refused: {shorten(verdict.feedback, 80)}"
+            )
+            team.report(f"{place}/verdict", f"{title} {outcome}")
+            if verdict.accepted:
+                return draft
+            feedback = verdict.feedback or "The draft was not accepted. Improve it."
+            options |= {"given": {"Your last draft": draft.text, "Feedback": feedback}}
+            options |= {"after": [draft]}
+        raise Unresolved("not_accepted", f"none of {self.max_drafts} drafts was accepted.")
+
+    async def _judge(
+        self, team: RunContext, critic: str | None, place: str, draft: Result
+    ) -> Verdict:
+        verdict = Verdict(accepted=False, feedback="")
+        if critic:
+            options = {"given": {"Draft": draft.text}, "after": [draft], "output": Verdict}
+            key = f"{place}/{critic}"
+            judged = await team.ask(team.member(critic), team.task, key=key, role=_JUDGE, **options)
+            verdict = judged.value
+        ruling = await team.step(f"{place}/check", self._ruling, draft) if self.check else None
+        if ruling is None:
+            return verdict
+        reason = ruling if isinstance(ruling, str) else ""
+        feedback = "\n\n".join(filter(None, [reason, verdict.feedback]))
+        return Verdict(accepted=ruling is True, feedback=feedback)
+
+    async def _ruling(self, draft: Result) -> bool | str | None:
+        assert self.check
+        ruling = await call_user(self.check, draft.value)
+        if ruling is None or isinstance(ruling, bool | str):
+            return ruling
+        raise ConfigurationError(f"The check returned {ruling!r}, not a bool, a reason or None.")

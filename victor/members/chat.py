@@ -1,0 +1,64 @@
+"""A member's chat model: built from a string if need be, with what Victor must know about it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from pydantic import SecretStr
+
+from victor.errors import ConfigurationError
+from victor.text import describe
+
+DEFAULT_CONTEXT = 128_000
+
+_KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
+_ALWAYS_FINISH = ("openai-chat", "azure-openai-chat", "anthropic-chat")
+
+
+class Chat:
+    """Building one may import a provider's package, so it blocks."""
+
+    def __init__(self, model: Any, options: Mapping[str, Any], context_tokens: int | None) -> None:
+        self.model: BaseChatModel = _build(model, options) if isinstance(model, str) else model
+        client = getattr(self.model, "bound", self.model)
+        kind = getattr(client, "_llm_type", type(client).__name__)
+        name = getattr(client, "model_name", None) or getattr(client, "model", "")
+        self.author = f"{kind}:{name}" if isinstance(name, str) else kind
+        profile = getattr(client, "profile", None) or {}
+        self.context_tokens: int = (
+            context_tokens or profile.get("max_input_tokens") or DEFAULT_CONTEXT
+        )
+        # The clients check this themselves only against the provider's own address.
+        self.always_finishes = (
+            kind in _ALWAYS_FINISH and getattr(client, "require_finish_signal", None) is not False
+        )
+        self.secrets = [
+            value.get_secret_value()
+            for value in vars(client).values()
+            if isinstance(value, SecretStr)
+        ]
+
+
+def _build(model: str, options: Mapping[str, Any]) -> BaseChatModel:
+    from langchain.chat_models import init_chat_model
+
+    provider = model.partition(":")[0]
+    # With the client's own retries off, Victor's count of calls is the true one.
+    settings: dict[str, Any] = {"max_retries": 0}
+    if provider == "openai":
+        settings["stream_usage"] = True
+    if provider in _KEYS and "api_key" not in options and not os.environ.get(_KEYS[provider]):
+        if "base_url" not in options:
+            raise ConfigurationError(f"The model {model!r} needs a key. Set {_KEYS[provider]}.")
+        settings["api_key"] = "unused"
+    try:
+        built: BaseChatModel = init_chat_model(model, **{**settings, **options})
+    except ImportError as error:
+        package = f"'victor-teams[{provider}]'" if provider in _KEYS else None
+        hint = f"Run: pip install {package}" if package else str(error)
+        raise ConfigurationError(f"The model {model!r} needs a package. {hint}") from error
+    except Exception as error:
+        reason = describe(error, [str(options.get("api_key", ""))])
+        raise ConfigurationError(f"The model {model!r} cannot be set up. {reason}") from None
+    return built

@@ -1,0 +1,181 @@
+"""A member that is a plain function, with durable steps and approvals of its own."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import itertools
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+
+from victor.errors import ConfigurationError, Rejected, StepFailed
+from victor.journal.records import CallEnded, Noted, Question, as_text, plain
+from victor.members.structured import parse
+from victor.members.toolbox import use_lent
+from victor.members.traits import traits_of
+from victor.runtime.assignment import Assignment, as_data
+from victor.runtime.bridge import block_on, call_user, is_current
+from victor.runtime.effects import Args, Effect, Verdict, perform
+from victor.runtime.seat import Seat
+from victor.runtime.signals import Failure
+from victor.text import nearest
+
+if TYPE_CHECKING:
+    from victor.members.member import Member
+
+
+class FunctionWorker:
+    """`function(task)` is one effect. `function(task, ctx)` is run again, around its steps."""
+
+    kind = "function"
+    tool_names = None
+
+    def __init__(self, member: Member) -> None:
+        self._function: Callable[..., Any] = member.agent
+        parameters = inspect.signature(self._function).parameters.values()
+        needed = [
+            p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD
+        ]
+        if not parameters or len(needed) > 2:
+            raise ConfigurationError(
+                f"The function of {member.id!r} must take (task) or (task, ctx)."
+            )
+        self._takes_context = len(needed) == 2
+
+    async def prepare(self) -> None:
+        pass
+
+    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+        output = assignment.output
+
+        async def run(args: Args, config: RunnableConfig) -> Any:
+            context = MemberContext(seat, assignment)
+            task = assignment.prompt() if assignment.given else assignment.task
+            try:
+                extra = [context] if self._takes_context else []
+                value = as_data(await call_user(self._function, task, *extra))
+                if output:
+                    parse(output, value)
+            except Exception:
+                context.release_failed_steps()
+                raise
+            return value
+
+        repeatable = self._takes_context or traits_of(self._function).idempotent
+        body = Effect(name=seat.member.id, args={}, run=run, idempotent=repeatable, origin="body")
+        for step in _tries("body"):
+            ended = await perform(seat, step, body)
+            if ended.status == "ok":
+                break
+            seat.give_up(step, ended.result, "error")
+        return parse(output, ended.result) if output else ended.result
+
+
+class MemberContext:
+    """The second argument of a function member.
+
+    Await its methods in an async function, and just call them in a blocking one.
+    """
+
+    def __init__(self, seat: Seat, assignment: Assignment) -> None:
+        self.member = seat.path
+        self.assignment = assignment
+        self.config = seat.config
+        self._seat = seat
+        self._loop = asyncio.get_running_loop()
+        self._keys: set[str] = set()
+        self._failed: list[str] = []
+
+    def step(
+        self,
+        key: str,
+        function: Callable[..., Any],
+        args: Mapping[str, Any] | None = None,
+        *,
+        ask: bool = False,
+        idempotent: bool = False,
+    ) -> Any:
+        """Call `function(**args)` once, and return its result as plain data.
+
+        With `ask`, a person approves the call first. Raises `Rejected` or `StepFailed`.
+        """
+
+        async def run(args: Args, config: RunnableConfig) -> Any:
+            return as_data(await call_user(function, **args))
+
+        async def judge(args: Args) -> Verdict:
+            return "ask" if ask else "allow"
+
+        safe = idempotent or traits_of(function).idempotent
+        effect = Effect(name=key, args=as_data(args or {}), run=run, judge=judge, idempotent=safe)
+        return self._wait(self._step(self._claim("step", key), effect))
+
+    def approve(
+        self, key: str, args: Mapping[str, Any] | None = None, description: str = ""
+    ) -> Any:
+        """Return `args` as a person approved or edited them, or raise `Rejected`."""
+        allowed: Any = ("approve", "edit", "reject")
+        return self._wait(
+            self._ask(Question(key, as_data(args or {}), description, allowed=allowed))
+        )
+
+    def ask(self, key: str, question: str) -> Any:
+        """Return a person's answer to `question`, or raise `Rejected`."""
+        return self._wait(self._ask(Question(key, {}, question, allowed=("respond", "reject"))))
+
+    def use(self, key: str, tool: str, args: Mapping[str, Any]) -> Any:
+        """Return the text of a tool that the formation lends, such as `delegate`."""
+        return self._wait(self._use(self._claim("use", key), tool, as_data(args)))
+
+    def release_failed_steps(self) -> None:
+        """The function has failed over these steps, so its next try makes them afresh."""
+        for step in self._failed:
+            self._seat.note(f"released/{step}")
+
+    async def _step(self, place: str, effect: Effect) -> Any:
+        self._failed.clear()
+        step = next(s for s in _tries(place) if not self._seat.get(Noted, f"released/{s}"))
+        ended = await perform(self._seat, step, effect)
+        if ended.status == "error":
+            self._failed.append(step)
+        return _result(effect.name, ended)
+
+    async def _ask(self, question: Question) -> Any:
+        decision = await self._seat.ask(self._claim("ask", question.name), question)
+        if decision.type == "reject":
+            reason = f" Reason: {decision.message}" if decision.message else ""
+            raise Rejected(f"A person rejected {question.name}.{reason}")
+        if decision.type == "respond":
+            return plain(decision.message)
+        return plain(question.args if decision.args is None else decision.args)
+
+    async def _use(self, step: str, name: str, args: Args) -> Any:
+        tools = {tool.name: tool for tool in self.assignment.tools}
+        if name not in tools:
+            raise Failure(f"the formation lends no tool {name!r}. {nearest(name, tools)}")
+        return _result(name, await use_lent(self._seat, step, tools[name], args, in_reply=False))
+
+    def _claim(self, kind: str, key: str) -> str:
+        place = f"{kind}/{key.replace('#', '%23').replace('@', '%40')}"
+        if place in self._keys:
+            raise ConfigurationError(f"The key {key!r} is used twice. Give each step its own.")
+        self._keys.add(place)
+        return place
+
+    def _wait(self, work: Coroutine[Any, Any, Any]) -> Any:
+        return work if is_current(self._loop) else block_on(work, self._loop)
+
+
+def _tries(place: str) -> Iterator[str]:
+    yield place
+    yield from (f"{place}#{number}" for number in itertools.count(2))
+
+
+def _result(name: str, ended: CallEnded) -> Any:
+    if ended.status == "rejected":
+        raise Rejected(ended.result)
+    if ended.status == "error":
+        raise StepFailed(f"{name} failed: {as_text(ended.result)}")
+    return plain(ended.result)

@@ -1,0 +1,155 @@
+"""A member of a team, of whichever kind."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Protocol, runtime_checkable
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
+from pydantic import BaseModel
+
+from victor.errors import ConfigurationError
+from victor.journal.records import Shape
+from victor.members.function import FunctionWorker
+from victor.members.model import ModelWorker
+from victor.members.policy import Rule
+from victor.runtime.assignment import Assignment
+from victor.runtime.limits import Price, require_number
+from victor.runtime.seat import Seat
+
+_ID = re.compile(r"\w[\w .-]{0,63}")
+_SETTINGS = {"function": {"timeout"}, "graph": {"timeout", "policy", "price"}}
+_SETTINGS["model"] = _SETTINGS["graph"] | {
+    "instructions",
+    "tools",
+    "context_tokens",
+    "model_options",
+}
+
+
+class Worker(Protocol):
+    """What does a member's work."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def tool_names(self) -> Collection[str] | None:
+        """None where they are not known beforehand."""
+
+    async def prepare(self) -> None:
+        """Raise `ConfigurationError` now, before anything is spent, if no work could be done."""
+
+    async def work(self, seat: Seat, assignment: Assignment) -> Any: ...
+
+
+@runtime_checkable
+class Team(Worker, Protocol):
+    name: str
+    description: str
+    members: Sequence["Member"]
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A chat `model` with tools, or else an `agent`: a function, a graph or another team."""
+
+    id: str
+    _: KW_ONLY
+    model: BaseChatModel | Runnable[Any, Any] | str | None = field(default=None, repr=False)
+    instructions: str = ""
+    tools: Sequence[Any] = ()
+    policy: Mapping[str, Rule] = field(default_factory=dict)
+    output: type[BaseModel] | None = None
+    timeout: float | None = None
+    """Seconds of work on one assignment. Queueing and waiting for a person do not count."""
+    description: str = ""
+    """What a supervisor is told about this member."""
+    price: Price | None = None
+    context_tokens: int | None = None
+    """The size of the model's context, where its profile does not say."""
+    model_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Passed to the client of a model that is named by a string, such as `base_url`."""
+    agent: Any = None
+    worker: Worker = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        object.__setattr__(self, "worker", self._hire())
+        for name in sorted(_SETTINGS["model"] - _SETTINGS.get(self.worker.kind, set())):
+            if getattr(self, name):
+                raise ConfigurationError(
+                    f"{self.id!r} is a {self.worker.kind} member, so `{name}` would have no effect."
+                )
+
+    @classmethod
+    def of(cls, source: object) -> "Member":
+        """A member as it is, and a function, graph or team under its own name."""
+        if isinstance(source, Member):
+            return source
+        name = getattr(source, "__name__", None) or getattr(source, "name", None)
+        if not isinstance(name, str) or not _ID.fullmatch(name):
+            raise ConfigurationError(
+                f"{source!r} has no name to go by. Give it one with Member('name', agent=...)."
+            )
+        return cls(name, agent=source, description=_description(source))
+
+    @property
+    def team(self) -> Team | None:
+        return self.agent if self.worker is self.agent else None
+
+    @property
+    def shape(self) -> Shape:
+        if team := self.team:
+            return Shape(self.id, team.shape.kind, team.shape.members, team.shape.roles)
+        return Shape(self.id, self.worker.kind)
+
+    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+        if self.output and not assignment.output:
+            assignment = replace(assignment, output=self.output)
+        return await self.worker.work(seat, assignment)
+
+    def _hire(self) -> Worker:
+        if (self.model is None) == (self.agent is None):
+            raise ConfigurationError(
+                f"{self.id!r} needs either a `model`, or an `agent`: a function, graph or team."
+            )
+        if self.agent is None:
+            return ModelWorker(self)
+        if isinstance(self.agent, Team):
+            return self.agent
+        if isinstance(self.agent, Runnable):
+            from victor.members.graph import GraphWorker
+
+            return GraphWorker(self)
+        if callable(self.agent):
+            return FunctionWorker(self)
+        raise ConfigurationError(f"The agent of {self.id!r} is not a function, a graph or a team.")
+
+    def _check_values(self) -> None:
+        if not isinstance(self.id, str) or not _ID.fullmatch(self.id):
+            raise ConfigurationError(
+                f"{self.id!r} cannot be a member's id. Use up to 64 letters, digits, spaces and "
+                "'_', '.' or '-'."
+            )
+        if self.timeout is not None:
+            require_number(f"The timeout of {self.id!r}", self.timeout, 0.001, whole=False)
+        if self.context_tokens is not None:
+            require_number(f"The context_tokens of {self.id!r}", self.context_tokens, 100)
+        is_model = isinstance(self.output, type) and issubclass(self.output, BaseModel)
+        for name, fits, expected in (
+            ("output", self.output is None or is_model, "a Pydantic model class"),
+            ("price", isinstance(self.price, Price | None), "a Price"),
+            ("tools", isinstance(self.tools, list | tuple), "a list"),
+            ("instructions", isinstance(self.instructions, str), "text"),
+        ):
+            if not fits:
+                raise ConfigurationError(f"The {name} of {self.id!r} must be {expected}.")
+
+
+def _description(source: object) -> str:
+    if isinstance(source, Team):
+        return source.description
+    return "" if isinstance(source, Runnable) else (source.__doc__ or "").strip()

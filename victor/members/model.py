@@ -1,0 +1,55 @@
+"""A member that is a chat model with tools."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from victor.errors import ConfigurationError
+from victor.members.chat import Chat
+from victor.members.loop import Loop, Persona
+from victor.members.policy import Policy
+from victor.members.toolbox import Toolbox
+from victor.runtime.assignment import Assignment
+from victor.runtime.bridge import in_thread
+from victor.runtime.seat import Seat
+
+if TYPE_CHECKING:
+    from victor.members.member import Member
+
+
+class ModelWorker:
+    kind = "model"
+
+    def __init__(self, member: Member) -> None:
+        if not isinstance(member.model, str):
+            if not hasattr(member.model, "ainvoke"):
+                raise ConfigurationError(
+                    f"The model of {member.id!r} is {member.model!r}. "
+                    "Give a LangChain chat model or a string such as 'openai:MODEL'."
+                )
+            if member.model_options:
+                raise ConfigurationError(
+                    f"{member.id!r} has model_options, which apply only to a model named by a "
+                    "string. Set them on the model object."
+                )
+        self._member = member
+        self._toolbox = Toolbox(member.id, member.tools, Policy(member.id, member.policy))
+        self._persona: Persona | None = None
+
+    @property
+    def tool_names(self) -> Collection[str] | None:
+        return None if self._toolbox.toolsets else self._toolbox.tools
+
+    async def prepare(self) -> None:
+        member = self._member
+        if self._persona is None:
+            settings = member.model, member.model_options, member.context_tokens
+            named = isinstance(member.model, str)
+            chat = await in_thread(Chat, *settings) if named else Chat(*settings)
+            self._persona = Persona(chat, member.instructions, self._toolbox, member.price)
+
+    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+        await self.prepare()
+        assert self._persona
+        return await Loop(self._persona, seat, assignment).run()

@@ -1,0 +1,58 @@
+"""Which calls run, which ask a person, and which are refused."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import TypeAlias, cast, get_args
+
+from victor.errors import ConfigurationError
+from victor.runtime.assignment import Refusal
+from victor.runtime.bridge import call_user
+from victor.runtime.effects import Args, Verdict
+from victor.text import describe, nearest
+
+Rule: TypeAlias = str | Callable[[Args], str | Awaitable[str]]
+
+OTHERS = "*"
+_CHOICES = '"allow", "ask" or "deny"'
+
+
+class Policy:
+    """A member's rules by tool name. The name `*` stands for every tool without a rule."""
+
+    def __init__(self, member: str, rules: Mapping[str, Rule]) -> None:
+        if not isinstance(rules, Mapping):
+            raise ConfigurationError(
+                f'The policy of {member!r} must map tool names to rules, as {{"send": "ask"}} does.'
+            )
+        for name, rule in rules.items():
+            if not callable(rule) and _verdict(rule) is None:
+                raise ConfigurationError(
+                    f"The policy of {member!r} has {rule!r} for {name!r}. "
+                    f"Use {_CHOICES}, or a function of the arguments that returns one."
+                )
+        self._member = member
+        self._rules = dict(rules)
+
+    def require_tools(self, names: Collection[str]) -> None:
+        """Refuse a rule for no tool, since the tool that was meant would go ungated."""
+        for name in self._rules:
+            if name != OTHERS and name not in names:
+                raise ConfigurationError(
+                    f"The policy of {self._member!r} names {name!r}, which is not one of its "
+                    f"tools. {nearest(str(name), names)}"
+                )
+
+    async def judge(self, tool: str, args: Args, default: Verdict = "allow") -> Verdict:
+        """Raises `Refusal` where a rule fails to give a verdict."""
+        rule = self._rules.get(tool) or self._rules.get(OTHERS, default)
+        try:
+            answer = await call_user(rule, args) if callable(rule) else rule
+        except Exception as error:
+            raise Refusal(f"The call did not run. Its policy raised {describe(error)}") from error
+        if verdict := _verdict(answer):
+            return verdict
+        raise Refusal(f"The call did not run. Its policy returned {answer!r}, not {_CHOICES}.")
+
+
+def _verdict(value: object) -> Verdict | None:
+    word = value.lower() if isinstance(value, str) else None
+    return cast(Verdict, word) if word in get_args(Verdict) else None

@@ -1,0 +1,90 @@
+"""A model's message as a record, and the record as a message again."""
+
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage
+
+from victor.journal.records import Replied, ToolCall, plain, text_of
+from victor.runtime.limits import Price
+
+FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "status")
+
+_CUT_OFF = {"length", "max_tokens", "model_context_window_exceeded", "incomplete", "pause_turn"}
+_REFUSED = {"refusal", "content_filter", "safety", "guardrail_intervened", "prohibited_content"}
+_CALL_BLOCKS = {"tool_use", "invalid_tool_call", "tool_call_chunk"}
+_CALL_OPTIONS = {"tool_calls", "function_call"}
+_FORMAT_KEYS = ("model_provider", "output_version")
+
+
+def record_of(message: AIMessage, key: str, turn: int, author: str, price: Price | None) -> Replied:
+    """Calls are stored once: clients rebuild their own forms of them from `tool_calls`."""
+    content, ending = _content(message.content), _ending(message)
+    options = {k: v for k, v in message.additional_kwargs.items() if v and k not in _CALL_OPTIONS}
+    extras = {}
+    if options or not isinstance(content, str):
+        metadata = message.response_metadata
+        form = {name: metadata[name] for name in _FORMAT_KEYS if name in metadata}
+        extras = plain({"additional_kwargs": options, "response_metadata": form})
+    tokens, cost = usage_of(message, price)
+    return Replied(
+        key=key,
+        step=turn,
+        content=content,
+        calls=_calls(message, turn, ending),
+        author=author if extras else "",
+        extras=extras,
+        ending=ending,
+        tokens=tokens,
+        cost=cost,
+    )
+
+
+def usage_of(message: AIMessage, price: Price | None) -> tuple[tuple[int, int], float]:
+    """Input and output tokens, and their cost."""
+    if not (usage := message.usage_metadata):
+        return (0, 0), 0.0
+    tokens = usage["input_tokens"], usage["output_tokens"]
+    cached = usage.get("input_token_details", {})
+    read, written = cached.get("cache_read") or 0, cached.get("cache_creation") or 0
+    return tokens, price.of(*tokens, read, written) if price else 0.0
+
+
+def message_of(reply: Replied, reader: str) -> AIMessage:
+    """Signed blocks are valid only for their author, and only in a reply that ran to its end."""
+    calls = [{"name": call.name, "args": call.args, "id": call.id} for call in reply.calls]
+    if reply.author == reader and reply.ending == "done":
+        return AIMessage(reply.content, tool_calls=calls, **reply.extras)
+    return AIMessage(reply.text if reply.text.strip() else "", tool_calls=calls)
+
+
+def _content(content: str | list[Any]) -> str | list[Any]:
+    if isinstance(content, str):
+        return content
+    blocks = [{"type": "text", "text": b} if isinstance(b, str) else b for b in content]
+    blocks = [block for block in blocks if block.get("type") not in _CALL_BLOCKS]
+    if all(block.keys() <= {"type", "text", "index"} and "text" in block for block in blocks):
+        return text_of(blocks)
+    kept: list[Any] = plain(blocks)
+    return kept
+
+
+def _ending(message: AIMessage) -> Literal["done", "cut_off", "refused"]:
+    metadata = message.response_metadata
+    reasons = {str(metadata[key]).lower() for key in FINISH_KEYS if key in metadata}
+    if reasons & _REFUSED or message.additional_kwargs.get("refusal"):
+        return "refused"
+    return "cut_off" if reasons & _CUT_OFF else "done"
+
+
+def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:
+    """A client completes the JSON of a call that was cut off, so no call of such a reply runs."""
+    unfinished = "" if ending == "done" else "Your reply was cut off, so this call did not run."
+    malformed = unfinished or "The arguments were not valid JSON, so this call did not run."
+    made = [(c["id"], c["name"], plain(c["args"]), unfinished) for c in message.tool_calls]
+    made += [(c["id"], c["name"] or "", {}, malformed) for c in message.invalid_tool_calls]
+    calls: dict[str, ToolCall] = {}
+    for id, name, args, problem in made:
+        # Some local servers give no ids, or one id to every call.
+        unique = id if id and id not in calls else f"call_{turn}_{len(calls)}"
+        calls[unique] = ToolCall(unique, name or "unnamed", args, problem)
+    return tuple(calls.values())

@@ -1,0 +1,114 @@
+"""Gets one reply from a model: within the limits, on record, and tried again where that helps."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import Runnable
+
+from victor.errors import StoreError
+from victor.journal.records import ModelFailed, ModelStarted, Replied
+from victor.journal.view import Usage
+from victor.members.chat import Chat
+from victor.members.replies import FINISH_KEYS, record_of
+from victor.members.tokens import TokenRelay
+from victor.members.toolbox import Kit
+from victor.members.transcript import Transcript
+from victor.runtime.assignment import Hints
+from victor.runtime.limits import Price
+from victor.runtime.retries import retry_delay
+from victor.runtime.seat import Seat
+from victor.runtime.signals import Failure
+from victor.text import describe
+
+CHARACTERS_PER_TOKEN = 2.5
+"""Fewer than in most text, which leaves room for the reply."""
+
+_ONE_CALL = Usage(model_calls=1)
+
+
+class Speaker:
+    def __init__(
+        self, seat: Seat, chat: Chat, price: Price | None, system: str, hints: Hints | None
+    ) -> None:
+        self._seat = seat
+        self._chat = chat
+        self._price = price
+        self._system: list[BaseMessage] = [SystemMessage(system)] if system else []
+        self._hints = hints
+        self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN) - len(system)
+        self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
+        self._config = self._relay.attached(seat.config) if self._relay else seat.config
+        self._bound: Runnable[Any, AIMessage] = chat.model
+        self._offered = self._offer_size = 0
+
+    async def reply(self, turn: int, transcript: Transcript, kit: Kit) -> Replied:
+        seat, retries = self._seat, 0
+        await kit.open()
+        self._bind(kit)
+        while True:
+            try:
+                return await self._attempt(turn, transcript)
+            except StoreError:
+                raise
+            except Exception as error:
+                reason = describe(error, self._chat.secrets)
+                seat.journal.append(ModelFailed(key=seat.key, step=turn, error=reason))
+                if isinstance(error, ContextOverflowError) and self._make_room(transcript):
+                    continue
+                delay = retry_delay(error, retries)
+                if delay is None or retries >= seat.team.limits.model_retries:
+                    # The provider's own error is left out of the chain, since it may quote the key.
+                    raise Failure(reason, "model") from None
+            retries += 1
+            async with seat.shift.deadline():
+                await asyncio.sleep(delay)
+
+    async def _attempt(self, turn: int, transcript: Transcript) -> Replied:
+        seat, chat = self._seat, self._chat
+        async with seat.spending(_ONE_CALL):
+            earlier = seat.get(ModelStarted, turn)
+            attempt = earlier.attempt + 1 if earlier else 1
+            seat.journal.append(ModelStarted(key=seat.key, step=turn, attempt=attempt))
+            messages = self._request(turn, transcript)
+            await seat.journal.flush()
+            async with seat.shift.deadline():
+                message = await self._bound.ainvoke(messages, self._config)
+        if chat.always_finishes and message.response_metadata.keys().isdisjoint(FINISH_KEYS):
+            raise IncompleteStreamError("The reply ended early.")
+        if self._relay:
+            self._relay.finish(message)
+        reply = record_of(message, seat.key, turn, chat.author, self._price)
+        seat.journal.append(reply)
+        return reply
+
+    def _request(self, turn: int, transcript: Transcript) -> list[BaseMessage]:
+        room = self._room - self._offer_size
+        messages = transcript.window(room)
+        if self._hints and messages[-1].type == "tool" and (hint := self._hints(self._seat, turn)):
+            *earlier, last = transcript.window(room - len(hint))
+            messages = [*earlier, last.model_copy(update={"content": _joined(last.content, hint)})]
+        return self._system + messages
+
+    def _make_room(self, transcript: Transcript) -> bool:
+        half = transcript.size // 2
+        self._room = half + self._offer_size
+        return transcript.shrink(half)
+
+    def _bind(self, kit: Kit) -> None:
+        specs = kit.specs
+        if len(specs) != self._offered:
+            self._offered, self._offer_size = len(specs), len(str(specs))
+            try:
+                self._bound = self._chat.model.bind_tools(specs)
+            except NotImplementedError:
+                if kit.has_tools:
+                    raise Failure(f"its model, {self._chat.author}, cannot call tools.") from None
+
+
+def _joined(content: str | Sequence[Any], text: str) -> str | list[Any]:
+    if isinstance(content, str):
+        return f"{content}\n\n{text}"
+    return [*content, {"type": "text", "text": text}]

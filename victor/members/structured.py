@@ -1,0 +1,50 @@
+"""Answers of a declared type."""
+
+import functools
+import re
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from victor.journal.records import as_text
+from victor.runtime.assignment import render
+from victor.text import shorten
+
+M = TypeVar("M", bound=BaseModel)
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+def parse(output: type[M], answer: object) -> M:
+    """`answer` as an `output`, or a `ValueError` that says what to mend.
+
+    Text counts only if the whole of it is the JSON, so that nothing is ever read out of prose.
+    """
+    text = render(answer).strip()
+    fenced = _FENCED.fullmatch(text)
+    try:
+        return output.model_validate_json(fenced[1] if fenced else text)
+    except ValidationError as error:
+        raise ValueError(f"That is not a valid {name_of(output)}. {problems_in(error)}") from None
+
+
+def problems_in(error: ValidationError) -> str:
+    problems = [
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        for problem in error.errors()
+    ]
+    return shorten("; ".join(problems), 2000)
+
+
+def name_of(output: type[BaseModel]) -> str:
+    """The type's name in the letters that providers allow for a tool."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", output.__name__)[:64]
+
+
+@functools.lru_cache(256)
+def schema_of(output: type[BaseModel]) -> dict[str, Any]:
+    return output.model_json_schema()
+
+
+def json_request(output: type[BaseModel]) -> str:
+    return f"reply with nothing but JSON that fits this schema: {as_text(schema_of(output))}"

@@ -1,0 +1,90 @@
+"""What Victor can be told about a tool, beyond what LangChain knows."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+
+from victor.errors import ConfigurationError
+from victor.runtime.effects import Args, Verdict
+
+F = TypeVar("F", bound=BaseTool | Callable[..., Any])
+Describer: TypeAlias = Callable[[Args, RunnableConfig], str | Awaitable[str]]
+
+_KEY = "victor_traits"
+
+
+@dataclass(frozen=True)
+class Traits:
+    idempotent: bool = False
+    policy: Verdict = "allow"
+    """Holds where the member's policy is silent."""
+    describe: Describer | None = None
+    """Writes the description of a request for approval."""
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """Tools that exist only while a connection is open, such as those of an MCP server."""
+
+    def open(self) -> AbstractAsyncContextManager[Sequence[BaseTool]]: ...
+
+
+def idempotent(tool: F) -> F:
+    """Declare that a tool or function is safe to run again when its outcome is unknown."""
+    if isinstance(tool, BaseTool):
+        return cast(F, _marked(tool, replace(traits_of(tool), idempotent=True)))
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await tool(*args, **kwargs)
+
+    def called(*args: Any, **kwargs: Any) -> Any:
+        return tool(*args, **kwargs)
+
+    marked = functools.wraps(tool)(awaited if inspect.iscoroutinefunction(tool) else called)
+    setattr(marked, _KEY, Traits(idempotent=True))
+    return cast(F, marked)
+
+
+def with_traits(
+    tool: BaseTool | Callable[..., Any],
+    *,
+    idempotent: bool = False,
+    policy: Verdict = "allow",
+    describe: Describer | None = None,
+) -> BaseTool:
+    """A copy of `tool` with these traits."""
+    return _marked(as_tool(tool), Traits(idempotent, policy, describe))
+
+
+def traits_of(tool: object) -> Traits:
+    # LangChain drops a function's attributes when it makes a tool, and keeps the function.
+    functions = (tool, getattr(tool, "func", None), getattr(tool, "coroutine", None))
+    marks = [tool.metadata.get(_KEY)] if isinstance(tool, BaseTool) and tool.metadata else []
+    marks += [getattr(function, _KEY, None) for function in functions]
+    return next((mark for mark in marks if isinstance(mark, Traits)), Traits())
+
+
+def as_tool(tool: object) -> BaseTool:
+    if isinstance(tool, BaseTool):
+        return tool
+    name = getattr(tool, "__name__", "")
+    if not callable(tool) or not name.isidentifier():
+        raise ConfigurationError(
+            f"{tool!r} is not a tool. Give a LangChain tool or a function with a name."
+        )
+    is_async = inspect.iscoroutinefunction(tool)
+    return StructuredTool.from_function(
+        func=None if is_async else tool,
+        coroutine=tool if is_async else None,
+        description=inspect.getdoc(tool) or name.replace("_", " "),
+    )
+
+
+def _marked(tool: BaseTool, traits: Traits) -> BaseTool:
+    return tool.model_copy(update={"metadata": {**(tool.metadata or {}), _KEY: traits}})

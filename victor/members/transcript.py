@@ -1,0 +1,122 @@
+"""What a model member has been told and has done, and the part of it that fits its context."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from victor.journal.records import Replied, as_text, text_of
+from victor.members.replies import message_of
+
+_ATTACHMENT = 5000
+_OVERHEAD = 40
+_REFILL = 0.75
+_GAP = "[Your earliest steps on this task are left out here, to save room.]"
+
+
+@dataclass
+class _Entry:
+    """Messages that stay or go together. They are built only if they are ever sent."""
+
+    size: int
+    build: Callable[[], list[BaseMessage]]
+    is_prompt: bool = False
+
+    @cached_property
+    def messages(self) -> list[BaseMessage]:
+        return self.build()
+
+
+class Transcript:
+    """Sizes are in characters."""
+
+    def __init__(self, reader: str) -> None:
+        self._reader = reader
+        self._entries: list[_Entry] = []
+        self._start = 0
+        self._size = 0
+        self._prompt: _Entry | None = None
+        """The last prompt before `_start`, without which the turns after it make no sense."""
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def add_history(self, history: Iterable[BaseMessage]) -> None:
+        """Others' messages come as text, since their calls and signed blocks are not our own."""
+        for message in history:
+            if message.type == "human":
+                self.add_prompt(message.content)
+            elif message.type != "ai":
+                self.add_prompt(f"[{message.name or message.type}] {message.text}")
+            elif message.text.strip():
+                if not self._entries:
+                    self.add_prompt("[The conversation begins.]")
+                self._add_message(AIMessage(str(message.text)))
+
+    def add_prompt(self, content: str | list[Any]) -> None:
+        self._add_message(HumanMessage(content), is_prompt=True)
+
+    def add_remark(self, text: str) -> None:
+        self._add_message(HumanMessage(text))
+
+    def add_turn(self, reply: Replied, results: Sequence[tuple[Any, bool]] = ()) -> None:
+        """`results` holds each call's content, and whether it succeeded. No empty turn is kept."""
+
+        def build() -> list[BaseMessage]:
+            answers = [
+                ToolMessage(
+                    content,
+                    tool_call_id=call.id,
+                    name=call.name,
+                    status="success" if ok else "error",
+                )
+                for call, (content, ok) in zip(reply.calls, results, strict=True)
+            ]
+            return [message_of(reply, self._reader), *answers]
+
+        if reply.calls or reply.text.strip():
+            size = len(as_text(reply.content)) + len(as_text(reply.calls)) + _OVERHEAD
+            self._add(_Entry(size + sum(_size(content) for content, _ in results), build))
+
+    def window(self, room: int) -> list[BaseMessage]:
+        """The latest entries that fit, and always the last one with its prompt."""
+        if self.size > room:
+            # Dropping more than is needed keeps the start, and so a provider's cache, stable.
+            self.shrink(int(room * _REFILL))
+        entries = self._entries[self._start :]
+        messages = [message for entry in entries for message in entry.messages]
+        if entries[0].is_prompt or self._prompt is None:
+            return messages
+        gap = [] if self._entries[self._start - 1] is self._prompt else [HumanMessage(_GAP)]
+        return [*self._prompt.messages, *gap, *messages]
+
+    @property
+    def size(self) -> int:
+        pinned = self._prompt and not self._entries[self._start].is_prompt
+        return self._size + (self._prompt.size if self._prompt and pinned else 0)
+
+    def shrink(self, size: int) -> bool:
+        """Leave out the oldest entries until the rest fit `size`. False if none could go."""
+        before = self.size
+        while self.size > size and self._start < len(self._entries) - 1:
+            entry = self._entries[self._start]
+            self._start += 1
+            self._size -= entry.size
+            if entry.is_prompt:
+                self._prompt = entry
+        return self.size < before
+
+    def _add_message(self, message: BaseMessage, *, is_prompt: bool = False) -> None:
+        self._add(_Entry(_size(message.content), lambda: [message], is_prompt))
+
+    def _add(self, entry: _Entry) -> None:
+        self._entries.append(entry)
+        self._size += entry.size
+
+
+def _size(content: str | list[Any]) -> int:
+    blocks = () if isinstance(content, str) else content
+    attachments = sum(isinstance(block, dict) and block.get("type") != "text" for block in blocks)
+    return len(text_of(content)) + attachments * _ATTACHMENT + _OVERHEAD

@@ -1,0 +1,167 @@
+"""One visit to the team's node: find the run, take it over, and drive it as far as it goes."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from langgraph.errors import GraphDrained
+
+from victor.errors import (
+    ApprovalUnavailableError,
+    ConfigurationError,
+    StoreError,
+    TeamError,
+)
+from victor.journal.decisions import interrupt_value
+from victor.journal.journal import Journal
+from victor.journal.pages import open_pages
+from victor.journal.pointer import find_journal
+from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted
+from victor.runtime.assignment import as_data, render
+from victor.runtime.context import RunContext
+from victor.runtime.host import Host
+from victor.runtime.limits import Limits
+from victor.runtime.run import Run
+from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolved
+from victor.teams.changes import require_unchanged
+from victor.teams.outcome import Outcome
+from victor.teams.state import Job
+from victor.text import describe, digest
+
+if TYPE_CHECKING:
+    from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+
+
+async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> tuple[str, dict[str, Any]]:
+    """The run's result and `team_output`. Raises where the graph is to stop or to wait."""
+    await team.prepare()
+    journal = await _find(host, job)
+    require_unchanged(journal, team.shape, team.everyone)
+    async with journal.entered():
+        driver = _Driver(team, Run(journal, host), job)
+        try:
+            return await driver.go()
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                journal.append(RunEnded(status="cancelled", text="it was interrupted."))
+            raise
+
+
+async def _find(host: Host, job: Job) -> Journal:
+    pages = open_pages(host.saver, host.thread)
+    if host.named_run is None:
+        place = digest(host.place, as_data(job.task), as_data(job.items))
+        return await find_journal(pages, place, host.visit, host.delivered)
+    journal = Journal(pages, host.named_run)
+    await journal.refresh()
+    return journal
+
+
+class _Driver:
+    def __init__(self, team: UnifiedTeamCoordinator, run: Run, job: Job) -> None:
+        self._team = team
+        self._run = run
+        self._job = job
+        self._journal = run.journal
+        self._host = run.host
+        self._limits = team.limits or Limits()
+        self._answers_taken = False
+
+    async def go(self) -> tuple[str, dict[str, Any]]:
+        await self._enter()
+        while True:
+            context = self._context()
+            if outcome := await self._play(context):
+                return await self._end(outcome, context)
+            if waiting := await self._still_waiting():
+                await self._pause(waiting)
+
+    async def _enter(self) -> None:
+        view, job, limits = self._journal.view, self._job, self._limits.as_data()
+        if view.started:
+            self._journal.append(RunEntered(limits=limits))
+        else:
+            task, items, shape = render(job.task), len(job.items or ()), self._team.shape
+            self._journal.append(RunStarted(task=task, items=items, shape=shape, limits=limits))
+        if view.requests:
+            await self._run.desk.collect()
+            # A team that never paused must leave the answers to its node's other interrupts alone.
+            if view.has_waited:
+                await self._take_answers()
+
+    def _context(self) -> RunContext:
+        job, team = self._job, self._team
+        return RunContext(
+            self._run,
+            team.members,
+            job.task,
+            items=job.items,
+            history=job.history,
+            limits=self._limits,
+            approver=team.approver,
+        )
+
+    async def _play(self, context: RunContext) -> Outcome | None:
+        """None where every member that is left waits for a person."""
+        try:
+            return Outcome("completed", await self._run.drive(self._team.play(context)))
+        except MemberApprovalPause:
+            return None
+        except Stop as stop:
+            return Outcome(stop.status, error=stop.reason)
+        except Failure as failure:
+            status = failure.status if isinstance(failure, Unresolved) else "failed"
+            return Outcome(status, error=str(failure), cause=failure)
+        except StoreError:
+            raise
+        except Exception as error:
+            return Outcome("failed", error=describe(error), cause=error)
+
+    async def _still_waiting(self) -> list[Requested]:
+        """Empty if some request was answered meanwhile, so that its member can go on."""
+        parked = self._run.desk.take_parked()
+        if not parked:
+            raise ConfigurationError("Only a member or a tool can raise MemberApprovalPause.")
+        await self._take_answers()
+        waiting = [r for id, r in self._journal.view.requests.items() if id in parked]
+        return waiting if len(waiting) == len(parked) else []
+
+    async def _take_answers(self) -> None:
+        if self._host.durable and not self._answers_taken:
+            self._answers_taken = True
+            await self._run.desk.submit(self._host.take_answers())
+
+    async def _pause(self, waiting: list[Requested]) -> NoReturn:
+        errors = self._run.desk.errors
+        if not self._host.durable:
+            first = waiting[0]
+            raise ApprovalUnavailableError(
+                f"{first.member!r} needs a person to decide on {first.question.name}, which did "
+                f"not run. {' '.join([*errors, ''])}Give the graph a checkpointer, in which the "
+                "request can wait, or give the team an `approver`."
+            )
+        self._journal.append(RunEnded(status="waiting", waiting=tuple(r.id for r in waiting)))
+        await self._journal.flush()
+        self._host.pause(interrupt_value(waiting, errors))
+
+    async def _end(self, outcome: Outcome, context: RunContext) -> tuple[str, dict[str, Any]]:
+        status, host = outcome.status, self._host
+        is_mistake = isinstance(outcome.cause, ConfigurationError)
+        is_result = not is_mistake and status not in ("paused", "cancelled")
+        final = status == "completed" or (is_result and self._team.on_failure == "return")
+        if final:
+            await host.checkpoints_saved()
+        by = host.visit if final and host.saves_steps else None
+        text = outcome.error or outcome.text
+        self._journal.append(RunEnded(status=status, text=text, final=final, by=by))
+        await self._journal.flush()
+        output = outcome.as_output(self._team.name, context)
+        if final:
+            return outcome.text, output
+        if status == "paused":
+            raise GraphDrained(text)
+        if outcome.cause and is_mistake:
+            raise outcome.cause
+        raise TeamError(output) from outcome.cause

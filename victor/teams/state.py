@@ -1,0 +1,140 @@
+"""What a team reads from its graph's state, and what it writes there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, TypedDict, get_origin
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langgraph.channels import BaseChannel, LastValue
+from langgraph.graph import add_messages
+
+from victor.errors import ConfigurationError
+from victor.runtime.assignment import render
+from victor.text import nearest
+
+MOST_ITEMS = 100_000
+LONGEST_TASK = 10_000_000
+
+Channels = Mapping[str, BaseChannel[Any, Any, Any]]
+
+
+class TeamState(TypedDict, total=False):
+    """A state with every key that a team reads or writes. Extend it with your own."""
+
+    task: str
+    items: list[Any]
+    messages: Annotated[list[BaseMessage], add_messages]
+    result: str
+    team_output: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Any
+    items: Sequence[Any] | None = None
+    history: Sequence[BaseMessage] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Keys:
+    """The state's name for each thing. With None, the team leaves that thing alone."""
+
+    task: str | None = "task"
+    items: str | None = "items"
+    messages: str | None = "messages"
+    result: str | None = "result"
+    team_output: str | None = "team_output"
+
+    @classmethod
+    def of(cls, renamed: Mapping[str, str | None]) -> "Keys":
+        known = [field.name for field in fields(cls)]
+        for name in renamed:
+            if name not in known:
+                raise ConfigurationError(f"A team has no key {name!r}. {nearest(name, known)}")
+        return cls(**renamed)
+
+    def schema(self) -> type[Any]:
+        """`TeamState` under these names."""
+        hints = TeamState.__annotations__
+        renamed = {key: hints[name] for name, key in vars(self).items() if key}
+        return TypedDict("TeamState", renamed, total=False)  # type: ignore[operator,no-any-return]
+
+    def read(self, state: Any, *, takes_items: bool) -> Job:
+        values = values_of(state)
+        items = values.get(self.items) if takes_items else None
+        if items is not None and not isinstance(items, list | tuple):
+            raise ConfigurationError(f"{self.items!r} must be a list, not {type(items).__name__}.")
+        task, history = values.get(self.task), list[BaseMessage]()
+        if _is_blank(task):
+            task, history = _last_request(values.get(self.messages) or ())
+        if _is_blank(task) and items is None:
+            raise ConfigurationError(
+                f"The team has no task. Put text in {self.task!r} or a human message in "
+                f"{self.messages!r}. The state has: {', '.join(map(str, values)) or 'nothing'}."
+            )
+        if len(render(task)) > LONGEST_TASK or len(items or ()) > MOST_ITEMS:
+            raise ConfigurationError(
+                f"A run takes a task of up to {LONGEST_TASK:,} characters and {MOST_ITEMS:,} items."
+            )
+        return Job(task, items if items or _is_blank(task) else None, history)
+
+    def require_outlet(self, channels: Channels, *, returns_failures: bool) -> None:
+        """LangGraph drops a key that its state lacks, and says nothing."""
+        outlets = [self.team_output]
+        if not returns_failures:
+            outlets += [self.result, self.messages]
+        if channels.keys().isdisjoint(outlets):
+            names = " or ".join(repr(key) for key in outlets if key)
+            raise ConfigurationError(
+                f"The team's outcome would be lost: the graph's state has no {names}. "
+                "Add the key, extend victor.TeamState, or rename it with `keys=`."
+            )
+
+    def update(
+        self, state: Any, channels: Channels | None, text: str, output: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """`channels` is None where the caller is not the graph itself, and takes every key."""
+        values: dict[str | None, Any] = {self.result: text, self.team_output: output}
+        if channels is not None:
+            values = {k: _fitted(channels[k], v) for k, v in values.items() if k and k in channels}
+        if self.messages in (values_of(state) if channels is None else channels):
+            said = text or f"The team ended as {output['status']}. {output['error'] or ''}".strip()
+            message = AIMessage(said, id=f"victor-{output['run']}")
+            replaces = channels and isinstance(channels.get(self.messages or ""), LastValue)
+            earlier = values_of(state).get(self.messages) if replaces else None
+            values[self.messages] = [*(earlier or ()), message]
+        return {key: value for key, value in values.items() if key}
+
+
+def values_of(state: Any) -> Mapping[Any, Any]:
+    """The keys of a state, whether it is a dict, a dataclass or a Pydantic model."""
+    if isinstance(state, Mapping):
+        return state
+    if not hasattr(state, "__dict__") and not hasattr(state, "__slots__"):
+        raise ConfigurationError(
+            f"A team takes a state such as {{'task': ...}}, not a {type(state).__name__}."
+        )
+    return {
+        name: getattr(state, name) for name in getattr(state, "__dict__", None) or state.__slots__
+    }
+
+
+def _is_blank(task: object) -> bool:
+    return task is None or (isinstance(task, str) and not task.strip())
+
+
+def _last_request(entries: Sequence[Any]) -> tuple[str, list[BaseMessage]]:
+    """The last human message's text, and what came before it, with its attachments."""
+    messages = convert_to_messages(entries)
+    for index in reversed(range(len(messages))):
+        if (message := messages[index]).type == "human":
+            blocks = () if isinstance(message.content, str) else message.content
+            media: list[Any] = [b for b in blocks if isinstance(b, dict) and b["type"] != "text"]
+            return str(message.text), messages[:index] + [HumanMessage(media)] * bool(media)
+    return "", []
+
+
+def _fitted(channel: BaseChannel[Any, Any, Any], value: Any) -> Any:
+    """A key that gathers a list, as under `Send`, takes its new entries as a list."""
+    kind = get_origin(channel.ValueType) or channel.ValueType
+    return [value] if kind in (list, Sequence) else value

@@ -1,0 +1,171 @@
+"""A team as one node of a LangGraph graph."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, Protocol, Self, TypeVar
+
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+
+from victor.errors import ConfigurationError
+from victor.formations import FormationLike, as_formation
+from victor.journal.records import Shape
+from victor.members.member import Member
+from victor.runtime.assignment import Assignment, Result
+from victor.runtime.bridge import block_on
+from victor.runtime.context import RunContext
+from victor.runtime.desk import Approver
+from victor.runtime.host import Host, is_node
+from victor.runtime.limits import Limits
+from victor.runtime.seat import Seat
+from victor.teams.driver import drive
+from victor.teams.nesting import everyone_in, map_member, work_nested
+from victor.teams.state import Keys, values_of
+
+T = TypeVar("T")
+
+
+class Workspace(Protocol):
+    async def enclose(self, team: RunContext, formation: Callable[[RunContext], Awaitable[T]]) -> T:
+        """Run `formation`, with a place for each member's files."""
+
+
+class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
+    """A durable team: a graph's node, a member of another team, or a graph of its own.
+
+    It holds nothing of any run, so one instance serves many threads at once. `checkpointer` is
+    used only when the team is called alone.
+    """
+
+    name: str
+    tool_names = None
+
+    def __init__(
+        self,
+        formation: FormationLike,
+        members: Sequence[Any],
+        *,
+        name: str = "team",
+        description: str = "",
+        limits: Limits | None = None,
+        approver: Approver | None = None,
+        on_failure: Literal["raise", "return"] = "raise",
+        checkpointer: BaseCheckpointSaver[Any] | None = None,
+        workspace: Workspace | None = None,
+        keys: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self.formation = as_formation(formation)
+        self.members: Sequence[Member] = tuple(map(Member.of, members))
+        self.name = name
+        self.description = description
+        self.limits = limits
+        self.approver = approver
+        self.on_failure = on_failure
+        self.checkpointer = checkpointer
+        self.workspace = workspace
+        self.keys = Keys.of(keys or {})
+        self.everyone = everyone_in(self.members)
+        """Every member by path, those of nested teams included."""
+        self._validate()
+        roles = self.formation.roles([member.id for member in self.members])
+        self.shape = Shape(name, self.kind, tuple(member.shape for member in self.members), roles)
+
+    @property
+    def kind(self) -> str:
+        return self.formation.name
+
+    def graph(
+        self, checkpointer: BaseCheckpointSaver[Any] | None = None
+    ) -> CompiledStateGraph[Any, Any, Any, Any]:
+        """A graph over `TeamState` with this team as its one node."""
+        builder = StateGraph(self.keys.schema()).add_node("team", self).add_edge(START, "team")
+        return builder.compile(checkpointer=checkpointer, name=self.name)
+
+    def map_members(self, change: Callable[[str, Member], Member], _path: str = "") -> Self:
+        """A copy with `change(path, member)` in place of each member that is not a team."""
+        return type(self)(
+            self.formation,
+            [map_member(member, change, _path) for member in self.members],
+            name=self.name,
+            description=self.description,
+            limits=self.limits,
+            approver=self.approver,
+            on_failure=self.on_failure,
+            checkpointer=self.checkpointer,
+            workspace=self.workspace,
+            keys=vars(self.keys),
+        )
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if not is_node(full := ensure_config(config)):
+            return self._alone.invoke(input, config, **kwargs)
+        return block_on(self._visit(Host(full, input, blocking=True), config is not None))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if not is_node(full := ensure_config(config)):
+            return await self._alone.ainvoke(input, config, **kwargs)
+        return await self._visit(Host(full, input, blocking=False), config is not None)
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        runnable: Any = super() if is_node(ensure_config(config)) else self._alone
+        yield from runnable.stream(input, config, **kwargs)
+
+    def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        runnable: Any = super() if is_node(ensure_config(config)) else self._alone
+        events: AsyncIterator[Any] = runnable.astream(input, config, **kwargs)
+        return events
+
+    async def prepare(self) -> None:
+        """Set up every model, so that a missing key shows before anything is spent."""
+        for member in self.members:
+            await member.worker.prepare()
+
+    async def play(self, context: RunContext) -> Any:
+        """Run the formation, and return its answer."""
+        run = self.formation.run
+        answer = await (self.workspace.enclose(context, run) if self.workspace else run(context))
+        return answer.value if isinstance(answer, Result) else answer
+
+    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+        """Do an assignment as a member of another team."""
+        return await work_nested(self, seat, assignment)
+
+    @cached_property
+    def _alone(self) -> CompiledStateGraph[Any, Any, Any, Any]:
+        return self.graph(self.checkpointer)
+
+    async def _visit(self, host: Host, was_configured: bool) -> dict[str, Any]:
+        job = self.keys.read(host.state, takes_items=self.formation.takes_items)
+        # A node function that calls the team with an input of its own decides what is written.
+        own_state = host.is_sent or values_of(host.state).keys() <= host.state_keys
+        channels = host.channels if was_configured and own_state else None
+        if channels is not None:
+            self.keys.require_outlet(channels, returns_failures=self.on_failure == "return")
+        return self.keys.update(host.state, channels, *await drive(self, host, job))
+
+    def _validate(self) -> None:
+        if not self.members:
+            raise ConfigurationError("A team needs at least one member.")
+        id, count = Counter(member.id for member in self.members).most_common(1)[0]
+        if count > 1:
+            raise ConfigurationError(f"{count} members have the id {id!r}. Give each its own.")
+        if self.on_failure not in ("raise", "return"):
+            raise ConfigurationError(f'on_failure is "raise" or "return", not {self.on_failure!r}.')
+        if not isinstance(self.limits, Limits | None):
+            raise ConfigurationError(f"limits must be a Limits, not {self.limits!r}.")
+        if self.approver is not None and not callable(self.approver):
+            raise ConfigurationError(f"approver must be a function, not {self.approver!r}.")
+        for path, member in self.everyone.items():
+            needs_price = member.worker.kind in ("model", "graph") and not member.price
+            if needs_price and self.limits and self.limits.max_cost is not None:
+                raise ConfigurationError(
+                    f"max_cost cannot be kept, since the model of {path!r} has no price. "
+                    "Give that member price=Price(input=..., output=...)."
+                )
