@@ -31,7 +31,7 @@ from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.effects import current_call
 from victor.runtime.limits import Limits, Price
-from victor.runtime.signals import MemberApprovalPause, MemberFailed, Unresolved
+from victor.runtime.signals import MemberApprovalPause, MemberFailed, OutcomeUnknown, Unresolved
 from victor.storage.checkpointer import SqliteCheckpointer
 from victor.streaming.actions import RenderAction
 from victor.teams.answers import answer, approve, edit, reject, requests, respond
@@ -52,6 +52,7 @@ __all__ = [
     "MemberApprovalPause",
     "MemberContext",
     "MemberFailed",
+    "OutcomeUnknown",
     "Parallel",
     "Pipeline",
     "Price",

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
-_SECRET_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|SECRET_ACCESS_KEY|PASSWORD)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(?i)(APIKEY|_KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)$|BEARER_TOKEN")
 _SHORTEST_SECRET = 8
 
 

@@ -44,6 +44,11 @@ def _build(model: str, options: Mapping[str, Any]) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
     provider = model.partition(":")[0]
+    options = dict(options)
+    if variable := options.pop("api_key_env", None):
+        options["api_key"] = os.environ.get(variable)
+        if not options["api_key"]:
+            raise ConfigurationError(f"The model {model!r} needs a key. Set {variable}.")
     # With the client's own retries off, Victor's count of calls is the true one.
     settings: dict[str, Any] = {"max_retries": 0}
     if provider == "openai":

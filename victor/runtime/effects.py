@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt
 
-from victor.errors import StoreError
+from victor.errors import StoreError, VictorError
 from victor.journal.records import (
     CallEnded,
     CallStarted,
@@ -26,7 +26,7 @@ from victor.journal.view import Usage
 from victor.runtime.assignment import Refusal
 from victor.runtime.host import call_config
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Failure, MemberApprovalPause, Overdue, Parked
+from victor.runtime.signals import Failure, MemberApprovalPause, OutcomeUnknown, Overdue, Parked
 from victor.text import describe, digest, redact
 
 T = TypeVar("T")
@@ -46,6 +46,8 @@ class Call:
     attempt: int
     approved: Mapping[str, Args]
     """By name, the arguments approved for each `MemberApprovalPause` that this call raised."""
+    shown: Question | None = None
+    """What the person who approved this call saw."""
 
 
 _current: ContextVar[Call] = ContextVar("victor_call")
@@ -91,15 +93,14 @@ class _Performance:
     effect: Effect
     args: Args
     is_approved: bool = False
+    shown: Question | None = None
     approved: dict[str, Args] = field(default_factory=dict)
     answers: list[Any] = field(default_factory=list)
 
     async def go(self) -> CallEnded:
         """Walk through the attempts on record, and make the next one."""
-        seat, ended = self.seat, None
-        asked = seat.journal.view.asked
-        if asked and seat.request_id(self.step, Question(self.effect.name, self.args)) in asked:
-            ended = await self._get_approval()
+        seat = self.seat
+        ended = await self._get_approval() if self._asked_before() else None
         attempts = itertools.count(1)
         while ended is None:
             attempt, started = next(attempts), seat.get(CallStarted, self.step)
@@ -123,24 +124,27 @@ class _Performance:
         return None
 
     async def _get_approval(self) -> CallEnded | None:
-        effect = self.effect
-        id = self.seat.request_id(self.step, Question(effect.name, self.args))
-        text = ""
-        if request := self.seat.journal.view.asked.get(id):
-            text = request.question.description
-        elif effect.describe:
-            try:
-                text = await self._busy(effect.describe(self.args))
-            except Refusal as refusal:
-                return self._ended(str(refusal), "error")
-        text = text or f"{self.seat.path} wants to call {effect.name}."
-        decision = await self._ask(
-            self.step, Question(effect.name, self.args, text, schema=effect.schema)
-        )
+        try:
+            self.shown = self._asked_before() or await self._gate_question()
+        except Refusal as refusal:
+            return self._ended(str(refusal), "error")
+        decision = await self._ask(self.step, self.shown)
         self.is_approved = True
         if decision.args is not None:
             self.args = decision.args
         return self._settled(decision, "A person rejected this call, so it did not run.")
+
+    def _asked_before(self) -> Question | None:
+        if asked := self.seat.journal.view.asked:
+            id = self.seat.request_id(self.step, Question(self.effect.name, self.args))
+            return asked[id].question if id in asked else None
+        return None
+
+    async def _gate_question(self) -> Question:
+        effect = self.effect
+        text = await self._busy(effect.describe(self.args)) if effect.describe else ""
+        text = text or f"{self.seat.path} wants to call {effect.name}."
+        return Question(effect.name, self.args, text, schema=effect.schema)
 
     async def _busy(self, work: Awaitable[T]) -> T:
         """Keep the run from taking a slow policy for a lull."""
@@ -149,7 +153,7 @@ class _Performance:
 
     async def _attempt_and_tell(self, attempt: int) -> CallEnded | None:
         ended = await self._attempt(attempt)
-        if ended and self.seat.after_call and not self.effect.idempotent:
+        if ended and self.seat.after_call:
             try:
                 await self._busy(self.seat.after_call(self.step))
             except BaseException:
@@ -165,7 +169,7 @@ class _Performance:
             key = digest(seat.journal.run, seat.key, self.step.partition("#")[0], length=32)
             config = call_config(seat.config, self.answers, idempotency_key=key)
             outer_config = var_child_runnable_config.set(config)
-            outer_call = _current.set(Call(key, seat.path, attempt, self.approved))
+            outer_call = _current.set(Call(key, seat.path, attempt, self.approved, self.shown))
             try:
                 async with seat.shift.deadline(outer=effect.origin == "body"):
                     return self._ended(await effect.run(plain(self.args), config), "ok")
@@ -177,10 +181,9 @@ class _Performance:
                 if effect.idempotent:
                     raise
                 seat.shift.renew()
-            except (Refusal, Failure) as error:
-                return self._ended(redact(str(error)), "error")
             except (Exception, SystemExit) as error:
-                return self._ended(describe(error), "error")
+                if effect.idempotent or not isinstance(error, OutcomeUnknown):
+                    return self._ended(_reason(error), "error")
             finally:
                 _current.reset(outer_call)
                 var_child_runnable_config.reset(outer_config)
@@ -250,6 +253,11 @@ class _Performance:
     @property
     def _edited(self) -> Args | None:
         return None if self.args is self.effect.args else self.args
+
+
+def _reason(error: BaseException) -> str:
+    is_worded = isinstance(error, Refusal | Failure | OutcomeUnknown | VictorError)
+    return redact(str(error)) if is_worded else describe(error)
 
 
 def _question(pause: MemberApprovalPause | GraphInterrupt, name: str) -> Question:

@@ -51,6 +51,10 @@ class Overdue(BaseException):
     """The member has used up its time-out."""
 
 
+class OutcomeUnknown(Exception):
+    """A tool raises this when it cannot tell whether it took effect, as after a lost connection."""
+
+
 class Failure(Exception):
     """A member cannot go on. `cause` is `model`, `stuck`, `timeout` or `error`."""
 

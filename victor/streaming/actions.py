@@ -11,12 +11,14 @@ class RenderAction:
 
     `member` is a path such as `research/worker`, or empty for the team itself. `key` tells apart
     the assignments of one member. A new `attempt` at a `turn` replaces the tokens of the last one.
+    `seq` numbers a run's recorded events from 1, the same live and in history. A token's is 0.
     """
 
     kind: str
     team: str
     run: str
     at: float
+    seq: int = 0
     member: str = ""
     key: str = ""
     turn: int = 0

@@ -38,6 +38,7 @@ class Narrator:
     def __init__(self, run: str) -> None:
         self._run = run
         self._team = ""
+        self._seq = 0
         self._assignments: defaultdict[str, _Assignment] = defaultdict(_Assignment)
 
     def tell(self, commit: r.Commit) -> Iterator[RenderAction]:
@@ -49,14 +50,15 @@ class Narrator:
                 or _of_call(record, assignment)
             )
             if told:
-                yield self._action(record.key, commit.at, *told)
+                self._seq += 1
+                yield self._action(record.key, commit.at, self._seq, *told)
 
     def aside(self, key: str, kind: str, text: str) -> RenderAction:
         """An event that no record stands for, such as a token."""
-        return self._action(key, time.time(), kind, text, {})
+        return self._action(key, time.time(), 0, kind, text, {})
 
     def _action(
-        self, key: str, at: float, kind: str, text: str, data: Mapping[str, Any]
+        self, key: str, at: float, seq: int, kind: str, text: str, data: Mapping[str, Any]
     ) -> RenderAction:
         assignment = self._assignments[key]
         return RenderAction(
@@ -64,6 +66,7 @@ class Narrator:
             team=self._team,
             run=self._run,
             at=at,
+            seq=seq,
             member=assignment.member,
             key=key,
             turn=assignment.turn,
@@ -82,7 +85,8 @@ class Narrator:
             case r.RunEntered():
                 return "team_resume", "", {"limits": record.limits}
             case r.RunEnded():
-                return "team_end", record.text, {"status": record.status, "waiting": record.waiting}
+                data = {"status": record.status, "waiting": record.waiting, "final": record.final}
+                return "team_end", record.text, data
             case r.Requested():
                 question = record.question
                 review = {"allowed": question.allowed, "schema": question.schema}

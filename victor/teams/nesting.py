@@ -24,6 +24,10 @@ def everyone_in(members: Sequence[Member]) -> dict[str, Member]:
     everyone: dict[str, Member] = {}
     for member in members:
         inner = member.agent.everyone if member.team else {}
+        if member.team and member.agent.workspace:
+            raise ConfigurationError(
+                f"The nested team {member.id!r} has a workspace. Set it on the outermost team."
+            )
         everyone |= {member.id: member} | {f"{member.id}/{p}": m for p, m in inner.items()}
         if len(everyone) > MOST_MEMBERS or any(path.count("/") + 2 > DEEPEST for path in inner):
             raise ConfigurationError(
