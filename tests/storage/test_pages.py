@@ -87,7 +87,7 @@ async def test_a_held_run_is_busy_until_it_is_left(path, database):
     await holder.enter("keeps the lock file")
     with Database(path) as other:
         for rival in (holder, database.pages("t"), other.pages("t")):
-            with pytest.raises(RunBusyError, match="Run run is being driven"):
+            with pytest.raises(RunBusyError, match="Run run is busy"):
                 await rival.enter("run")
         assert await other.pages("another thread").enter("run") == 1
 

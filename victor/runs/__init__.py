@@ -5,7 +5,8 @@ Reading a run imports neither LangGraph nor anything that the store names.
 
 from victor.runs.forks import Step
 from victor.runs.job import Job, RunRef
-from victor.runs.service import Runs, Waiting
+from victor.runs.reader import Waiting
+from victor.runs.service import Runs
 from victor.storage.runs import RunSummary
 
 __all__ = ["Job", "RunRef", "RunSummary", "Runs", "Step", "Waiting"]

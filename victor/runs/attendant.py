@@ -1,10 +1,16 @@
 """The approver of a run at which a person sits."""
 
+from __future__ import annotations
+
 import asyncio
+import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from victor.journal.decisions import ActionRequest
+
+if TYPE_CHECKING:
+    from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 
 class Attendant:
@@ -13,14 +19,26 @@ class Attendant:
     def __init__(self) -> None:
         self._waiting: dict[str, asyncio.Future[Mapping[str, Any]]] = {}
 
-    async def approve(self, request: ActionRequest) -> Mapping[str, Any]:
-        """The run cancels this call when an answer reaches it another way."""
-        answer = self._waiting[request["id"]] = asyncio.get_running_loop().create_future()
-        try:
-            return await answer
-        finally:
-            self._waiting.pop(request["id"], None)
+    def attend(self, team: UnifiedTeamCoordinator) -> UnifiedTeamCoordinator:
+        """A copy of `team` that waits here for whatever its own approver leaves open."""
+        from victor.runtime.bridge import call_user
+
+        async def approve(request: ActionRequest) -> Mapping[str, Any]:
+            own = await call_user(team.approver, request) if team.approver else None
+            return await self._wait(request["id"]) if own is None else own
+
+        attended = copy.copy(team)
+        attended.approver = approve
+        return attended
 
     def deliver(self, request: str, decision: Mapping[str, Any]) -> None:
         if (answer := self._waiting.get(request)) and not answer.done():
             answer.set_result(decision)
+
+    async def _wait(self, request: str) -> Mapping[str, Any]:
+        """The run cancels this when an answer reaches it another way."""
+        answer = self._waiting[request] = asyncio.get_running_loop().create_future()
+        try:
+            return await answer
+        finally:
+            self._waiting.pop(request, None)

@@ -1,17 +1,21 @@
 """The numbered steps of a run, and the part of its journal that a fork keeps."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from victor.errors import ConfigurationError
 from victor.journal import records as r
 from victor.journal.journal import Journal
+from victor.streaming.actions import RenderAction
 from victor.streaming.narrator import Narrator
 from victor.text import shorten
 
 _SUMMARY = 200
+_CHANGING = ("write_file", "edit_file", "shell")
 
 
 class Step(Struct, frozen=True):
@@ -28,34 +32,80 @@ class Step(Struct, frozen=True):
 
 
 def steps_of(journal: Journal) -> list[Step]:
-    narrator, steps, seen = Narrator(journal.run), list[Step](), 0
-    for commit in journal.commits:
-        for record in commit.records:
-            seen += 1
-            for action in narrator.tell(replace(commit, records=[record])):
-                kind: Literal["reply", "call"]
-                if isinstance(record, r.Replied):
-                    calls = ", ".join(call.name for call in record.calls)
-                    kind, text = "reply", action.text or f"calls {calls}"
-                elif action.kind == "tool_end":
-                    kind, text = "call", f"{action.data['name']} {r.as_text(action.data['args'])}"
-                else:
-                    continue
-                place = len(steps) + 1, action.member, action.key
-                steps.append(Step(*place, kind, shorten(text, _SUMMARY), commit.at, seen))
+    steps: list[Step] = []
+    for seen, record, action in _story(journal):
+        kind: Literal["reply", "call"]
+        if isinstance(record, r.Replied):
+            calls = ", ".join(call.name for call in record.calls)
+            kind, text = "reply", action.text or f"calls {calls}"
+        elif action.kind == "tool_end":
+            kind, text = "call", f"{action.data['name']} {r.as_text(action.data['args'])}"
+        else:
+            continue
+        place = len(steps) + 1, action.member, action.key
+        steps.append(Step(*place, kind, shorten(text, _SUMMARY), action.at, seen))
     return steps
 
 
-def kept(journal: Journal, step: Step | None) -> list[r.AnyRecord]:
-    """The records up to `step`, without a trace of the calls that had not ended by then.
+def _story(journal: Journal) -> Iterator[tuple[int, r.AnyRecord, RenderAction]]:
+    """Each event, with its record and the number of records up to that one."""
+    narrator = Narrator(journal.run)
+    singles = (replace(c, records=[record]) for c in journal.commits for record in c.records)
+    for seen, commit in enumerate(singles, 1):
+        for action in narrator.tell(commit):
+            yield seen, commit.records[0], action
 
-    So each of those meets its gate afresh: neither an approval nor a grant carries over.
-    """
-    records = [record for commit in journal.commits for record in commit.records]
-    return list(_settled(records[: step.records if step else 1]))
+
+def records_for_fork(source: Journal, at: int, run: str, current_files: bool) -> list[r.AnyRecord]:
+    """The journal of `run`, a fork of `source` at step `at`. Gives it its workspace, if any."""
+    from victor.workspaces import fork_points, fork_workspace
+    from victor.workspaces.notes import site_of
+
+    records = [record for commit in source.commits for record in commit.records]
+    steps = steps_of(source)
+    if not 0 <= at <= len(steps):
+        raise ConfigurationError(f"Run {source.run} has no step {at}. Choose 0 to {len(steps)}.")
+    first = next((n for n, x in enumerate(records) if isinstance(x, r.MemberStarted)), 1)
+    cuts = [first, *(step.records for step in steps)]
+    if site_of(source):
+        known, advice = fork_points(source), ""
+    else:
+        since = 0 if current_files else _last_change(source)
+        known = [cut >= since for cut in range(len(records) + 1)]
+        advice = " Or use the files as they are now, with --current-files."
+    if not known[cuts[at]]:
+        possible = _ranges([number for number, cut in enumerate(cuts) if known[cut]])
+        raise ConfigurationError(
+            f"The files of run {source.run} cannot be had as they were at step {at}. "
+            + (f"Fork at one of these steps: {possible}." if possible else "No step has them.")
+            + advice
+        )
+    paused = r.RunEnded(status="paused", text=f"forked from {source.run} at step {at}")
+    return [*_settled(records[: cuts[at]]), *fork_workspace(source, run), paused]
+
+
+def _last_change(journal: Journal) -> int:
+    """How many records it takes to reach the last trace of a tool that may change files."""
+    last = 0
+    for seen, _, action in _story(journal):
+        is_call = action.kind in ("tool_start", "tool_end") and action.data["name"] in _CHANGING
+        if is_call and action.data.get("status") != "rejected":
+            last = seen
+    return last
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """Such as `0-3, 7`."""
+    groups = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    spans = [[number for _, number in group] for _, group in groups]
+    return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else f"{span[0]}" for span in spans)
 
 
 def _settled(records: Sequence[r.AnyRecord]) -> Iterator[r.AnyRecord]:
+    """`records` without a trace of the calls that have not ended.
+
+    So each of those meets its gate afresh: neither an approval nor a grant carries over.
+    """
     ended = {(x.key, x.step) for x in records if isinstance(x, r.CallEnded | r.Replied)}
     decided = {x.step for x in records if isinstance(x, r.Decided)}
     spent = decided & {

@@ -37,9 +37,9 @@ class Job(Data, frozen=True, kw_only=True):
     """Where the team's tools work."""
     items: tuple[str, ...] = ()
     model: str | None = None
-    instructions: dict[str, str] = {}
+    instructions: dict[str, str] = msgspec.field(default_factory=dict)
     """By member path, in place of that member's own."""
-    limits: dict[str, int | float] = {}
+    limits: dict[str, int | float] = msgspec.field(default_factory=dict)
     """In place of the team's own, by the names of `Limits`."""
     history: tuple[tuple[str, str], ...] = ()
     """The earlier tasks of the conversation, each with its answer."""

@@ -1,55 +1,44 @@
-"""The runs in one checkpointer."""
+"""Starts, answers, stops, forks and deletes the runs in one checkpointer."""
 
 from __future__ import annotations
 
 import asyncio
-import builtins
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from victor.errors import AnswerError, ConfigurationError, RunBusyError
 from victor.journal.decisions import check_decision
-from victor.journal.inbox import Inbox, StopRequest
+from victor.journal.inbox import StopRequest
 from victor.journal.journal import Journal
-from victor.journal.pages import Pages, open_pages, page_name
-from victor.journal.records import Requested, RunEnded
+from victor.journal.pages import page_name
+from victor.journal.records import RunEnded
 from victor.runs.attendant import Attendant
-from victor.runs.forks import Step, kept, steps_of
+from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, read_job, write_job
-from victor.runs.scan import scan
+from victor.runs.reader import RunReader
+from victor.storage.locks import busy
 from victor.storage.runs import RunSummary
 from victor.streaming.actions import RenderAction
-from victor.streaming.narrator import Narrator
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
 
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
-_POLL = 0.15
 
+class Runs(RunReader):
+    """Works on any async checkpointer. A store with an index, or workers, overrides a few parts."""
 
-class Waiting(Struct, frozen=True):
-    """A request that nobody has answered."""
-
-    run: RunSummary
-    request: Requested
-
-
-class Runs:
-    """Works on any async checkpointer, whichever process drives each run.
-
-    A store that has an index, or workers, overrides `list`, `drive` and their like.
-    """
-
-    def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
-        self._saver = saver
-        self._attendant = Attendant()
+    resumes_by_itself = False
+    """Whether an answer makes a run go on that nobody is driving."""
+    knows_who_lives = False
+    """Whether `running` rules out a crash. If not, a new entrant takes a run over."""
 
     @staticmethod
     def on(saver: BaseCheckpointSaver[Any]) -> Runs:
@@ -57,99 +46,6 @@ class Runs:
         from victor.runs.sqlite import runs_on
 
         return runs_on(saver)
-
-    @property
-    def saver(self) -> BaseCheckpointSaver[Any]:
-        return self._saver
-
-    @property
-    def name(self) -> str:
-        """The store, in words that are safe to print."""
-        return "this checkpointer"
-
-    def pages(self, thread: str) -> Pages:
-        return open_pages(self.saver, thread)
-
-    async def list(
-        self,
-        *,
-        thread: str | None = None,
-        prefix: str = "",
-        unfinished: bool = False,
-        waiting: bool = False,
-        limit: int | None = None,
-    ) -> Sequence[RunSummary]:
-        """The runs that meet every condition given, the last updated first."""
-        found = await scan(self.saver, thread, prefix)
-        return [r for r in found if not (unfinished and r.final) and (r.waiting or not waiting)][
-            :limit
-        ]
-
-    async def find(self, prefix: str = "") -> RunSummary:
-        """The one run whose id begins with `prefix`, or else the latest."""
-        match await self.list(prefix=prefix.lower(), limit=2 if prefix else 1):
-            case [run]:
-                return run
-            case [one, other]:
-                raise ConfigurationError(
-                    f"Several runs begin with {prefix!r}, such as {one.id} and {other.id}. "
-                    "Give more of the id."
-                )
-        raise ConfigurationError(
-            f"No run in {self.name} begins with {prefix!r}. `victor runs` lists them."
-            if prefix
-            else f"There are no runs in {self.name}. Start one with `victor run`."
-        )
-
-    async def get(self, run: RunRef) -> RunSummary:
-        """How `run` stands now."""
-        if found := await self.list(thread=run.thread, prefix=run.id, limit=1):
-            return found[0]
-        raise ConfigurationError(f"Run {run.id} is not in {self.name}.")
-
-    async def journal(self, run: RunRef) -> Journal:
-        journal = Journal(self.pages(run.thread), run.id)
-        await journal.refresh()
-        return journal
-
-    async def history(self, run: RunRef) -> builtins.list[RenderAction]:
-        """Every recorded event, from which a consumer can rebuild each lane."""
-        narrator, journal = Narrator(run.id), await self.journal(run)
-        return [action for commit in journal.commits for action in narrator.tell(commit)]
-
-    async def follow(self, run: RunRef, *, forever: bool = False) -> AsyncGenerator[RenderAction]:
-        """The history, then each new event until nobody drives the run.
-
-        A second `team_start` replaces all that came before it.
-        """
-        journal, narrator = Journal(self.pages(run.thread), run.id), Narrator(run.id)
-        while True:
-            # Asked before the read, so that the last read comes after the last commit.
-            is_last = not forever and (await self.get(run)).state != "running"
-            for commit in await journal.refresh():
-                narrator = Narrator(run.id) if commit.seq == 1 else narrator
-                for action in narrator.tell(commit):
-                    yield action
-            if is_last:
-                return
-            await asyncio.sleep(_POLL)
-
-    async def steps(self, run: RunRef) -> builtins.list[Step]:
-        return steps_of(await self.journal(run))
-
-    async def requests(self, run: RunRef | None = None) -> builtins.list[Waiting]:
-        """What waits for a person in `run`, or in all runs that have not been cancelled."""
-        if run is None:
-            runs = [r for r in await self.list(waiting=True) if r.state != "cancelled"]
-            each = await asyncio.gather(*map(self._requests, runs))
-            return [waiting for of_run in each for waiting in of_run]
-        return await self._requests(await self.get(run))
-
-    async def _requests(self, run: RunSummary) -> builtins.list[Waiting]:
-        requests = (await self.journal(run)).view.requests
-        posted, _ = await self._inbox(run).collect(requests)
-        answered = {decision.step for decision in posted}
-        return [Waiting(run, request) for id, request in requests.items() if id not in answered]
 
     async def answer(self, run: RunRef, request: str, decision: Mapping[str, Any]) -> None:
         """Store a decision. A live run takes it up by itself, and any other on resuming."""
@@ -165,9 +61,6 @@ class Runs:
     async def grant(self, run: RunRef, member: str, tool: str, on: bool = True) -> None:
         """Approve, or stop approving, every call of `tool` by `member` in this run."""
         await self._inbox(run).set_grant(member, tool, on)
-
-    async def grants(self, run: RunRef) -> set[tuple[str, str]]:
-        return await self._inbox(run).grants()
 
     async def pause(self, run: RunRef) -> None:
         """Have a live run start nothing new, and leave once the steps under way are recorded."""
@@ -205,8 +98,8 @@ class Runs:
         if ended is None or ended.status != "completed":
             raise ConfigurationError(f"Run {run.id} has no answer to follow up. Resume it first.")
         history = (*job.history, (job.task, ended.text))
-        new = Job.new(job.team, task)
-        return replace(job, id=new.id, task=task, items=(), history=history, forked_from=None)
+        id = Job.new(job.team, task).id
+        return replace(job, id=id, task=task, items=(), history=history, forked_from=None)
 
     async def fork(
         self,
@@ -215,42 +108,49 @@ class Runs:
         *,
         model: str | None = None,
         instructions: Mapping[str, str] | None = None,
+        current_files: bool = False,
     ) -> Job:
-        """A paused run on a new thread, with the steps up to `at`. Step 0 is the task alone."""
+        """A paused run on a new thread, with the steps up to `at`. Step 0 is the task alone.
+
+        With `current_files`, a team without isolation may find files that later steps changed.
+        """
         source, id = await self.journal(run), new_id()
-        steps = steps_of(source)
-        if not 0 <= at <= len(steps):
-            raise ConfigurationError(f"Run {run.id} has no step {at}. Choose 0 to {len(steps)}.")
         job = (await self.job(run)).changed(model=model, instructions=instructions)
         job = replace(job, thread=id, id=id, forked_from=(run.id, at))
         await self.load(job)
+        records = await asyncio.to_thread(records_for_fork, source, at, id, current_files)
         await self.save(job)
         journal = Journal(self.pages(id), id)
         async with journal.entered():
-            for record in kept(source, steps[at - 1] if at else None):
+            for record in records:
                 journal.append(record)
-            journal.append(RunEnded(status="paused", text=f"forked from {run.id} at step {at}"))
             await journal.flush()
         return job
 
     async def prune(
         self, *, older_than: float = 0.0, cancelled: bool = False, dry_run: bool = False
-    ) -> builtins.list[RunSummary]:
+    ) -> Sequence[RunSummary]:
         """Delete the threads whose runs all ended for good over `older_than` seconds ago.
 
-        A thread of a user's own graph holds more than its runs, and is spared.
+        Spares changes that the user has not taken, and the threads of a user's own graph.
         """
-        before, threads = time.time() - older_than, defaultdict(builtins.list)
+        before, threads = time.time() - older_than, defaultdict(list)
         for run in await self.list():
             threads[run.thread].append(run)
         pruned = []
         for thread, runs in threads.items():
             is_over = all(r.final or (cancelled and r.state == "cancelled") for r in runs)
-            is_old = runs[0].updated <= before
-            if is_over and is_old and await read_job(self.pages(thread), runs[-1].id):
-                if not dry_run:
-                    await self.delete(thread)
+            if not is_over or runs[0].updated > before:
+                continue
+            if not await read_job(self.pages(thread), runs[-1].id):
+                continue
+            changes = [found for run in runs if (found := await self.changes(run))]
+            if all([await asyncio.to_thread(found.is_merged) for found in changes]):
                 pruned += runs
+                if not dry_run:
+                    for found in changes:
+                        await asyncio.to_thread(found.discard)
+                    await self.delete(thread)
         return pruned
 
     async def delete(self, thread: str) -> None:
@@ -267,11 +167,30 @@ class Runs:
 
         An `attended` run stays live while all its members wait, for answers given to `answer`.
         """
-        raise NotImplementedError
-        yield
+        from victor.runs.launch import events
 
-    def _inbox(self, run: RunRef) -> Inbox:
-        return Inbox(self.pages(run.thread), run.id)
+        for run in await self.list(thread=job.thread, prefix=job.id):
+            if run.final:
+                raise ConfigurationError(f"Run {job.id} is over. Show, fork or follow it up.")
+            if run.state == "running" and self.knows_who_lives:
+                raise busy(job.id)
+        team = await self.load(job)
+        await team.prepare()
+        if attended:
+            team = self._attendant.attend(team)
+        await self.save(job)
+        while True:
+            async with aclosing(events(team, self.saver, job)) as actions:
+                async for action in actions:
+                    yield action
+            # Whoever answered just as the run was leaving saw it live, and will not resume it.
+            run = await self.get(job)
+            if run.state != "waiting" or len(await self.requests(job)) == run.waiting:
+                return
+
+    @cached_property
+    def _attendant(self) -> Attendant:
+        return Attendant()
 
     async def _request_stop(self, run: RunRef, how: StopRequest) -> None:
         epochs = await self.pages(run.thread).read(page_name("epoch", run.id))

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from victor.journal.pages import Pages
-from victor.runs.attendant import Attendant
 from victor.runs.service import Runs
 from victor.storage import threads
 from victor.storage.database import Database
@@ -22,9 +21,10 @@ if TYPE_CHECKING:
 class SqliteRuns(Runs):
     """Imports LangGraph only to drive a run."""
 
+    knows_who_lives = True
+
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._attendant = Attendant()
 
     @cached_property
     def saver(self) -> BaseCheckpointSaver[Any]:

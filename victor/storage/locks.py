@@ -18,7 +18,7 @@ PRIVATE = 0o600
 
 
 def busy(run: str) -> RunBusyError:
-    return RunBusyError(f"Run {run} is being driven by another caller. Wait for it, or stop it.")
+    return RunBusyError(f"Run {run} is busy: another caller drives it. Wait for it, or stop it.")
 
 
 class Locks:

@@ -1,0 +1,3 @@
+from victor.cli.main import main
+
+main()

@@ -1,0 +1,153 @@
+"""Commands that answer requests, from any terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+from rich.text import Text
+
+from victor.cli import wording
+from victor.cli.driving import drive
+from victor.cli.options import command, pairs, run_argument
+from victor.cli.output import Exit, Output, line
+from victor.cli.prompts import edit, parse_json
+from victor.errors import AnswerError
+from victor.runs import Runs, Waiting
+from victor.runs.job import read_job
+from victor.text import nearest
+
+_request = click.argument("request")
+_resume = click.option("--resume", is_flag=True, help="Then go on with the run, unless it is live.")
+
+
+@command
+@run_argument
+async def approvals(runs: Runs, out: Output, run: str) -> None:
+    """List the requests that wait for a person, in all runs or in one."""
+    found = await runs.requests(await runs.find(run) if run else None)
+
+    def text() -> Iterator[Text]:
+        for index, waiting in enumerate(found):
+            if index:
+                yield Text()
+            of = waiting.run
+            yield Text.assemble(line(f"Run {of.id} of {of.team}, ", "dim"), wording.state(of.state))
+            yield from wording.request_lines(waiting.request)
+            yield from wording.answer_lines(out, waiting.request)
+
+    out.result([wording.request_data(waiting.run, waiting.request) for waiting in found], text())
+    if not found and not out.json:
+        out.say("Nothing waits for an answer.")
+
+
+@command
+@_request
+@click.option(
+    "--set",
+    "changes",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="Change one argument. VALUE is JSON, unless the argument is text.",
+)
+@click.option("--args", metavar="JSON", help="Replace all the arguments.")
+@click.option("--always", is_flag=True, help="Also allow this member this tool, for this run.")
+@_resume
+async def approve(
+    runs: Runs,
+    out: Output,
+    request: str,
+    changes: Mapping[str, str],
+    args: str | None,
+    always: bool,
+    resume: bool,
+) -> Exit | None:
+    """Let a call run, as shown or with other arguments."""
+    waiting = await _find(runs, request)
+    question, decision = waiting.request.question, {"type": "approve"}
+    if changes or args is not None:
+        given = question.args if args is None else parse_json("--args", args)
+        if not isinstance(given, dict):
+            raise AnswerError('--args takes a JSON object, such as {"to": "team@example.com"}.')
+        decision = edit(question, given, changes)
+    if always and question.kind != "approval":
+        raise AnswerError("--always is for approvals. An unknown outcome is decided each time.")
+    await runs.answer(waiting.run, waiting.request.id, decision)
+    if always:
+        await runs.grant(waiting.run, waiting.request.member, question.name)
+    return await _go_on(runs, out, waiting, decision, resume)
+
+
+@command
+@_request
+@click.option("-r", "--reason", help="What the member is told.")
+@_resume
+async def reject(
+    runs: Runs, out: Output, request: str, reason: str | None, resume: bool
+) -> Exit | None:
+    """Refuse a call. Its member goes on without it."""
+    waiting, decision = await _find(runs, request), {"type": "reject", "message": reason}
+    await runs.answer(waiting.run, waiting.request.id, decision)
+    return await _go_on(runs, out, waiting, decision, resume)
+
+
+@command
+@_request
+@click.argument("text")
+@_resume
+async def respond(runs: Runs, out: Output, request: str, text: str, resume: bool) -> Exit | None:
+    """Answer a question, or give a call's result without running it."""
+    waiting, decision = await _find(runs, request), {"type": "respond", "message": text}
+    await runs.answer(waiting.run, waiting.request.id, decision)
+    return await _go_on(runs, out, waiting, decision, resume)
+
+
+@command
+@click.argument("member")
+@click.argument("tool")
+@run_argument
+async def revoke(runs: Runs, out: Output, member: str, tool: str, run: str) -> None:
+    """Withdraw what `approve --always` allowed."""
+    found = await runs.find(run)
+    if (member, tool) not in (grants := await runs.grants(found)):
+        choice = nearest(f"{member} {tool}", map(" ".join, grants))
+        raise AnswerError(f"Run {found.id} has no grant of {tool!r} to {member!r}. {choice}")
+    await runs.grant(found, member, tool, on=False)
+    data = {"run": found.id, "member": member, "name": tool}
+    out.result(data, [line(f"{member} asks again before it calls {tool}.")])
+
+
+async def _find(runs: Runs, prefix: str) -> Waiting:
+    every = await runs.requests()
+    match [w for w in every if prefix and w.request.id.startswith(prefix.lower())]:
+        case [waiting]:
+            return waiting
+        case [one, other, *_]:
+            raise AnswerError(
+                f"Several requests begin with {prefix!r}, such as {one.request.id} and "
+                f"{other.request.id}. Give more of the id."
+            )
+    raise AnswerError(
+        f"No request that waits begins with {prefix!r}. It may have been answered; "
+        "`victor approvals` lists those that are left."
+    )
+
+
+async def _go_on(
+    runs: Runs, out: Output, waiting: Waiting, decision: Mapping[str, Any], resume: bool
+) -> Exit | None:
+    request, run = waiting.request, await runs.get(waiting.run)
+    told = line(f"{request.question.name} by {request.member}: {decision['type']}.")
+    is_idle = run.state != "running" and not run.final and not runs.resumes_by_itself
+    if resume and is_idle:
+        out.say(told)
+        return await drive(runs, out, await runs.job(run), plain=True)
+    data = {"id": request.id, "run": run.id, "type": decision["type"], "state": run.state}
+    out.result(data, [told])
+    if not is_idle:
+        out.say(f"Run {run.id} takes it from here.")
+    elif await read_job(runs.pages(run.thread), run.id):
+        out.say(out.offer("Go on", "resume", run.id))
+    else:
+        out.say(f"To go on, invoke its graph again with thread_id {run.thread!r}.")
+    return None

@@ -1,0 +1,153 @@
+"""Drives a run in front of the user, and reports how it ended."""
+
+import asyncio
+import signal
+import sys
+from contextlib import aclosing, chdir, nullcontext, redirect_stdout
+from pathlib import Path
+
+from rich.text import Text
+
+from victor.cli import wording
+from victor.cli.changes import offer_changes
+from victor.cli.output import Exit, Output, line
+from victor.cli.progress import Progress
+from victor.cli.prompts import ask
+from victor.journal.records import Requested
+from victor.runs import Job, RunRef, Runs
+from victor.streaming.lanes import RunState
+
+GRACE = 3.0
+"""The seconds that steps under way get to finish, after Ctrl-C or SIGTERM."""
+
+
+def has_screen(out: Output) -> bool:
+    return not out.json and sys.stdin.isatty() and out.stdout.is_interactive and sys.stdout.isatty()
+
+
+async def drive(runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = False) -> Exit:
+    """In the TUI where there is a screen for it. `yes` approves every request."""
+    # A user's own tools find the folder that the run began in, wherever it is resumed from.
+    with chdir(job.folder) if _exists(job.folder) else nullcontext():
+        if has_screen(out) and not (plain or yes):
+            from victor.tui.app import VictorApp
+
+            state = await VictorApp(runs, job=job).run_async() or RunState()
+        else:
+            state = RunState(await runs.history(job))
+            with redirect_stdout(sys.stderr):
+                await _Plain(runs, out, job, state, yes=yes).run()
+    if not state.run:
+        return Exit.INTERRUPTED
+    # In the TUI, the user may have gone on to a follow-up or a fork.
+    return await _report(
+        runs, out, job if state.run == job.id else await runs.find(state.run), state
+    )
+
+
+def _exists(folder: str) -> bool:
+    return Path(folder).is_dir()
+
+
+class _Plain:
+    """One run without the TUI."""
+
+    def __init__(self, runs: Runs, out: Output, job: Job, state: RunState, *, yes: bool) -> None:
+        self._runs, self._out, self._job, self._state, self._yes = runs, out, job, state, yes
+        self._progress = Progress(out, state)
+        self._changed = asyncio.Event()
+        self._interrupted = asyncio.Event()
+
+    async def run(self) -> None:
+        can_ask = not self._out.json and sys.stdin.isatty() and sys.stderr.isatty()
+        attended = can_ask or self._yes
+        try:
+            async with asyncio.TaskGroup() as group:
+                work = group.create_task(self._consume(attended=attended))
+                attend = group.create_task(self._attend() if attended else asyncio.sleep(0))
+                stop = group.create_task(self._stop_when_asked(work, attend))
+                animate = group.create_task(self._progress.animate())
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    asyncio.get_running_loop().add_signal_handler(number, self._interrupt, work)
+                await asyncio.wait([work])
+                for task in (attend, stop, animate):
+                    task.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        if work.cancelled():
+            self._state.stop("paused")
+
+    async def _consume(self, *, attended: bool) -> None:
+        async with aclosing(self._runs.drive(self._job, attended=attended)) as actions:
+            async for action in actions:
+                self._progress.tell(action)
+                if action.kind not in ("token", "thinking"):
+                    self._changed.set()
+
+    async def _attend(self) -> None:
+        """Put each open request to the person, until it is answered here or elsewhere."""
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            if not self._state.requests:
+                continue
+            grants = await self._runs.grants(self._job)
+            for waiting in await self._runs.requests(self._job):
+                request = waiting.request
+                is_granted = (request.member, request.question.name) in grants
+                if request.id not in self._state.requests:
+                    continue
+                if self._yes:
+                    await self._runs.answer(self._job, request.id, {"type": "approve"})
+                elif not (is_granted and request.question.kind == "approval"):
+                    with self._progress.held():
+                        await self._ask_while_open(waiting.request)
+                    self._changed.set()
+                    break
+
+    async def _ask_while_open(self, request: Requested) -> None:
+        asking = asyncio.create_task(ask(self._runs, self._out, self._job, request))
+        asking.add_done_callback(lambda _: self._changed.set())
+        try:
+            while request.id in self._state.requests and not asking.done():
+                await self._changed.wait()
+                self._changed.clear()
+        finally:
+            asking.cancel()
+            await asyncio.wait([asking])
+        try:
+            if not asking.cancelled():
+                asking.result()
+        except EOFError:
+            self._interrupted.set()
+
+    def _interrupt(self, work: asyncio.Task[None]) -> None:
+        if self._interrupted.is_set() or self._state.status != "running":
+            work.cancel()
+        self._interrupted.set()
+
+    async def _stop_when_asked(self, work: asyncio.Task[None], attend: asyncio.Task[None]) -> None:
+        """A call that is cut short has an unknown outcome, so calls first get time to finish."""
+        await self._interrupted.wait()
+        attend.cancel()
+        self._out.say(Text("Pausing. Press Ctrl-C again to stop at once.", "yellow"))
+        await self._runs.pause(self._job)
+        await asyncio.sleep(GRACE)
+        work.cancel()
+
+
+async def _report(runs: Runs, out: Output, run: RunRef, state: RunState) -> Exit:
+    code = Exit.of(state.status)
+    out.say(Text(), line(f"Run {run.id}: {wording.totals(state.root.usage)}", "dim"))
+    if code is Exit.DONE and not out.json:
+        out.answer(state.result)
+    await offer_changes(runs, out, run)
+    requests = await runs.requests(run) if code is Exit.WAITING else []
+    for waiting in requests:
+        out.say(Text(), *wording.request_lines(waiting.request))
+        out.say(*wording.answer_lines(out, waiting.request, "--resume"))
+    if code is Exit.LIMIT:
+        out.say(out.offer("Raise the limit and go on", "resume", run.id, "--limit", "NAME=NUMBER"))
+    elif code is not Exit.DONE and not requests:
+        out.say(out.offer("The work so far is kept. Go on", "resume", run.id))
+    return code

@@ -1,0 +1,116 @@
+"""The `victor` command. A command's module is imported when it is asked for."""
+
+import io
+import os
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+import click
+
+from victor.cli.options import db_option, json_option
+from victor.cli.output import Exit, Output
+from victor.text import nearest
+
+COMMANDS = {
+    "Start": {
+        "demo": "running:demo",
+        "new": "teams:new",
+        "validate": "teams:validate",
+        "run": "running:run",
+        "resume": "running:resume",
+        "follow-up": "running:follow_up",
+        "fork": "running:fork",
+    },
+    "Look": {
+        "runs": "reading:list_runs",
+        "show": "reading:show",
+        "logs": "reading:logs",
+        "watch": "running:watch",
+    },
+    "Answer": {
+        "approvals": "answering:approvals",
+        "approve": "answering:approve",
+        "reject": "answering:reject",
+        "respond": "answering:respond",
+        "revoke": "answering:revoke",
+    },
+    "Take the changes": {
+        "diff": "changes:diff",
+        "apply": "changes:apply",
+        "discard": "changes:discard",
+    },
+    "Stop and tidy": {
+        "pause": "tidying:pause",
+        "cancel": "tidying:cancel",
+        "prune": "tidying:prune",
+    },
+}
+_PLACES = {name: place for section in COMMANDS.values() for name, place in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_PLACES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _PLACES:
+            ctx.fail(f"There is no command {cmd_name!r}. {nearest(cmd_name, _PLACES)}")
+        command: click.Command = resolve_name(f"victor.cli.{_PLACES[cmd_name]}")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in COMMANDS.items():
+            rows = [(f"{n:9}", self.get_command(ctx, n).get_short_help_str(66)) for n in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+@click.group(
+    "victor",
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="victor-teams", prog_name="victor")
+@db_option
+@json_option
+@click.pass_context
+def victor(ctx: click.Context, db: str | None, json: bool) -> None:
+    """Run teams of agents that survive a crash and wait for a person.
+
+    Alone, in a terminal, it opens the project's runs. Try `victor demo`.
+    """
+    _read_env(Path(".env"))
+    if ctx.invoked_subcommand is None:
+        from victor.cli.driving import has_screen
+        from victor.cli.running import browse
+
+        if has_screen(Output(json=json)):
+            ctx.invoke(browse)
+        else:
+            click.echo(ctx.get_help())
+
+
+def _read_env(file: Path) -> None:
+    """A variable that the shell has set wins."""
+    if file.is_file():
+        from dotenv import load_dotenv
+
+        try:
+            load_dotenv(file, encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise click.UsageError(f"{file} cannot be read as UTF-8 text: {error}") from error
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        victor(prog_name="victor")
+    except SystemExit as exit:
+        if exit.code == Exit.INTERRUPTED:
+            # Python would wait for the thread of a blocking tool. The journal is on disk.
+            sys.stdout.flush()
+            os._exit(Exit.INTERRUPTED)
+        raise

@@ -1,0 +1,104 @@
+"""Where a command's words go: data to stdout, all else to stderr. Also the exit codes."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+
+import msgspec
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from victor.streaming.visible import visible
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    USAGE = 2
+    WAITING = 3
+    LIMIT = 4
+    INTERRUPTED = 130
+
+    @classmethod
+    def of(cls, status: str) -> "Exit":
+        """The code for the status with which a run ended."""
+        return {
+            "completed": cls.DONE,
+            "waiting": cls.WAITING,
+            "limit_reached": cls.LIMIT,
+            "paused": cls.INTERRUPTED,
+            "cancelled": cls.INTERRUPTED,
+        }.get(status, cls.FAILED)
+
+
+def line(text: object, style: str = "") -> Text:
+    """Untrusted text on one line, as typed: neither markup nor a control sequence."""
+    return Text(visible(str(text), one_line=True), style)
+
+
+def lines(text: str, style: str = "") -> list[Text]:
+    """Untrusted text of any length, likewise."""
+    return [Text(part, style) for part in visible(text).split("\n")]
+
+
+class Output:
+    def __init__(self, *, json: bool = False) -> None:
+        self.json = json
+        self.db = ""
+        """What `--db` must say in a command that is offered to the user."""
+        # The streams are bound now, since a run sends what its tools print to stderr.
+        self.stdout = Console(file=sys.stdout, soft_wrap=True, highlight=False, markup=False)
+        self.stderr = Console(file=sys.stderr, soft_wrap=True, highlight=False, markup=False)
+
+    def result(self, data: object, text: Iterable[Text]) -> None:
+        """A command's result: `data` under `--json`, and otherwise `text`."""
+        if self.json:
+            self.data(data)
+        elif text := list(text):
+            self.stdout.print(Text("\n").join(text))
+
+    def data(self, value: object) -> None:
+        """One line of JSON. It is ASCII, so it is safe in a terminal too."""
+        plain = msgspec.to_builtins(value, enc_hook=str)
+        print(json.dumps(plain), file=self.stdout.file, flush=True)
+
+    def answer(self, text: str) -> None:
+        """Exactly `text` for a program, and with visible escapes for a terminal."""
+        file = self.stdout.file
+        print(visible(text) if file.isatty() else text, file=file, flush=True)
+
+    def say(self, *text: Text | str) -> None:
+        """Lines for the person. A `str` is taken as untrusted."""
+        parts = [x for part in text for x in (lines(part) if isinstance(part, str) else [part])]
+        if parts:
+            self.stderr.print(Text("\n").join(parts))
+
+    def error(self, error: Exception) -> None:
+        first, *rest = lines(str(error))
+        self.say(Text.assemble(("Error: ", "bold red"), first), *rest)
+        if self.json:
+            self.data({"error": str(error)})
+
+    def command(self, *words: str) -> Text:
+        """A `victor` command on the same store, ready to paste."""
+        store = ["--db", self.db] if self.db else []
+        return line(shlex.join(["victor", *words, *store]), "bold cyan")
+
+    def offer(self, purpose: str, *words: str) -> Text:
+        return Text.assemble(f"{purpose}: ", self.command(*words))
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> Iterable[Text]:
+        """Aligned columns. Only the last is ever cut, and only to fit a terminal."""
+        table = [[Text(name, "dim") for name in header], *rows]
+        widths = [max(cell_len(row[n].plain) for row in table) for n in range(len(header) - 1)]
+        for row in table:
+            text = Text()
+            for cell, width in zip(row, widths, strict=False):
+                text.append(cell).append(" " * (width + 2 - cell_len(cell.plain)))
+            text.append(row[-1]).rstrip()
+            if self.stdout.is_terminal:
+                text.truncate(max(self.stdout.width, sum(widths) + 30), overflow="ellipsis")
+            yield text

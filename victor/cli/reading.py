@@ -1,0 +1,161 @@
+"""Commands that look at runs. None runs code that the store names."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import TYPE_CHECKING, get_args
+
+import click
+import msgspec
+from rich.text import Text
+
+from victor.cli import wording
+from victor.cli.options import command, run_argument
+from victor.cli.output import Output, line, lines
+from victor.runs import Runs, RunSummary, Step
+from victor.runs.job import read_job
+from victor.storage.runs import RunState as State
+from victor.streaming.actions import RenderAction
+from victor.streaming.lanes import RunState
+
+if TYPE_CHECKING:
+    from victor.portfolio.tables import Table
+
+SHORT_ID = 8
+
+
+@partial(command, name="runs")
+@click.option("-n", "--last", type=click.IntRange(1), default=20, help="How many. Default: 20.")
+@click.option("-a", "--all", "every", is_flag=True, help="List all of them.")
+@click.option(
+    "--state", type=click.Choice(get_args(State), case_sensitive=False), help="Only these."
+)
+async def list_runs(runs: Runs, out: Output, last: int, every: bool, state: str | None) -> None:
+    """List runs, the latest first."""
+    found = await runs.list(limit=None if every or state else last + 1)
+    found = [run for run in found if state in (None, run.state)]
+    shown = found if every else found[:last]
+    header = "RUN", "STATE", "UPDATED", "TEAM", "TASK"
+    out.result(shown, out.table(header, map(_row, shown)) if shown else ())
+    if not shown and not out.json:
+        out.say(f"There are no {f'{state} ' if state else ''}runs in {runs.name}.")
+    elif len(found) > len(shown):
+        out.say(out.offer("There are more", "runs", "--all"))
+
+
+def _row(run: RunSummary) -> Sequence[Text]:
+    state = wording.state(run.state)
+    if run.waiting and run.state != "waiting":
+        state.append(f" ({wording.count(run.waiting, 'request')})", "yellow")
+    return (
+        line(run.id[:SHORT_ID]),
+        state,
+        line(wording.ago(run.updated)),
+        *map(line, (run.team, run.task)),
+    )
+
+
+@command
+@run_argument
+@click.option("--steps", is_flag=True, help="List the numbered steps, for `victor fork`.")
+async def show(runs: Runs, out: Output, run: str, steps: bool) -> None:
+    """Show how a run stands: members, spending, requests and answer."""
+    found = await runs.find(run)
+    if steps:
+        listed = await runs.steps(found)
+        out.result(listed, out.table(("STEP", "MEMBER", "KIND", "TEXT"), map(_step, listed)))
+    else:
+        await _describe(runs, out, found)
+
+
+async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
+    history = await runs.history(found)
+    state = RunState(history)
+    if found.state == "crashed":
+        state.stop("crashed")
+    job = await read_job(runs.pages(found.thread), found.id)
+    requests = [waiting.request for waiting in await runs.requests(found)]
+    tables = _portfolio(history)
+    grants = sorted(await runs.grants(found))
+
+    def text() -> Iterator[Text]:
+        yield Text.assemble(line(f"Run {found.id}", "bold"), "  ", wording.state(found.state))
+        facts = {
+            "Team": f"{found.team} ({found.formation})" + (f", from {job.team}" if job else ""),
+            "Thread": found.thread if found.thread != found.id else "",
+            "Fork of": "{} at step {}".format(*job.forked_from) if job and job.forked_from else "",
+            "Task": state.task,
+            "Progress": state.root.progress.get("text"),
+            "Updated": wording.ago(found.updated),
+            "Spent": wording.totals(state.root.usage),
+            "Granted": ", ".join(f"{tool} by {member}" for member, tool in grants),
+        }
+        yield from (Text.assemble((f"{k:9}", "dim"), line(v)) for k, v in facts.items() if v)
+        yield Text()
+        yield from out.table(("MEMBER", "STATE", "SPENT"), _members(state))
+        for table in tables:
+            yield from (Text(), line(table.title, "bold"))
+            yield from out.table(table.columns, ([*map(line, row)] for row in table.rows))
+        for request in requests:
+            yield from (Text(), *wording.request_lines(request))
+            yield from wording.answer_lines(out, request)
+        if state.result:
+            title = "Answer" if found.ending == "completed" else f"Ended as {found.ending}"
+            yield from (Text(), Text(title, "bold"), *lines(state.result))
+        if job and not (found.final or requests or found.state == "running"):
+            yield from (Text(), out.offer("Go on", "resume", found.id))
+
+    data = {
+        **msgspec.structs.asdict(found),
+        "task": state.task,
+        "result": state.result,
+        "job": job,
+        "usage": state.root.usage,
+        "members": {x.path: {"state": x.state, "usage": x.usage} for x in state.root.below()},
+        "portfolio": tables,
+        "requests": [wording.request_data(found, request) for request in requests],
+        "grants": grants,
+    }
+    out.result(data, text())
+
+
+def _portfolio(history: Sequence[RenderAction]) -> "Sequence[Table]":
+    if not any(action.kind == "portfolio" for action in history):
+        return []
+    from victor.portfolio.tables import tables
+
+    return tables(history)
+
+
+def _members(state: RunState) -> Iterator[Sequence[Text]]:
+    for lane in state.root.below():
+        yield line(lane.path), wording.state(lane.state), line(wording.totals(lane.usage))
+
+
+def _step(step: Step) -> Sequence[Text]:
+    return [line(cell) for cell in (step.number, step.member, step.kind, step.text)]
+
+
+@command
+@run_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on printing while the run is live.")
+async def logs(runs: Runs, out: Output, run: str, follow: bool) -> None:
+    """Print everything that happened in a run."""
+    found, state = await runs.find(run), RunState()
+
+    def tell(action: RenderAction) -> None:
+        state.apply(action)
+        clock = time.strftime("%H:%M:%S  ", time.localtime(action.at))
+        told = wording.event_lines(action, state)
+        out.result(action, (Text.assemble((clock, "dim"), part) for part in told))
+
+    if follow:
+        async with aclosing(runs.follow(found)) as actions:
+            async for action in actions:
+                tell(action)
+    else:
+        for action in await runs.history(found):
+            tell(action)
+    if (await runs.get(found)).state == "crashed":
+        out.say(out.offer("Its process died. Go on", "resume", found.id))

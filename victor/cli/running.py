@@ -1,0 +1,199 @@
+"""Commands that start a run, or go on with one."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import click
+
+from victor.cli.driving import drive, has_screen
+from victor.cli.options import command, pairs, run_argument, starting
+from victor.cli.output import Exit, Output
+from victor.errors import ConfigurationError
+from victor.runs import Job, Runs, RunSummary
+from victor.runs.job import read_job
+
+LONGEST_TASK = 10_000_000
+
+
+def _numbers(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, float]:
+    return {
+        name.replace("-", "_"): (click.INT if text.isdecimal() else click.FLOAT)(text, option, ctx)
+        for name, text in pairs(ctx, option, given).items()
+    }
+
+
+model_option = click.option(
+    "-m", "--model", metavar="PROVIDER:MODEL", help="Use this model for every member."
+)
+limit_option = click.option(
+    "--limit",
+    "limits",
+    metavar="NAME=NUMBER",
+    multiple=True,
+    callback=_numbers,
+    help="Set one of the team's limits, such as max_model_calls=400.",
+)
+_plain = click.option("--plain", is_flag=True, help="Print lines, and do not open the TUI.")
+
+
+def read_task(task: str | None, *, optional: bool = False) -> str:
+    """The argument, or standard input where it is missing or `-`."""
+    if task is None and optional:
+        return ""
+    if task is None and sys.stdin.isatty():
+        raise ConfigurationError("Give the task as an argument, or pipe it in.")
+    if task not in (None, "-"):
+        return task
+    data = sys.stdin.buffer.read(LONGEST_TASK + 1)
+    if len(data) > LONGEST_TASK:
+        raise ConfigurationError(
+            f"A task holds up to {LONGEST_TASK:,} bytes. Put the rest in files that tools can read."
+        )
+    try:
+        return data.decode("utf-8-sig").strip()
+    except UnicodeDecodeError as error:
+        raise ConfigurationError(f"The task on standard input is not UTF-8: {error}.") from error
+
+
+@starting
+@click.argument("team")
+@click.argument("task", required=False)
+@click.option("--item", "items", multiple=True, help="One of many inputs for the same team.")
+@model_option
+@limit_option
+@_plain
+async def run(
+    runs: Runs,
+    out: Output,
+    team: str,
+    task: str | None,
+    items: Sequence[str],
+    model: str | None,
+    limits: Mapping[str, float],
+    plain: bool,
+) -> Exit:
+    """Run a team on a task.
+
+    TEAM is a team file, or file.py:object. Without TASK, or with -, it is read from standard input.
+    """
+    job = Job.new(team, read_task(task, optional=bool(items)), items=items, model=model)
+    return await drive(runs, out, job.changed(limits=limits), plain=plain)
+
+
+@starting
+@click.option("-y", "--yes", is_flag=True, help="Approve the demo's request, and print lines.")
+@_plain
+async def demo(runs: Runs, out: Output, yes: bool, plain: bool) -> Exit:
+    """Watch a team fix a bug, on scripted models. Needs no API key."""
+    from victor.runs.demo import new_job
+
+    job = new_job(Path())
+    out.say(
+        "The models in this demo are scripted. The graph, the tools and the store are real.",
+        f"The tools work in {job.folder}.",
+        "",
+    )
+    return await drive(runs, out, job, plain=plain, yes=yes)
+
+
+@command
+@run_argument
+@model_option
+@limit_option
+@_plain
+async def resume(
+    runs: Runs, out: Output, run: str, model: str | None, limits: Mapping[str, float], plain: bool
+) -> Exit:
+    """Go on with a run. Nothing finished runs again.
+
+    RUN defaults to the latest that is unfinished.
+    """
+    job = await runs.job(await (runs.find(run) if run else _latest_unfinished(runs)))
+    return await drive(runs, out, job.changed(model=model, limits=limits), plain=plain)
+
+
+async def _latest_unfinished(runs: Runs) -> RunSummary:
+    """One that can go on from here if there is any, or else one whose refusal says why not."""
+    found = [run for run in await runs.list(unfinished=True) if run.state != "cancelled"]
+    for run in found:
+        if run.state != "running" and await read_job(runs.pages(run.thread), run.id):
+            return run
+    if found:
+        return found[0]
+    raise ConfigurationError(
+        f"No run in {runs.name} is left to resume. To resume a cancelled run, give its id."
+    )
+
+
+@command
+@click.argument("task", required=False)
+@click.option("--run", "run", default="", metavar="RUN", help="Default: the latest.")
+@model_option
+@_plain
+async def follow_up(
+    runs: Runs, out: Output, task: str | None, run: str, model: str | None, plain: bool
+) -> Exit:
+    """Give a team a further task, in the same conversation."""
+    job = await runs.follow_up(await runs.find(run), read_task(task))
+    return await drive(runs, out, job.changed(model=model), plain=plain)
+
+
+@command
+@click.argument("run")
+@click.option("--at", type=int, required=True, metavar="STEP", help="See `victor show --steps`.")
+@model_option
+@click.option(
+    "--instructions",
+    metavar="MEMBER=TEXT",
+    multiple=True,
+    callback=pairs,
+    help="Replace a member's instructions.",
+)
+@click.option("--current-files", is_flag=True, help="Use a shared folder's files as they are now.")
+@click.option("--paused", is_flag=True, help="Make the fork and print its id, but do not run it.")
+@_plain
+async def fork(
+    runs: Runs,
+    out: Output,
+    run: str,
+    at: int,
+    model: str | None,
+    instructions: Mapping[str, str],
+    current_files: bool,
+    paused: bool,
+    plain: bool,
+) -> Exit | None:
+    """Start a new run that keeps another's steps up to one of them."""
+    source = await runs.find(run)
+    job = await runs.fork(
+        source, at, model=model, instructions=instructions, current_files=current_files
+    )
+    out.say(f"Run {job.id} is a fork of {source.id} at step {at}.")
+    if not paused:
+        return await drive(runs, out, job, plain=plain)
+    if out.json:
+        out.data(await runs.get(job))
+    else:
+        out.answer(job.id)
+    return None
+
+
+@command
+@run_argument
+async def watch(runs: Runs, out: Output, run: str) -> None:
+    """Open a run in the TUI, wherever it is being driven."""
+    found = await runs.find(run)
+    if not has_screen(out):
+        raise ConfigurationError("The TUI needs a terminal. Use `victor logs --follow` instead.")
+    from victor.tui.app import VictorApp
+
+    await VictorApp(runs, run=found).run_async()
+
+
+@starting
+async def browse(runs: Runs, out: Output) -> None:
+    """What `victor` alone does in a terminal."""
+    from victor.tui.app import VictorApp
+
+    await VictorApp(runs).run_async()

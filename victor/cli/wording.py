@@ -1,0 +1,177 @@
+"""Runs, events and requests as lines of text."""
+
+import json
+import textwrap
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.text import Text
+
+from victor.cli.output import Output, line, lines
+from victor.journal.decisions import action_request
+from victor.journal.records import Requested
+from victor.journal.view import Usage
+from victor.runs import RunRef
+from victor.streaming.actions import RenderAction
+from victor.streaming.lanes import RunState
+from victor.streaming.visible import visible
+from victor.text import shorten
+
+STYLES = {
+    **dict.fromkeys(("running", "working", "delegating"), "cyan"),
+    **dict.fromkeys(("waiting", "paused", "stopped", "limit_reached"), "yellow"),
+    **dict.fromkeys(("finished", "completed", "done", "ok"), "green"),
+    **dict.fromkeys(("idle", "dismissed", "cancelled"), "dim"),
+}
+_COLOURS = ("magenta", "blue", "green", "cyan", "yellow", "bright_magenta", "bright_blue")
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_WIDEST_NAME = 24
+_VERB_WIDTH = 9
+_BRIEF_LINES = 4
+_PROSE = ("team_start", "turn_end", "turn_error")
+_VERBS = {
+    "team_start": ("task", "bold"),
+    "team_resume": ("resumed", "bold"),
+    "member_start": ("starts", "dim"),
+    "member_completed": ("done", "green"),
+    "member_error": ("failed", "red"),
+    "member_dismissed": ("dismissed", "dim"),
+    "turn_error": ("error", "red"),
+}
+
+
+def state(name: str) -> Text:
+    return line(name, STYLES.get(name, "red"))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ago(moment: float) -> str:
+    seconds = max(time.time() - moment, 0)
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f} {unit} ago"
+    return f"{seconds:.0f} s ago"
+
+
+def spent(usage: Usage) -> str:
+    return count(usage.tokens, "token") + (f", ${usage.cost:.4f}" if usage.cost else "")
+
+
+def totals(usage: Usage) -> str:
+    calls = count(usage.model_calls, "model call"), count(usage.tool_calls, "tool call")
+    return ", ".join((*calls, spent(usage)))
+
+
+def diff_lines(text: str) -> Iterator[Text]:
+    for part in lines(text):
+        part.style = _DIFF_STYLES.get(part.plain[:1], "")
+        yield part
+
+
+def request_data(run: RunRef, request: Requested) -> dict[str, Any]:
+    place = {"run": run.id, "thread": run.thread}
+    return {**action_request(request), **place, "allowed": request.question.allowed}
+
+
+def request_lines(request: Requested) -> Iterator[Text]:
+    """All of a request. Each line of a value has a margin, so none can pass for one of ours."""
+    question = request.question
+    asks = "asks about" if question.kind == "approval" else "does not know the outcome of"
+    who, what = line(request.member, "bold"), line(question.name, "bold")
+    yield Text.assemble(line(request.id, "yellow"), "  ", who, f" {asks} ", what)
+    for name, value in question.args.items():
+        if isinstance(value, str) and "\n" in value:
+            yield Text.assemble("  ", line(name, "dim"), ":")
+            yield from (Text.assemble(("    │ ", "dim"), part) for part in lines(value))
+        else:
+            yield Text.assemble("  ", line(name, "dim"), ": ", line(_json(value)))
+    is_diff = "\n@@ " in question.description
+    for part in (diff_lines if is_diff else lines)(question.description.rstrip("\n")):
+        yield Text.assemble(("  │ ", "dim"), part)
+
+
+def answer_lines(out: Output, request: Requested, *flags: str) -> Iterator[Text]:
+    """The commands that answer a request."""
+    question = request.question
+    is_unknown = question.kind == "outcome_unknown"
+    if "approve" in question.allowed:
+        yield out.offer("Run it again" if is_unknown else "Approve", "approve", request.id, *flags)
+    if is_unknown or "approve" not in question.allowed:
+        yield out.offer("Answer for it", "respond", request.id, "TEXT", *flags)
+    yield out.offer("Reject", "reject", request.id, *flags)
+
+
+def event_lines(action: RenderAction, run: RunState, *, width: int | None = None) -> Iterator[Text]:
+    """An event that `run` has taken in, with its member's name on every line.
+
+    With a `width`, it is cut to a few lines that fit. Otherwise all of it is there.
+    """
+    verb, style, text = _told(action, run)
+    if not verb:
+        return
+    name, text = name_of(action.member, run), text.strip()
+    # A run's own errors say what to do about them, so they are never cut.
+    if width and action.kind not in ("team_end", "member_error"):
+        room = max(width - name.cell_len - _VERB_WIDTH - 3, 20)
+        text = _brief(text, room, _BRIEF_LINES if action.kind in _PROSE else 1)
+    for part in lines(text, "dim" if style == "dim" else ""):
+        told = Text.assemble(name, "  ", line(verb.ljust(_VERB_WIDTH), style), " ", part)
+        told.rstrip()
+        yield told
+        verb = ""
+
+
+def _brief(text: str, width: int, most: int) -> str:
+    text = visible(shorten(text, 4 * width * most))
+    if most == 1:
+        return shorten(" ".join(text.split()), width)
+    parts = [part for row in text.split("\n") for part in textwrap.wrap(row, width - 2)]
+    return "\n".join(parts[:most]) + " …" * (len(parts) > most)
+
+
+def name_of(member: str, run: RunState) -> Text:
+    """Padded to the team's longest, and in the member's own colour."""
+    paths = list(run.lanes)
+    width = min(max(map(len, (run.team, *paths))), _WIDEST_NAME)
+    style = _COLOURS[paths.index(member) % len(_COLOURS)] if member else "bold"
+    return line((member or run.team).ljust(width), style)
+
+
+def _told(action: RenderAction, run: RunState) -> tuple[str, str, str]:
+    """An event's verb, its style and the text after it. No verb, no line."""
+    data = action.data
+    match action.kind:
+        case "turn_start" | "token" | "thinking":
+            return "", "", ""
+        case "turn_end":
+            return "says" if action.text.strip() else "", "", action.text
+        case "tool_start":
+            return "calls", "cyan", f"{data['name']}({_arguments(data['args'])})"
+        case "tool_end":
+            style = "dim" if data["status"] == "ok" else "red"
+            return data["status"], style, f"{data['name']}: {action.text}"
+        case "member_completed":
+            return "done", "green", spent(run.lanes[action.member].usage)
+        case "member_awaiting_approval":
+            return "waits", "yellow", f"request {data['id']} about {data['name']}"
+        case "request_closed":
+            return "answered", "yellow", f"request {data['id']}: {data['type']}"
+        case "grant":
+            return "grant", "yellow", f"{data['name']} by {data['member']}: {_json(data['on'])}"
+        case "team_end":
+            status = data["status"]
+            return status, STYLES.get(status, "red"), "" if status == "completed" else action.text
+    verb, style = _VERBS.get(action.kind, (action.kind.removeprefix("team_"), "bold"))
+    return verb, style, action.text or str(data.get("text", ""))
+
+
+def _arguments(args: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_json(value)}" for name, value in args.items())
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,145 @@
+"""Looks at runs, whichever process drives them. Nothing here writes, or runs stored code."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+from collections.abc import AsyncGenerator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from victor.errors import ConfigurationError
+from victor.journal.inbox import Inbox
+from victor.journal.journal import Journal
+from victor.journal.pages import Pages, open_pages
+from victor.journal.records import Requested
+from victor.runs.forks import Step, steps_of
+from victor.runs.job import RunRef
+from victor.runs.scan import scan
+from victor.storage.runs import RunSummary
+from victor.streaming.actions import RenderAction
+from victor.streaming.narrator import Narrator
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+
+    from victor.workspaces import Changes
+
+_POLL = 0.15
+
+
+class Waiting(Struct, frozen=True):
+    """A request that nobody has answered."""
+
+    run: RunSummary
+    request: Requested
+
+
+class RunReader:
+    def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
+        self._saver = saver
+
+    @property
+    def saver(self) -> BaseCheckpointSaver[Any]:
+        return self._saver
+
+    @property
+    def name(self) -> str:
+        """The store, in words that are safe to print."""
+        return "this checkpointer"
+
+    def pages(self, thread: str) -> Pages:
+        return open_pages(self.saver, thread)
+
+    async def list(
+        self,
+        *,
+        thread: str | None = None,
+        prefix: str = "",
+        unfinished: bool = False,
+        waiting: bool = False,
+        limit: int | None = None,
+    ) -> Sequence[RunSummary]:
+        """The runs that meet every condition given, the last updated first."""
+        found = await scan(self.saver, thread, prefix)
+        found = [r for r in found if not (unfinished and r.final) and (r.waiting or not waiting)]
+        return found[:limit]
+
+    async def find(self, prefix: str = "") -> RunSummary:
+        """The one run whose id begins with `prefix`, or else the latest."""
+        match await self.list(prefix=prefix.lower(), limit=2 if prefix else 1):
+            case [run]:
+                return run
+            case [one, other]:
+                raise ConfigurationError(
+                    f"Several runs begin with {prefix!r}, such as {one.id} and {other.id}. "
+                    "Give more of the id."
+                )
+        raise ConfigurationError(
+            f"No run in {self.name} begins with {prefix!r}. `victor runs` lists them."
+            if prefix
+            else f"There are no runs in {self.name}. Start one with `victor run`."
+        )
+
+    async def get(self, run: RunRef) -> RunSummary:
+        """How `run` stands now."""
+        if found := await self.list(thread=run.thread, prefix=run.id, limit=1):
+            return found[0]
+        raise ConfigurationError(f"Run {run.id} is not in {self.name}.")
+
+    async def journal(self, run: RunRef) -> Journal:
+        journal = Journal(self.pages(run.thread), run.id)
+        await journal.refresh()
+        return journal
+
+    async def history(self, run: RunRef) -> builtins.list[RenderAction]:
+        """Every recorded event, from which a consumer can rebuild each lane."""
+        narrator, journal = Narrator(run.id), await self.journal(run)
+        return [action for commit in journal.commits for action in narrator.tell(commit)]
+
+    async def follow(self, run: RunRef, *, forever: bool = False) -> AsyncGenerator[RenderAction]:
+        """The history, then each new event until nobody drives the run.
+
+        A second `team_start` replaces all that came before it.
+        """
+        journal, narrator = Journal(self.pages(run.thread), run.id), Narrator(run.id)
+        while True:
+            # Asked before the read, so that the last read comes after the last commit.
+            is_last = not forever and (await self.get(run)).state != "running"
+            for commit in await journal.refresh():
+                narrator = Narrator(run.id) if commit.seq == 1 else narrator
+                for action in narrator.tell(commit):
+                    yield action
+            if is_last:
+                return
+            await asyncio.sleep(_POLL)
+
+    async def steps(self, run: RunRef) -> builtins.list[Step]:
+        return steps_of(await self.journal(run))
+
+    async def requests(self, run: RunRef | None = None) -> builtins.list[Waiting]:
+        """What waits for a person in `run`, or in all runs that have not been cancelled."""
+        if run is None:
+            runs = [r for r in await self.list(waiting=True) if r.state != "cancelled"]
+            each = await asyncio.gather(*map(self._requests, runs))
+            return [waiting for of_run in each for waiting in of_run]
+        return await self._requests(await self.get(run))
+
+    async def _requests(self, run: RunSummary) -> builtins.list[Waiting]:
+        requests = (await self.journal(run)).view.requests
+        posted, _ = await self._inbox(run).collect(requests)
+        answered = {decision.step for decision in posted}
+        return [Waiting(run, request) for id, request in requests.items() if id not in answered]
+
+    async def grants(self, run: RunRef) -> set[tuple[str, str]]:
+        return await self._inbox(run).grants()
+
+    async def changes(self, run: RunRef) -> Changes | None:
+        """What the run did to its isolated workspaces, if it has any on this machine."""
+        from victor.workspaces import read_changes
+
+        return await asyncio.to_thread(read_changes, await self.journal(run))
+
+    def _inbox(self, run: RunRef) -> Inbox:
+        return Inbox(self.pages(run.thread), run.id)
