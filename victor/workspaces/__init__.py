@@ -1,6 +1,6 @@
 """A folder for each member, and the changes that come of them. Nothing here imports LangGraph."""
 
-from victor.workspaces.changes import Changes, read_changes
+from victor.workspaces.changes import Changes, is_out_of_reach, read_changes
 from victor.workspaces.fork import fork_points, fork_workspace
 from victor.workspaces.git import WorkspaceError
 from victor.workspaces.isolation import WorkspaceIsolation
@@ -13,5 +13,6 @@ __all__ = [
     "WorkspaceIsolation",
     "fork_points",
     "fork_workspace",
+    "is_out_of_reach",
     "read_changes",
 ]

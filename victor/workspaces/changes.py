@@ -1,6 +1,7 @@
 """What a run did to its files: to read, to apply to the user's folder, or to discard."""
 
 import shutil
+import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -136,6 +137,14 @@ def read_changes(journal: Journal) -> Changes | None:
         snapshot=merged,
         site=site,
     )
+
+
+def is_out_of_reach(journal: Journal) -> bool:
+    """Whether a run's files may still exist, on another machine or in a project that has moved."""
+    site = site_of(journal)
+    if site is None or site.is_visible():
+        return False
+    return site.host != socket.gethostname() or not Path(site.home).parent.is_dir()
 
 
 def _on_disk(site: Site, key: str, files: Files) -> str:

@@ -8,11 +8,10 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
-from victor.journal.records import Step
 from victor.runtime.bridge import in_thread
 from victor.runtime.signals import Stop
 from victor.workspaces.folders import Folder
@@ -22,7 +21,8 @@ from victor.workspaces.notes import FILES, Files, files_of, note
 from victor.workspaces.site import Site
 
 if TYPE_CHECKING:
-    from victor.runtime.assignment import Assignment
+    from victor.members.member import Member
+    from victor.runtime.assignment import Assignment, Result
     from victor.runtime.run import Run
     from victor.runtime.seat import Seat
 
@@ -32,15 +32,12 @@ _enclosing: ContextVar[Seat | None] = ContextVar("victor_workspace", default=Non
 @contextmanager
 def file_work(run: Run) -> Iterator[None]:
     """Files that cannot be used pause the run. No member is to blame, and none goes on without."""
-    run.activity.begin()
     try:
-        with file_errors():
+        with run.activity.working(), file_errors():
             yield
     except WorkspaceError as error:
         run.halt(stop := Stop("paused", str(error)))
         raise stop from error
-    finally:
-        run.activity.end()
 
 
 class Crew:
@@ -72,7 +69,7 @@ class Crew:
         if files.folder and not files.done:
             with file_work(self._run):
                 await self._open(seat.key)
-            seat.after_call = lambda step: self._after_call(seat.key, step)
+            seat.after_call = lambda _: self._after_call(seat.key)
         token = _enclosing.set(seat)
         try:
             yield
@@ -83,12 +80,26 @@ class Crew:
                 await self._finish(seat, outer)
         self._own(seat).append(self._files[seat.key].now)
 
+    @asynccontextmanager
+    async def folder_of(self, result: Result) -> AsyncIterator[str]:
+        """Lend a folder with the files of `result`. What is written there is not kept."""
+        files = self._files[result.key]
+        name = self._free_folder(files.member)
+        try:
+            folder = Folder(self._site, name)
+            with file_work(self._run):
+                await self._run.journal.flush()
+                await in_thread(folder.lay_out, files.now, "lent")
+            yield str(folder.workspace)
+        finally:
+            self._busy.discard(name)
+
     def _own(self, seat: Seat) -> list[str]:
         return self._finished[seat.team.key].setdefault(seat.member.id, [])
 
     async def _start(self, seat: Seat, assignment: Assignment, outer: Seat | None) -> None:
         sources = [self._files[outer.key].now if outer else self._site.base]
-        sources += [self._files[result.key].now for result in assignment.after]
+        sources += [self._files[result.key].now for result in assignment.after if result.key]
         # Items are independent, and which of them finish first is a matter of timing.
         if seat.team.items is None or assignment.remember:
             sources += self._own(seat)
@@ -106,13 +117,13 @@ class Crew:
     async def _open(self, key: str) -> None:
         files = self._files[key]
         folder = Folder(self._site, files.folder)
-        folder.unlock()
         if folder.holds(files.claim(key)):
+            folder.unlock()
             await self._save(key)
         else:
             await self._lay_out(key)
 
-    async def _after_call(self, key: str, step: Step) -> None:
+    async def _after_call(self, key: str) -> None:
         # The run has been told to pause, and the call's result must still be recorded.
         with suppress(Stop), file_work(self._run):
             async with self._locks[key]:
@@ -164,4 +175,6 @@ class Crew:
 
 
 def _needs_folder(seat: Seat) -> bool:
-    return True
+    """A nested team, or a model without tools, only passes files on."""
+    member = cast("Member", seat.member)
+    return not member.team and bool(member.agent or member.tools)

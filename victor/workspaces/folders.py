@@ -39,6 +39,7 @@ class Folder:
         """Make the files those of `commit`. Ignored files stay, since builds are slow to redo."""
         if not self._is_made():
             self._make()
+        self.unlock()
         if not in_use:
             self.index.record(self.index.differing())
         self.index.git.run("read-tree", "-m" if in_use else "--reset", "-u", commit)

@@ -41,8 +41,8 @@ class _Calls:
 
     def apply(self, record: AnyRecord) -> None:
         match record:
-            # A free call with a name or in a reply is a formation's, which touches no file.
-            case CallStarted() if not record.free or record.step == BODY:
+            # Of the free calls, only a function member's own body can touch files.
+            case CallStarted() if not record.free or str(record.step).startswith("body"):
                 self.running.add(record.step)
                 self.unsaved.add(record.step)
             case CallEnded():
@@ -53,9 +53,6 @@ class _Calls:
                     self.partial = set(self.running)
                 self.snapshot, self.laid = record.value["now"], record.value.get("laid", "")
                 self.unsaved.clear()
-
-
-BODY = "body"
 
 
 def _known(records: Sequence[AnyRecord]) -> list[bool]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from victor.errors import ConfigurationError
 from victor.journal.records import plain
@@ -30,6 +30,7 @@ class WorkspaceIsolation:
     """Members work on copies of `root`, and `Changes.of(team_output)` offers what they did.
 
     `directory` is where runs keep their files, by default `.victor/workspaces` in `root`.
+    Relative paths start from the config's `workspace`, or else from the current folder.
     `ignore` holds gitignore patterns of untracked files that are neither copied nor offered.
     """
 
@@ -46,7 +47,8 @@ class WorkspaceIsolation:
             # Every member has finished, so this replay needs no files.
             team.details["workspace"] = recorded
             return await formation(team)
-        team.surround = Crew(team.run, await self._site(team.run)).surround
+        crew = Crew(team.run, await self._site(team.run))
+        team.surround, team.folder_of = crew.surround, crew.folder_of
         try:
             result = await formation(team)
         except (Failure, Stop):
@@ -61,19 +63,24 @@ class WorkspaceIsolation:
     async def _site(self, run: Run) -> Site:
         site = site_of(run.journal)
         if site is None:
-            store = run.host.member_config("")["configurable"].get("victor_store")
-            site = await in_thread(self._create, run.journal.run, store)
+            settings = run.host.member_config("")["configurable"]
+            site = await in_thread(self._create, run.journal.run, settings)
             run.journal.append(note(SITE, site))
         with file_work(run):
             site.check_visible()
         return site
 
-    def _create(self, run: str, store: str | None) -> Site:
-        root = _absolute(self.root)
+    def _create(self, run: str, settings: Mapping[str, Any]) -> Site:
+        here = Path(settings.get("workspace") or ".")
+        root = _absolute(here, self.root)
         if not root.is_dir():
             raise ConfigurationError(f"The workspace's root, {root}, is not a folder.")
-        directory = _absolute(self.directory or root / ".victor" / "workspaces")
-        return create_site(root, directory, run, self.ignore, _absolute(store) if store else None)
+        directory = _absolute(here, self.directory or root / ".victor" / "workspaces")
+        store = Path(settings["victor_store"]).resolve() if "victor_store" in settings else None
+        try:
+            return create_site(root, directory, run, self.ignore, store)
+        except WorkspaceError as error:
+            raise ConfigurationError(str(error)) from error
 
 
 async def _report(team: RunContext) -> None:
@@ -81,5 +88,5 @@ async def _report(team: RunContext) -> None:
     team.details["workspace"] = plain(await in_thread(read_changes, team.run.journal))
 
 
-def _absolute(path: str | Path) -> Path:
-    return Path(path).expanduser().resolve()
+def _absolute(here: Path, path: str | Path) -> Path:
+    return (here / Path(path).expanduser()).resolve()

@@ -17,7 +17,10 @@ from victor.workspaces.snapshots import Snapshots, listing, sizes
 
 MOST_FILES = 500_000
 MOST_BYTES = 10 * 10**9
-IGNORED = (".victor/", ".env", ".env.local", ".venv/", "node_modules/", "__pycache__/", ".DS_Store")
+IGNORED = (
+    *(".victor/", ".env", ".env.*", "!.env.example"),
+    *(".venv/", "node_modules/", "__pycache__/", ".DS_Store"),
+)
 
 
 class Site(Data, frozen=True, kw_only=True):
