@@ -1,0 +1,127 @@
+"""A team's evidence and its register, as a fold over one log of changes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from msgspec.structs import replace
+
+from victor.journal.records import Data
+from victor.runtime.assignment import Refusal
+from victor.runtime.context import RunContext
+from victor.runtime.evidence.log import Log
+from victor.runtime.seat import Seat
+
+Kind: TypeAlias = Literal["evidence", "artifact", "finding", "question"]
+Status: TypeAlias = Literal["open", "resolved"]
+
+
+class Item(Data, frozen=True, kw_only=True):
+    """Evidence or an artifact, which never changes, or one revision of a register entry.
+
+    `member` is the path of its author, and `key` the assignment in which it was written.
+    """
+
+    id: str = ""
+    kind: Kind
+    text: str
+    member: str = ""
+    key: str = ""
+    source: str = ""
+    content: str = ""
+    status: Status = "open"
+    evidence: tuple[str, ...] = ()
+    revision: int = 1
+
+    @property
+    def is_entry(self) -> bool:
+        return self.kind in ("finding", "question")
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, (self.text, self.source, self.content, *self.evidence)))
+
+    def is_within(self, key: str) -> bool:
+        """Whether it was written in the assignment `key`, or in one inside that."""
+        return not key or f"{self.key}/".startswith(f"{key}/")
+
+    def outline(self) -> dict[str, Any]:
+        """All but the content."""
+        head = {"id": self.id, "kind": self.kind, "member": self.member, "text": self.text}
+        if not self.is_entry:
+            return head | {"source": self.source}
+        state = {"status": self.status, "evidence": list(self.evidence), "revision": self.revision}
+        return head | state
+
+
+@dataclass(frozen=True)
+class Quota:
+    """What one dossier holds. Each revision of an entry counts."""
+
+    items: int = 10_000
+    characters: int = 10_000_000
+
+
+class Dossier:
+    """On replay it is ahead of its members, so a tool decides nothing from it except `once`."""
+
+    def __init__(self, team: RunContext, quota: Quota | None = None) -> None:
+        self._log = Log(team, "dossier", Item)
+        self._quota = quota or Quota()
+        self._characters = 0
+        self._latest: dict[str, Item] = {}
+        self._ids: dict[tuple[str, ...], str] = {}
+        self.changes = self._log.entries
+        """Every item and revision, oldest first. A position is a number of changes."""
+        for item in self.changes:
+            self._learn(item)
+
+    def get(self, id: str) -> Item | None:
+        return self._latest.get(id)
+
+    def twin_of(self, seat: Seat, item: Item) -> Item | None:
+        """The item that this member made when it said the same before."""
+        return self.get(self._ids.get(_wording(replace(item, member=seat.path)), ""))
+
+    def write(self, seat: Seat, item: Item) -> Item:
+        """Add an item that has no id, or revise the one whose id it has, unless nothing differs.
+
+        The id and the quota are taken here, before the journal writes. If that write fails, the
+        next entrant finds the quota free, and its epoch keeps it from giving the id out again.
+        """
+        earlier = self.get(item.id)
+        if earlier and earlier == item:
+            return earlier
+        self._admit(item)
+        if earlier:
+            item = replace(item, revision=earlier.revision + 1)
+        else:
+            epoch = seat.journal.epoch
+            number = f"{len(self._latest) + 1}" + (f".{epoch}" if epoch > 1 else "")
+            item = replace(item, id=("r" if item.is_entry else "e") + number)
+        item = replace(item, member=seat.path, key=seat.key)
+        item = self._log.append(item, "register" if item.is_entry else "evidence")
+        self._learn(item)
+        return item
+
+    def _admit(self, item: Item) -> None:
+        quota = self._quota
+        if len(self.changes) >= quota.items or self._characters + item.size > quota.characters:
+            raise Refusal(
+                f"The team can record {quota.items:,} items and {quota.characters:,} characters, "
+                "and this does not fit in what is left. Put it in your answer instead."
+            )
+
+    def _learn(self, item: Item) -> None:
+        self._latest[item.id] = item
+        self._ids[_wording(item)] = item.id
+        self._characters += item.size
+
+
+def latest(changes: Iterable[Item]) -> list[Item]:
+    """Each item as these changes leave it, in order of first mention."""
+    return list({item.id: item for item in changes}.values())
+
+
+def _wording(item: Item) -> tuple[str, ...]:
+    return item.member, item.kind, item.text, item.source, item.content

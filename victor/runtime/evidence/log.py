@@ -1,0 +1,51 @@
+"""State that members change in an order which replay cannot reproduce, and so must read back."""
+
+import itertools
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from victor.journal.records import Noted, plain
+from victor.runtime.assignment import Refusal
+from victor.runtime.context import RunContext
+from victor.runtime.seat import Seat
+
+T = TypeVar("T")
+
+
+class Log(Generic[T]):
+    """A team's numbered notes. It holds all that are on record, however far replay has come."""
+
+    def __init__(self, team: RunContext, name: str, kind: type[T]) -> None:
+        self._team = team
+        self._name = name
+        self._kind = kind
+        notes = (team.recall(f"{name}/{number}") for number in itertools.count())
+        self.entries = [msgspec.convert(note, kind) for note in itertools.takewhile(bool, notes)]
+
+    def append(self, entry: T, event: str = "") -> T:
+        """Returns the entry as it will read back."""
+        note = self._team.note(f"{self._name}/{len(self.entries)}", plain(entry), event=event)
+        self.entries.append(msgspec.convert(note, self._kind))
+        return self.entries[-1]
+
+
+def once(seat: Seat, step: str, decide: Callable[[], T]) -> T:
+    """The plain data that `decide` first returned for this call, or its first `Refusal` again.
+
+    Nothing is awaited, so no other member comes between, and whatever `decide` appends to the
+    journal is stored in one commit with its outcome.
+    """
+    place = f"once/{step}"
+    if noted := seat.get(Noted, place):
+        outcome = noted.value
+    else:
+        try:
+            outcome = seat.note(place, {"value": decide()})
+        except Refusal as refusal:
+            outcome = seat.note(place, {"refusal": str(refusal)})
+    if "refusal" in outcome:
+        raise Refusal(outcome["refusal"])
+    value: T = outcome["value"]
+    return value

@@ -1,0 +1,160 @@
+"""The four tools through which members use a dossier."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec.structs import replace
+from pydantic import BaseModel, Field, StringConstraints
+
+from victor.journal.records import as_text
+from victor.runtime.assignment import Refusal, TeamTool
+from victor.runtime.context import RunContext
+from victor.runtime.evidence.dossier import Dossier, Item, Status, latest
+from victor.runtime.evidence.log import once
+from victor.runtime.seat import Seat
+from victor.text import shorten
+
+Visible: TypeAlias = Callable[[Seat, Item], bool]
+Line: TypeAlias = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)
+]
+
+_PAGE = 12_000
+
+
+class NewEvidence(BaseModel):
+    summary: Line
+    content: str = Field(max_length=1_000_000)
+    kind: Literal["evidence", "artifact"] = "evidence"
+    source: str = Field("", max_length=2000, description="Such as a path, URL or command.")
+
+
+class EvidencePage(BaseModel):
+    id: str
+    start: int = Field(0, ge=0)
+
+
+class EntryUpdate(BaseModel):
+    id: str | None = Field(None, description="The entry to change. Leave it out for a new one.")
+    kind: Literal["finding", "question"] | None = None
+    text: Line | None = None
+    status: Status | None = None
+    evidence: list[str] = Field([], max_length=100, description="Ids of evidence to add.")
+
+
+class RegisterPage(BaseModel):
+    start: int = Field(0, ge=0)
+
+
+@dataclass(frozen=True)
+class _DossierTool(TeamTool):
+    dossier: Dossier = field(kw_only=True)
+
+
+def dossier_lent_to(team: RunContext) -> Dossier | None:
+    """The dossier of an enclosing team, whose tools this team's members have already."""
+    tools = team.defaults.get("tools", ())
+    return next((tool.dossier for tool in tools if isinstance(tool, _DossierTool)), None)
+
+
+def tools_for(dossier: Dossier, visible: Visible = lambda seat, item: True) -> list[TeamTool]:
+    """A member cannot read, cite or change an item that is not `visible` to it."""
+    clerk = _Clerk(dossier, visible)
+
+    def tool(
+        schema: type[BaseModel], act: Callable[[Seat, str, Any], object], description: str
+    ) -> TeamTool:
+        async def run(seat: Seat, step: str, args: Any) -> str:
+            answer = act(seat, step, args)
+            # A function member must not act on an item that a failed write could still undo.
+            await seat.journal.flush()
+            return as_text(answer)
+
+        return _DossierTool(act.__name__, description, schema, run, optional=True, dossier=dossier)
+
+    return [
+        tool(
+            NewEvidence,
+            clerk.record_evidence,
+            "Keep something that you observed (evidence) or made (artifact) for your team.",
+        ),
+        tool(EvidencePage, clerk.read_evidence, "Read evidence or an artifact by its id."),
+        tool(
+            EntryUpdate,
+            clerk.update_register,
+            "Add a finding or an open question to the team's register, or change an entry. "
+            "What you leave out stays as it is.",
+        ),
+        tool(RegisterPage, clerk.read_register, "Read the team's findings and questions."),
+    ]
+
+
+@dataclass(frozen=True)
+class _Clerk:
+    dossier: Dossier
+    visible: Visible
+
+    def record_evidence(self, seat: Seat, step: str, new: NewEvidence) -> object:
+        item = Item(kind=new.kind, text=new.summary, source=new.source, content=new.content)
+
+        def record() -> str:
+            return (self.dossier.twin_of(seat, item) or self.dossier.write(seat, item)).id
+
+        return {"id": once(seat, step, record)}
+
+    def read_evidence(self, seat: Seat, step: str, page: EvidencePage) -> object:
+        item = self.dossier.get(once(seat, step, lambda: self._find(seat, page.id).id))
+        assert item
+        end = page.start + _PAGE
+        rest = {"next_start": end} if end < len(item.content) else {}
+        return item.outline() | {"content": item.content[page.start : end]} | rest
+
+    def update_register(self, seat: Seat, step: str, update: EntryUpdate) -> object:
+        def merge() -> dict[str, Any]:
+            entry = self._entry_for(seat, update)
+            cited = [self._find(seat, id).id for id in update.evidence]
+            merged = replace(
+                entry,
+                **update.model_dump(include={"kind", "text", "status"}, exclude_none=True),
+                evidence=tuple(dict.fromkeys([*entry.evidence, *cited])),
+            )
+            written = self.dossier.write(seat, merged)
+            return {"id": written.id, "revision": written.revision}
+
+        return once(seat, step, merge)
+
+    def read_register(self, seat: Seat, step: str, page: RegisterPage) -> object:
+        def read() -> dict[str, Any]:
+            items = latest(self.dossier.changes)
+            entries = [item for item in items if item.is_entry and self.visible(seat, item)]
+            shown = _filling_a_page(entries[page.start :])
+            end = page.start + len(shown)
+            return {"entries": shown} | ({"next_start": end} if end < len(entries) else {})
+
+        return once(seat, step, read)
+
+    def _entry_for(self, seat: Seat, update: EntryUpdate) -> Item:
+        if update.id:
+            return self._find(seat, update.id, entry=True)
+        if not update.text:
+            raise Refusal("Give the `text` of a new entry, or the `id` of the one to change.")
+        new = Item(kind=update.kind or "finding", text=update.text)
+        twin = self.dossier.twin_of(seat, new)
+        return replace(twin, status="open") if twin and twin.text == new.text else new
+
+    def _find(self, seat: Seat, id: str, *, entry: bool = False) -> Item:
+        item = self.dossier.get(id)
+        if item is None or item.is_entry != entry or not self.visible(seat, item):
+            what = "register entry" if entry else "evidence or artifact"
+            raise Refusal(f"There is no {what} with the id {shorten(id, 80)!r}.")
+        return item
+
+
+def _filling_a_page(entries: Iterable[Item]) -> list[dict[str, Any]]:
+    page, size = [], 0
+    for entry in entries:
+        page.append(entry.outline())
+        if (size := size + len(as_text(page[-1]))) >= _PAGE:
+            break
+    return page
