@@ -1,10 +1,11 @@
 """Any order of operations, with retries, races and crashes, keeps the portfolio's promises."""
 
+import random
 from itertools import combinations
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.portfolio.rig import MEMBERS, Rig
 from victor.portfolio import requests as r
@@ -21,8 +22,6 @@ REFUSALS = {"conflict", "denied", "stale", "no_capacity", "recipient_unavailable
 SHAPES = {"create": (0, 1), "split": (1, 2), "merge": (2, 1), "retask": (1, 1), "retire": (1, 0)}
 QUESTIONS = ("is the cache stale", "is the cache old", "is the clock wrong", "who locks", "why")
 SCOPES = ((), ("src",), ("src/a",), ("src/b", "docs"), ("docs",))
-
-dice = st.randoms(use_true_random=True)
 
 
 class Checked(Rig):
@@ -54,105 +53,124 @@ class Machine(RuleBasedStateMachine):
         self.charters = {}
         self.names = (f"t{number}" for number in range(10**6))
 
+    @initialize(seed=st.integers(0, 2**32))
+    def seed(self, seed):
+        """Hypothesis picks the operations, and these dice pick their arguments."""
+        self.dice = random.Random(seed)
+
     @property
     def state(self):
         return self.rig.state
 
-    def actor(self, dice):
+    def actor(self):
         """Mostly a team at work, and now and then one that has stopped."""
         working = [team for team in self.state.live if self.state.running(team)]
-        return dice.choice(working if working and dice.random() < 0.9 else [*self.state.last_stint])
+        return self.dice.choice(
+            working if working and self.dice.random() < 0.9 else [*self.state.last_stint]
+        )
 
-    def version(self, dice):
-        return self.state.head.version - (dice.random() < 0.1)
+    def version(self):
+        return self.state.head.version - (self.dice.random() < 0.1)
 
-    def approach(self, dice, name=None):
-        members = dice.sample(MEMBERS, dice.random() < 0.2)
-        fields = {"approach": dice.choice("pqrstu"), "share": dice.choice([0, 0, 5, 30])}
+    def approach(self, name=None):
+        members = self.dice.sample(MEMBERS, self.dice.random() < 0.2)
+        fields = {"approach": self.dice.choice("pqrstu"), "share": self.dice.choice([0, 0, 5, 30])}
         return {"team": name or next(self.names), "members": members} | fields
 
-    @rule(dice=dice)
-    def register(self, dice):
-        self.rig.register(next(self.names), expected_version=self.version(dice), share=10)
+    @rule()
+    def register(self):
+        self.rig.register(next(self.names), expected_version=self.version(), share=10)
 
-    @rule(dice=dice)
-    def race_for_work(self, dice):
+    @rule()
+    def race_for_work(self):
         """Several teams declare on the same view of the portfolio."""
-        version, scope, won = self.version(dice), dice.choice(SCOPES), []
+        version, scope, won = self.version(), self.dice.choice(SCOPES), []
         for _ in range(3):
             outcome = self.rig.declare(
-                self.actor(dice),
-                dice.choice(QUESTIONS),
+                self.actor(),
+                self.dice.choice(QUESTIONS),
                 expected_version=version,
                 scope=scope,
-                purpose=dice.choice(["explore"] * 4 + ["compete", "replicate"]),
-                of=dice.choice([*self.state.intents] or [""]),
-                after=some(dice, self.state.open),
-                if_taken=dice.choice(["decline", "rescope", "hand_off"]),
+                purpose=self.dice.choice(["explore"] * 4 + ["compete", "replicate"]),
+                of=self.dice.choice([*self.state.intents] or [""]),
+                after=self.some(self.state.open),
+                if_taken=self.dice.choice(["decline", "rescope", "hand_off"]),
             )
             if outcome.status == "reserved":
                 won += self.state.intents[outcome.id].scope
         assert len(won) == len(set(won))
 
     @precondition(lambda self: self.state.intents)
-    @rule(dice=dice)
-    def share(self, dice):
-        intent = dice.choice([*(self.state.open or self.state.intents).values()])
-        relation = dice.choice(["supports", "contradicts"])
+    @rule()
+    def share(self):
+        intent = self.dice.choice([*(self.state.open or self.state.intents).values()])
+        relation = self.dice.choice(["supports", "contradicts"])
         self.rig.share(
             intent.owner if intent.owner in self.state.last_stint else "a",
             intent.id,
-            evidence=[f"e{dice.randrange(9)}"],
-            to=dice.sample([*self.state.teams], 1),
-            depends_on=some(dice, self.state.findings),
-            sealed=dice.random() < 0.3,
+            evidence=[f"e{self.dice.randrange(9)}"],
+            to=self.dice.sample([*self.state.teams], 1),
+            depends_on=self.some(self.state.findings),
+            sealed=self.dice.random() < 0.3,
             verify=True,
-            **{relation: "".join(some(dice, self.state.findings))},
+            **{relation: "".join(self.some(self.state.findings))},
         )
 
-    @rule(dice=dice, kind=st.sampled_from([*SHAPES, "rollback"]))
-    def propose(self, dice, kind):
+    @rule(kind=st.sampled_from([*SHAPES, "rollback"]))
+    def propose(self, kind):
         displaced, made = SHAPES.get(kind, (0, 0))
-        teams = dice.sample([*self.state.live], min(displaced, len(self.state.live)))
+        teams = self.dice.sample([*self.state.live], min(displaced, len(self.state.live)))
         name = "".join(teams) if kind == "retask" else None
         self.rig.propose(
-            self.actor(dice),
+            self.actor(),
             kind,
             teams,
-            [self.approach(dice, name) for _ in range(made)],
-            undo=dice.choice([*self.state.decisions] or [""]),
-            open_work=dice.choice(["finish", "stop", "hand_over"]),
-            expected_version=self.version(dice),
+            [self.approach(name) for _ in range(made)],
+            undo=self.dice.choice([*self.state.decisions] or [""]),
+            open_work=self.dice.choice(["finish", "stop", "hand_over"]),
+            expected_version=self.version(),
         )
 
-    @rule(dice=dice)
-    def decide(self, dice):
+    @rule()
+    def decide(self):
         """Proposals that were made side by side are decided in any order."""
-        for id in dice.sample([*self.state.unsettled], len(self.state.unsettled)):
-            self.rig.apply(id, approve=dice.random() < 0.9)
-        for id in some(dice, self.state.conflicts):
-            ruling = r.RuleOverlap(conflict=id, distinct=dice.random() < 0.5, decider="person")
+        for id in self.dice.sample([*self.state.unsettled], len(self.state.unsettled)):
+            self.rig.apply(id, approve=self.dice.random() < 0.9)
+        for id in self.some(self.state.conflicts):
+            ruling = r.RuleOverlap(conflict=id, distinct=self.dice.random() < 0.5, decider="person")
             self.rig.do("decider", ruling)
-        for id in some(dice, self.state.findings):
-            self.rig.judge(id, dice.random() < 0.5)
-        if dice.random() < 0.05:
+        for id in self.some(self.state.findings):
+            self.rig.judge(id, self.dice.random() < 0.5)
+        if self.dice.random() < 0.05:
             self.rig.do("person", r.Goal(text="Find the bug.", acceptance=next(self.names)))
 
-    @rule(dice=dice)
-    def time_passes(self, dice):
-        self.rig.now += dice.choice([1, 70])
+    @rule()
+    def time_passes(self):
+        self.rig.now += self.dice.choice([1, 70])
         for team in [team for team in self.state.live if self.state.running(team)]:
-            self.rig.spent[team] += min(dice.randrange(4), self.rig.facts.left(self.state, team))
-            if dice.random() < 0.4:
-                self.rig.end(team, dice.choice(["ended", "stopped", "stopped", "failed"]))
+            self.rig.spent[team] += min(
+                self.dice.randrange(2), self.rig.facts.left(self.state, team)
+            )
+            if self.dice.random() < 0.4:
+                self.rig.end(team, self.dice.choice(["ended", *["stopped"] * 6, "failed"]))
         for team in list(self.state.live):
             self.rig.begin(team)
-            if self.state.running(team) and dice.random() < 0.5:
+            if self.state.running(team) and self.dice.random() < 0.5:
                 self.rig.read(team)
 
-    @rule(dice=dice)
-    def retry(self, dice):
-        key, by, request, outcome = dice.choice(self.rig.sent)
+    @rule()
+    def a_busy_spell(self):
+        """Hypothesis leaves rules out at random, and the deep states need them all."""
+        self.race_for_work()
+        if self.state.intents:
+            self.share()
+        self.propose(self.dice.choice([*SHAPES, "rollback"]))
+        self.decide()
+        self.time_passes()
+
+    @rule()
+    def retry(self):
+        key, by, request, outcome = self.dice.choice(self.rig.sent)
         stored = len(self.rig.stored)
         assert Rig.do(self.rig, by, request, key) == outcome
         assert Rig.do(self.rig, by, r.BeginStint(team="other"), key).status == "invalid"
@@ -163,18 +181,19 @@ class Machine(RuleBasedStateMachine):
         folded = self.rig.folded()
         assert contents(folded) == contents(self.state)
         self.rig.state = folded
+        self.rig.do("person", folded.head.policy.but(attempt=len(self.rig.stored)))
 
-    @rule(dice=dice)
-    def crash_before_a_write(self, dice):
+    @rule()
+    def crash_before_a_write(self):
         """The lost operations are sent again, and end as they did."""
         rig, count = self.rig, len(self.rig.stored)
-        self.propose(dice, dice.choice([*SHAPES]))
-        self.decide(dice)
+        self.propose(self.dice.choice([*SHAPES]))
+        self.decide()
         for team in [team for team in self.state.live if self.state.running(team)][:1]:
             rig.end(team, "stopped")
             rig.begin(team)
         before, sent = contents(self.state), rig.sent[count:]
-        del rig.stored[dice.randrange(count, len(rig.stored)) :]
+        del rig.stored[self.dice.randrange(count, len(rig.stored)) :]
         rig.state = rig.folded()
         for key, by, request, outcome in sent:
             assert Rig.do(rig, by, request, key) == outcome
@@ -223,12 +242,11 @@ class Machine(RuleBasedStateMachine):
         for finding in self.state.findings.values():
             assert not (finding.independent and finding.supports in finding.depends_on)
 
+    def some(self, ids):
+        return self.dice.sample([*ids], 1) if ids and self.dice.random() < 0.4 else []
+
     def staff(self, charters):
         return {member for id in charters for member in self.state.charters[id].members}
-
-
-def some(dice, ids):
-    return dice.sample([*ids], 1) if ids and dice.random() < 0.4 else []
 
 
 def contents(state):
@@ -241,7 +259,7 @@ def contents(state):
 
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(
-    max_examples=80,
+    max_examples=100,
     stateful_step_count=40,
     derandomize=True,
     deadline=None,

@@ -53,6 +53,8 @@ class Charter(Approach):
     version: int
     limit: int
     """The team's count of model calls, over all its charters, at which it stops."""
+    succeeds: tuple[str, ...] = ()
+    """The last stints of the teams that it displaced, whose files it starts from."""
     state: Literal["active", "draining", "retired"] = "active"
 
 

@@ -22,7 +22,7 @@ class Value(BaseModel):
 class Approach(Value):
     """What a team is for."""
 
-    team: Annotated[str, Field(pattern=r"^\w[\w.-]{0,63}$")]
+    team: Annotated[str, Field(pattern=r"^\w[\w .-]{0,63}$")]
     approach: Said
     members: Names = ()
     """Who does the work. By default, the members of the teams that this one replaces."""

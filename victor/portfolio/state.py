@@ -48,6 +48,8 @@ class State:
         """The decisions that are pending or draining."""
         self.mail: defaultdict[str, dict[str, Letter]] = defaultdict(dict)
         """By team, the letters not yet delivered."""
+        self.known: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        """By team, the findings that it made or was delivered, in that order."""
         self.produced: defaultdict[str, dict[str, Finding]] = defaultdict(dict)
         """By intent."""
         self.by_fingerprint: dict[str, Intent] = {}
@@ -78,9 +80,9 @@ class State:
                 self._put_intent(record)
             case Finding():
                 self.findings[record.id] = self.produced[record.intent][record.id] = record
+                self.known[record.team].setdefault(record.id)
             case Letter():
-                self.letters[record.id] = record
-                _keep(self.mail[record.to], record.id, record, not record.delivered)
+                self._put_letter(record)
             case Conflict():
                 self.conflicts[record.id] = record
                 if record.kind == "overlap" and record.work:
@@ -88,6 +90,12 @@ class State:
             case Decision():
                 self.decisions[record.id] = record
                 _keep(self.unsettled, record.id, record, record.state in ("pending", "draining"))
+
+    def _put_letter(self, letter: Letter) -> None:
+        self.letters[letter.id] = letter
+        _keep(self.mail[letter.to], letter.id, letter, not letter.delivered)
+        if letter.finding and letter.delivered:
+            self.known[letter.to].setdefault(letter.finding)
 
     def _put_intent(self, intent: Intent) -> None:
         if intent.id not in self.intents:
@@ -116,8 +124,7 @@ class State:
         return is_active and stint.state == "running" and not stint.fenced
 
     def knows(self, team: str, finding: str) -> bool:
-        letter = self.letters.get(f"{finding}>{team}")
-        return self.findings[finding].team == team or bool(letter and letter.delivered)
+        return finding in self.known[team]
 
     def deliverable(self, team: str) -> Iterator[Letter]:
         """The team's mail, less what a seal or a replication keeps from it."""

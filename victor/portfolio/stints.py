@@ -16,6 +16,9 @@ def is_due(state: State, facts: Facts, team: str) -> bool:
     """A team works when its charter is new, when it was cut short, and when it has news."""
     if state.head.answer or state.running(team) or not facts.is_available(state, team):
         return False
+    # Teams of functions spend no model calls, and could otherwise write to each other for ever.
+    if len(state.stints) >= state.head.policy.budget:
+        return False
     last = state.last_stint.get(team)
     if last is None or last.charter != state.live[team].id or last.state != "ended":
         return True

@@ -1,18 +1,24 @@
 """Carrying out an approved change: the old teams drain, and only then do the new ones start."""
 
+from collections.abc import Sequence
+
 from victor.portfolio.records import Charter, Decision
 from victor.portfolio.requests import Approach
 from victor.portfolio.transaction import Transaction
 from victor.portfolio.work import await_others, close, new_lease
 
 
-def issue_charter(tx: Transaction, approach: Approach) -> Charter:
-    team = approach.team
-    version = tx.state.teams[team].version + 1 if team in tx.state.teams else 1
-    limit = tx.facts.spent(team) + approach.share
-    charter = tx.put(
-        Charter(**dict(approach), id=f"{team}@{version}", version=version, limit=limit)
+def issue_charter(tx: Transaction, approach: Approach, displaced: Sequence[str] = ()) -> Charter:
+    state, team = tx.state, approach.team
+    version = state.teams[team].version + 1 if team in state.teams else 1
+    charter = Charter(
+        **dict(approach),
+        id=f"{team}@{version}",
+        version=version,
+        limit=tx.facts.spent(team) + approach.share,
+        succeeds=tuple(state.last_stint[old].id for old in displaced if old in state.last_stint),
     )
+    tx.put(charter)
     for finding in approach.evidence:
         tx.send(team, finding)
     return charter
@@ -42,7 +48,8 @@ def settle(tx: Transaction, decision: Decision) -> Decision:
     # What the old teams spent while they drained comes out of the new teams' shares.
     wanted = sum(approach.share for approach in decision.into)
     given = min(wanted, decision.held - sum(resources.values()))
-    after = [issue_charter(tx, new.but(share=new.share * given // wanted)) for new in decision.into]
+    into = [new.but(share=new.share * given // wanted) for new in decision.into]
+    after = [issue_charter(tx, approach, decision.teams) for approach in into]
     resources |= {charter.id: charter.share for charter in after}
 
     fates = {}

@@ -1,0 +1,193 @@
+"""Runs whatever the portfolio's records call for: stints, validations and decisions."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from victor.journal.view import Usage
+from victor.portfolio import prompts
+from victor.portfolio import requests as r
+from victor.portfolio.book import Book
+from victor.portfolio.changes import staleness, summary
+from victor.portfolio.officers import Officers, Ruling
+from victor.portfolio.records import Conflict, Decision, Finding, Record, Stint
+from victor.portfolio.report import report
+from victor.portfolio.stints import is_due
+from victor.portfolio.tools import brief, lend
+from victor.portfolio.usage import read
+from victor.runtime.assignment import Result
+from victor.runtime.context import RunContext
+from victor.runtime.limits import Limits
+from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, MemberFailed, Stop
+from victor.streaming.narrator import Narrator
+
+
+class Driver:
+    """Each job has a key of its own, and ends in one operation under that key.
+
+    A resumed run starts every job again. Those that are over are dismissed first, so they replay
+    what they did and start nothing. Fencing a live job is the same dismissal.
+    """
+
+    def __init__(self, team: RunContext, book: Book, officers: Officers) -> None:
+        self._team = team
+        self._book = book
+        self._state = book.state
+        self._officers = officers
+        self._jobs: dict[str, asyncio.Task[Any]] = {}
+        self._groups: dict[str, RunContext] = {}
+        """Of the jobs that are under way and not dismissed."""
+
+    async def go(self) -> None:
+        """Return when an answer is verified, or when nothing is left to do."""
+        state, jobs = self._state, self._jobs
+        self._book.listeners.append(lambda entry: self._attend(entry.records))
+        try:
+            kinds = (state.stints, state.findings, state.conflicts, state.decisions)
+            self._attend([record for kind in kinds for record in kind.values()])
+            while busy := [job for job in jobs.values() if not job.done()]:
+                await asyncio.wait(busy)
+        finally:
+            self._book.listeners.clear()
+            for job in jobs.values():
+                job.cancel()
+            await asyncio.gather(*jobs.values(), return_exceptions=True)
+        await self._publish()
+        with suppress(*(Failure, MemberApprovalPause, Stop) if state.head.answer else ()):
+            await self._team.gather(jobs.values())
+
+    def _attend(self, changed: Iterable[Record]) -> None:
+        state = self._state
+        for record in [*changed, *state.unsettled.values()]:
+            match record:
+                case Stint():
+                    is_open = record.state == "running" and not record.fenced
+                    self._keep(f"work/{record.id}", self._work, record, is_open)
+                case Finding() if record.review:
+                    key = f"verify/{record.id}/{record.review}"
+                    self._keep(key, self._verify, record, record.judged < record.review)
+                case Conflict(kind="overlap"):
+                    self._keep(f"rule/{record.id}", self._rule, record, record.resolution == "open")
+                case Decision():
+                    is_open = record.state == "pending" and not staleness(state, record)
+                    self._keep(f"decide/{record.id}", self._decide, record, is_open)
+                    text = f"{summary(record)}: {record.state}"
+                    self._team.report(f"{record.id}/{record.state}", text)
+        for key in list(self._groups) if state.head.answer else ():
+            self._dismiss(key)
+        for team in list(state.live):
+            if is_due(state, self._book.facts, team):
+                self._book.do(f"begin/{len(state.stints) + 1}", "host", r.BeginStint(team=team))
+
+    def _keep(
+        self,
+        key: str,
+        job: Callable[[RunContext, str, Any], Awaitable[Any]],
+        of: Record,
+        wanted: bool,
+    ) -> None:
+        async def run(group: RunContext) -> Any:
+            try:
+                return await _unless_dismissed(group, job(group, key, of))
+            finally:
+                self._groups.pop(key, None)
+
+        if key not in self._jobs:
+            self._groups[key] = self._team.group()
+            self._jobs[key] = asyncio.create_task(run(self._groups[key]))
+        if not wanted:
+            self._dismiss(key)
+
+    def _dismiss(self, key: str) -> None:
+        if group := self._groups.pop(key, None):
+            group.dismiss()
+
+    async def _work(self, group: RunContext, key: str, stint: Stint) -> list[Result]:
+        """The team's members work in turn, each with its own tools and nobody else's."""
+        book, charter = self._book, self._state.charters[stint.charter]
+        if charter.members != (stint.team,):
+            group.path = self._team.path_of(stint.team)
+        share = _Share(group, lambda: book.facts.left(self._state, stint.team))
+        group.bounds = (*group.bounds, ("", share))
+        given = {"Portfolio": brief(book, group, stint, key)}
+        after = [result for id in charter.succeeds for result in await self._jobs[f"work/{id}"]]
+        results: list[Result] = []
+        how: r.StintEnding = "ended"
+        for id in charter.members:
+            outcome = await group.attempt(
+                group.member(id),
+                group.task,
+                key=f"{key}/{id}",
+                role=prompts.WORK,
+                given=given | {result.member: result.text for result in results},
+                tools=lend(book, stint),
+                after=results[-1:] or after,
+                one_at_a_time=True,
+            )
+            if not isinstance(outcome, Result):
+                group.tolerate([outcome])
+                how = "failed" if isinstance(outcome, MemberFailed) else "stopped"
+                break
+            results.append(outcome)
+        book.do(f"{key}/end", "host", r.EndStint(stint=stint.id, how=how))
+        return results[-1:] or after
+
+    async def _verify(self, group: RunContext, key: str, finding: Finding) -> None:
+        if ruling := await self._officers.verify(group, key, finding):
+            verdict = r.JudgeFinding(
+                finding=finding.id,
+                review=finding.review,
+                holds=ruling.accepted,
+                reason=ruling.reason,
+            )
+            self._book.do(key, "verifier", verdict)
+
+    async def _rule(self, group: RunContext, key: str, conflict: Conflict) -> None:
+        distinct, reason, by = await self._officers.decide(group, key, conflict)
+        ruling = r.RuleOverlap(conflict=conflict.id, distinct=distinct, decider=by, reason=reason)
+        self._book.do(key, "decider", ruling)
+
+    async def _decide(self, group: RunContext, key: str, decision: Decision) -> None:
+        """A proposal that goes stale is taken back from its decider, and recorded as stale."""
+        ruling = await _unless_dismissed(group, self._officers.decide(group, key, decision))
+        approve, reason, by = ruling or Ruling(False, "", "")
+        if not self._state.head.answer:
+            verdict = r.ApplyChange(
+                expected_version=self._state.head.version,
+                decision=decision.id,
+                approve=approve,
+                decider=by,
+                reason=reason,
+            )
+            self._book.do(key, "decider", verdict)
+
+    async def _publish(self) -> None:
+        journal = self._team.run.journal
+        await journal.flush()
+        narrator = Narrator(journal.run)
+        told = read(action for commit in journal.commits for action in narrator.tell(commit))
+        usage = {"usage": told[self._team.key].usage()}
+        self._team.details["portfolio"] = report(self._state, self._book.facts) | usage
+
+
+class _Share(Limits):
+    """A team's share of the budget. Using it up ends the team's stint, and not the run."""
+
+    def __init__(self, group: RunContext, left: Callable[[], int]) -> None:
+        self._group = group
+        self._left = left
+
+    def admit(self, used: Usage, wanted: Usage, seconds: float) -> None:
+        if wanted.model_calls > self._left():
+            self._group.dismiss()
+            self._group.scope.check()
+
+
+async def _unless_dismissed(group: RunContext, work: Awaitable[Any]) -> Any:
+    try:
+        return await work
+    except Dismissed as dismissed:
+        if dismissed.scope is not group.scope:
+            raise
+        return None

@@ -1,0 +1,142 @@
+"""The portfolio formation: its options, and how a run takes them up."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from victor.errors import ConfigurationError
+from victor.formations.base import Formation, require_member
+from victor.portfolio.book import Book
+from victor.portfolio.driver import Driver
+from victor.portfolio.officers import Officers
+from victor.portfolio.requests import Approach, Goal, Policy, RegisterTeam
+from victor.runtime.assignment import render
+from victor.runtime.context import RunContext
+from victor.runtime.limits import require_number
+from victor.runtime.signals import Unresolved
+from victor.text import nearest
+
+_CALLS_WITHOUT_LIMIT = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Portfolio(Formation):
+    """Teams own competing approaches, and regroup on evidence until an answer is verified."""
+
+    acceptance: str
+    """What an answer must meet. Changing it for a resumed run changes that run's goal."""
+    charters: Sequence[Mapping[str, Any]] = ()
+    """The first teams, each with the fields of `Approach`. By default, one for each member."""
+    verifier: str | None = None
+    check: Callable[[str], Any] | None = None
+    """Given an answer, returns True, False, a reason to refuse, or None to let the verifier."""
+    decider: str | Callable[[dict[str, Any]], Any] | None = None
+    """A member, a function that returns as `check` does, or by default a person."""
+    adaptive: bool = True
+    blind: bool = True
+    sealed: bool = False
+    budget: int | None = None
+    """Model calls for all teams. By default, three quarters of `Limits.max_model_calls`."""
+    max_teams: int = 6
+    reserve: int = 2
+    """How many approaches stay open while no finding against them is verified."""
+    lease: float = 600.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.acceptance, str) or not self.acceptance.strip():
+            raise ConfigurationError("Say in `acceptance` what an answer must meet.")
+        if not (self.verifier or self.check):
+            raise ConfigurationError("Give a `verifier` or a `check`: only they accept an answer.")
+        if self.check is not None and not callable(self.check):
+            raise ConfigurationError(f"check must be a function, not {self.check!r}.")
+        require_number("budget", 1 if self.budget is None else self.budget, 1)
+        require_number("max_teams", self.max_teams, 1)
+        require_number("reserve", self.reserve, 0)
+        require_number("lease", self.lease, 0, whole=False)
+
+    def roles(self, members: Sequence[str]) -> dict[str, str]:
+        officers = self._officers(members)
+        staff = [id for id in members if id not in officers.values()]
+        if not staff:
+            raise ConfigurationError("A portfolio needs members besides its verifier and decider.")
+        approaches = self._approaches(dict.fromkeys(staff, ""))
+        for id in (id for approach in approaches for id in approach.members):
+            if id not in staff:
+                raise ConfigurationError(f"No team can have {id!r}. {nearest(id, staff)}")
+        if len(approaches) > self.max_teams:
+            raise ConfigurationError(f"Raise max_teams to start with {len(approaches)} teams.")
+        # The decider is left out, so that a person can take over from a model that is down.
+        return {"verifier": self.verifier} if self.verifier else {}
+
+    async def run(self, team: RunContext) -> str:
+        book = Book(team)
+        self._take_up(team, book)
+        officers = Officers(book, self.verifier, self.check, self.decider, self.blind)
+        await Driver(team, book, officers).go()
+        if answer := book.state.head.answer:
+            return book.state.findings[answer].claim
+        gaps = team.details["portfolio"]["uncovered"]
+        advice = f" {gaps[0]}. Raise the budget and resume to go on." if gaps else ""
+        raise Unresolved("not_accepted", f"no answer was verified.{advice}")
+
+    def _take_up(self, team: RunContext, book: Book) -> None:
+        """Put today's settings on record, where they differ, and charter the first teams."""
+        state, officers = book.state, self._officers([member.id for member in team.members])
+        staff = {m.id: m.description for m in team.members if m.id not in officers.values()}
+        approaches = self._approaches(staff)
+        budget = self.budget or (team.limits.max_model_calls or _CALLS_WITHOUT_LIMIT) * 3 // 4
+        policy = Policy(
+            members=tuple(staff),
+            spare=tuple(id for id in staff if all(id not in a.members for a in approaches)),
+            officers=tuple(officers.values()),
+            budget=max(budget, state.head.policy.budget),
+            max_teams=self.max_teams,
+            reserve=self.reserve,
+            lease=self.lease,
+            adaptive=self.adaptive,
+            sealed=self.sealed,
+            attempt=team.run.journal.view.generation,
+        )
+        goal = Goal(text=render(team.task), acceptance=self.acceptance)
+        for wanted, recorded in ((policy, state.head.policy), (goal, state.head.goal)):
+            if wanted != recorded:
+                book.do(f"settings/{len(state.entries)}", "person", wanted)
+
+        # An adaptive portfolio keeps one part back for a team that is created later.
+        parts = sum(not approach.share for approach in approaches) + self.adaptive
+        part = (budget - sum(approach.share for approach in approaches)) // max(1, parts)
+        for approach in [new for new in approaches if new.team not in state.teams]:
+            charter = approach.but(share=approach.share or max(1, part))
+            request = RegisterTeam(expected_version=state.head.version, charter=charter)
+            outcome = book.do(f"register/{len(state.entries)}", "host", request)
+            if outcome.status != "applied":
+                raise ConfigurationError(f"Team {approach.team!r} cannot start. {outcome.reason}")
+
+    def _officers(self, members: Sequence[str]) -> dict[str, str]:
+        named: dict[str, Any] = {"verifier": self.verifier, "decider": self.decider}
+        return {
+            role: require_member(role, id, members)
+            for role, id in named.items()
+            if id is not None and not callable(id)
+        }
+
+    def _approaches(self, staff: Mapping[str, str]) -> list[Approach]:
+        """`staff` gives each member's description."""
+        defaults = [{"team": id, "approach": about or id} for id, about in staff.items()]
+        approaches: dict[str, Approach] = {}
+        for number, charter in enumerate(self.charters or defaults, 1):
+            try:
+                approach = Approach.model_validate(charter)
+            except ValidationError as error:
+                problem = error.errors()[0]
+                place = "".join(f", {part}" for part in problem["loc"])
+                raise ConfigurationError(f"Charter {number}{place}: {problem['msg']}.") from None
+            if approach.team in approaches:
+                raise ConfigurationError(f"Two charters have the team {approach.team!r}.")
+            if not (approach.members or approach.team in staff or len(staff) == 1):
+                raise ConfigurationError(f"Say which `members` work in {approach.team!r}.")
+            own = (approach.team,) if approach.team in staff else tuple(staff)
+            approaches[approach.team] = approach.but(members=approach.members or own)
+        return list(approaches.values())

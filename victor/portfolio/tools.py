@@ -1,0 +1,42 @@
+"""The tools that a portfolio lends its teams. The place of a call is its idempotency key."""
+
+from typing import Any
+
+from victor.portfolio import prompts
+from victor.portfolio import requests as r
+from victor.portfolio.book import Book
+from victor.portfolio.operations import name_of
+from victor.portfolio.records import Letter, Stint
+from victor.runtime.assignment import TeamTool
+from victor.runtime.context import RunContext
+from victor.runtime.seat import Seat
+
+
+def lend(book: Book, stint: Stint) -> list[TeamTool]:
+    async def act(seat: Seat, step: str, request: r.Value) -> str:
+        return book.do(f"{seat.key}#{step}", stint.id, request).model_dump_json()
+
+    async def read(seat: Seat, step: str, request: r.Value) -> str:
+        return brief(book, seat.team, stint, f"{seat.key}#{step}")
+
+    runs: dict[type[r.Value], Any] = {
+        r.DeclareWork: act,
+        r.ShareFinding: act,
+        r.ReadPortfolio: read,
+    }
+    if book.state.head.policy.adaptive:
+        runs[r.ProposeChange] = act
+    return [TeamTool(name_of(kind), kind.__doc__ or "", kind, run) for kind, run in runs.items()]
+
+
+def brief(book: Book, team: RunContext, stint: Stint, key: str) -> str:
+    """Deliver a team's mail. What it then sees depends on timing, so the text is noted."""
+    if text := team.recall(key):
+        return str(text)
+    state = book.state
+    book.do(key, stint.id, r.ReadPortfolio())
+    letters = [record for record in state.entries[key].records if isinstance(record, Letter)]
+    delivered = [letter for letter in letters if letter.delivered]
+    return team.note(
+        key, prompts.briefing(state, book.facts, state.charters[stint.charter], delivered)
+    )

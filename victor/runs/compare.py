@@ -1,0 +1,172 @@
+"""Several teams on the same tasks under the same limits, and how each did."""
+
+import itertools
+import json
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from victor.errors import ConfigurationError
+from victor.formations.consensus import loosely
+from victor.journal.records import Data
+from victor.runs import Job, Runs
+from victor.runtime.bridge import call_user
+from victor.runtime.limits import Limits
+from victor.text import describe, shorten
+
+Case: TypeAlias = Mapping[str, Any]
+Check: TypeAlias = Callable[[str, Case], Any]
+
+_Z = statistics.NormalDist().inv_cdf(0.975)
+
+
+class Trial(Data, frozen=True):
+    """One stored run. `task` counts from 1, and `error` is why it gave no answer to check."""
+
+    team: str
+    task: int
+    run: str
+    status: str
+    passed: bool
+    error: str
+    model_calls: int
+    tokens: int
+    cost: float
+    seconds: float
+
+
+class Spread(Data, frozen=True):
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(statistics.fmean(values), statistics.stdev(values) if values[1:] else 0.0)
+
+
+class Standing(Data, frozen=True):
+    """`interval` bounds the rate of success. Spending is per trial, failed ones included."""
+
+    team: str
+    passed: int
+    trials: int
+    interval: tuple[float, float]
+    endings: dict[str, int]
+    model_calls: Spread
+    tokens: Spread
+    cost: Spread
+    seconds: Spread
+
+
+def read_cases(file: Path, *, need_expect: bool) -> list[Case]:
+    """One object a line, each with a `task`. Its other fields are for the check."""
+    try:
+        lines = file.read_text("utf-8-sig").split("\n")
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"{file} cannot be read as UTF-8 text: {error}") from error
+    cases = []
+    for number, line in ((n, line) for n, line in enumerate(lines, 1) if line.strip()):
+        try:
+            case = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise ConfigurationError(f"{file}:{number}: this is not JSON: {error}") from None
+        task = case.get("task") if isinstance(case, dict) else None
+        if not isinstance(task, str) or not task.strip():
+            raise ConfigurationError(f'{file}:{number}: give an object like {{"task": "..."}}.')
+        if need_expect and "expect" not in case:
+            raise ConfigurationError(f'{file}:{number}: give an "expect", or use --check.')
+        cases.append(case)
+    if not cases:
+        raise ConfigurationError(f"{file} holds no tasks.")
+    return cases
+
+
+def matches(answer: str, case: Case) -> bool:
+    """The default check: `expect`, whatever its case, outer space and closing punctuation."""
+    return loosely(answer) == loosely(case["expect"])
+
+
+async def common_limits(
+    runs: Runs, teams: Sequence[str], given: Mapping[str, float], model: str | None = None
+) -> dict[str, float]:
+    """The tightest of the teams' own limits, under those given.
+
+    Raises, before anything is spent, if some team could not start under them.
+    """
+    jobs = [Job.new(team, "-", model=model) for team in teams]
+    limits: dict[str, float] = {}
+    for job in jobs:
+        for name, value in ((await runs.load(job)).limits or Limits()).as_data().items():
+            limits[name] = min(value, limits.get(name, value))
+    limits |= given
+    for job in jobs:
+        await (await runs.load(job.changed(limits=limits))).prepare()
+    return limits
+
+
+async def run_trials(
+    runs: Runs,
+    teams: Sequence[str],
+    cases: Sequence[Case],
+    limits: Mapping[str, float],
+    *,
+    check: Check = matches,
+    repeat: int = 1,
+    model: str | None = None,
+) -> AsyncIterator[Trial]:
+    """One run at a time, with the teams taking turns, so that a slow hour weighs on all alike."""
+    for _, (number, case), team in itertools.product(range(repeat), enumerate(cases, 1), teams):
+        job = Job.new(team, case["task"], model=model).changed(limits=limits)
+        times = {action.kind: time.monotonic() async for action in runs.drive(job)}
+        view = (await runs.journal(job)).view
+        assert view.ended
+        status, text, usage = view.ended.status, view.ended.text, view.usage[""]
+        is_complete = status == "completed"
+        yield Trial(
+            team=team,
+            task=number,
+            run=job.id,
+            status=status,
+            passed=is_complete and await _passes(check, text, case, job),
+            error="" if is_complete else text,
+            model_calls=usage.model_calls,
+            tokens=usage.tokens,
+            cost=usage.cost,
+            seconds=times["team_end"] - times["team_start"],
+        )
+
+
+async def _passes(check: Check, answer: str, case: Case, job: Job) -> bool:
+    """A broken check stops the comparison, since it would otherwise count against a team."""
+    try:
+        verdict = await call_user(check, answer, case)
+    except Exception as error:
+        raise ConfigurationError(f"The check failed on run {job.id}: {describe(error)}") from error
+    if not isinstance(verdict, bool):
+        raise ConfigurationError(f"The check returned {shorten(repr(verdict), 80)}, not a bool.")
+    return verdict
+
+
+def standings(trials: Sequence[Trial]) -> list[Standing]:
+    found = []
+    for team in dict.fromkeys(trial.team for trial in trials):
+        own = [trial for trial in trials if trial.team == team]
+        passed, endings = sum(trial.passed for trial in own), Counter(trial.status for trial in own)
+        measures = ("model_calls", "tokens", "cost", "seconds")
+        spreads = [Spread.of([getattr(trial, name) for trial in own]) for name in measures]
+        interval = wilson(passed, len(own))
+        found.append(Standing(team, passed, len(own), interval, dict(endings), *spreads))
+    return found
+
+
+def wilson(passed: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson score interval, which stays wide where few trials all end alike."""
+    middle = passed + _Z**2 / 2
+    half = _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4)
+    return max(0.0, (middle - half) / (trials + _Z**2)), min(
+        1.0, (middle + half) / (trials + _Z**2)
+    )
