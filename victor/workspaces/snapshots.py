@@ -104,7 +104,7 @@ def listing(git: Git, known: str, ignore_file: Path) -> Iterator[str]:
         path = git.folder / name
         yield name.rstrip("/")
         if os.path.lexists(path / ".git") and not path.is_symlink():
-            inside = listing(Git(path), "--cached", ignore_file)
+            inside = listing(Git(path, {"GIT_DIR": ".git"}), "--cached", ignore_file)
             yield from (f"{name.rstrip('/')}/{inner}" for inner in inside)
 
 

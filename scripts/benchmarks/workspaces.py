@@ -1,0 +1,59 @@
+"""What isolation costs, by the number of files in the project. The models are scripted."""
+
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from victor import Member, UnifiedTeamCoordinator
+from victor.testing import ScriptedModel, call
+from victor.tools import write_file
+from victor.workspaces import Changes, WorkspaceIsolation
+
+_CALLS = 20
+
+
+def main(quick: bool) -> None:
+    print(f"{'files':>7} {'first call':>11} {'each call':>10} {'finish':>9} {'apply':>9}")
+    for files in (100,) if quick else (100, 1_000, 10_000):
+        with tempfile.TemporaryDirectory() as folder:
+            _project(Path(folder), files)
+            cells = (f"{seconds * 1000:7.0f} ms" for seconds in _measure(Path(folder)))
+            print(f"{files:7,} ", *cells)
+
+
+def _project(root: Path, files: int) -> None:
+    """A committed repository of 4 kB files, a hundred to a folder."""
+    for number in range(files):
+        path = root / f"part{number // 100}" / f"{number}.txt"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"{number:<39}\n" * 100)
+    settings = "user.name=bench", "user.email=bench@localhost", "commit.gpgsign=false", "gc.auto=0"
+    git = ["git", *(part for setting in settings for part in ("-c", setting))]
+    for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        subprocess.run([*git, *command], cwd=root, check=True, capture_output=True)
+
+
+def _measure(root: Path) -> Iterator[float]:
+    turns: list[float] = []
+
+    def reply(messages: object) -> object:
+        turns.append(time.perf_counter())
+        done = len(turns) > _CALLS
+        return "Done." if done else call("write_file", path=f"new{len(turns)}", content="text")
+
+    model, policy = ScriptedModel.always(reply), {"write_file": "allow"}
+    member = Member("writer", model=model, tools=[write_file], policy=policy)
+    team = UnifiedTeamCoordinator("pipeline", [member], workspace=WorkspaceIsolation(root))
+    started = time.perf_counter()
+    changes = Changes.of(team.invoke({"task": "Write."})["team_output"])
+    finished = time.perf_counter()
+    assert len(changes.apply()) == _CALLS
+    applied = time.perf_counter()
+    yield from (turns[0] - started, (turns[-1] - turns[0]) / _CALLS)
+    yield from (finished - turns[-1], applied - finished)
+
+
+if __name__ == "__main__":
+    main(quick=False)
