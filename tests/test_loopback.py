@@ -10,7 +10,7 @@ import anthropic
 import openai
 import pytest
 from langchain.chat_models import init_chat_model
-from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import HumanMessage, ToolMessage
 
 from tests.support.anthropic_wire import signature
@@ -29,6 +29,7 @@ from victor.testing import call
 
 STATUS_ERRORS = (openai.APIStatusError, anthropic.APIStatusError)
 CONNECTION_ERRORS = (openai.APIConnectionError, anthropic.APIConnectionError)
+TOO_LONG = "exceed the context length|prompt is too long"
 THINKING = {"type": "enabled", "budget_tokens": 1024}
 
 each_provider = pytest.mark.parametrize("provider", PROVIDERS)
@@ -101,7 +102,7 @@ def test_cut_off_and_empty_replies(provider, streaming):
 )
 def test_malformed_arguments_reach_the_client(provider, streaming):
     with Loopback(RawCall("add", "a=1, b=2")) as server:
-        turn = server.model(provider, streaming=streaming).invoke("Go")
+        turn = server.model(provider, streaming=streaming).bind_tools([add]).invoke("Go")
     assert [made["args"] for made in turn.invalid_tool_calls] == ["a=1, b=2"]
 
 
@@ -114,7 +115,7 @@ def test_scripted_failures(provider, streaming):
             model.invoke("Go")
         with pytest.raises(STATUS_ERRORS, match=f"401.*{KEY}"):
             model.invoke("Go")
-        with pytest.raises(ContextOverflowError):
+        with pytest.raises(STATUS_ERRORS, match=TOO_LONG):
             model.invoke("Go")
         with pytest.raises(CONNECTION_ERRORS):
             model.invoke("Go")
@@ -125,7 +126,7 @@ def test_scripted_failures(provider, streaming):
 @each_provider
 def test_a_stream_can_end_early_or_be_dropped(provider):
     with Loopback(Reply("So far", end="early"), always=Reply("So far", end="dropped")) as server:
-        model, chunks = server.model(provider), []
+        model, chunks = server.model(provider, require_finish_signal=True), []
         with pytest.raises(IncompleteStreamError):
             chunks.extend(model.stream("Go"))
         with pytest.raises(CONNECTION_ERRORS):
@@ -138,7 +139,7 @@ def test_a_stream_can_end_early_or_be_dropped(provider):
 @each_provider
 def test_a_request_over_the_context_overflows_and_uses_no_step(provider):
     with Loopback("Fits", context=100) as server:
-        with pytest.raises(ContextOverflowError):
+        with pytest.raises(STATUS_ERRORS, match=TOO_LONG):
             server.model(provider).invoke("x" * 100)
         assert server.model(provider).invoke("x").text == "Fits"
 

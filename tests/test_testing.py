@@ -89,7 +89,7 @@ def test_a_message_keeps_its_thinking_metadata_and_broken_calls(ask):
     assert (reply.content[0], len(reply.content), reply.text) == (thinking, 2, "Here it is.")
     assert [(c["name"], c["args"]) for c in reply.invalid_tool_calls] == [("add", "a=1")]
     assert (reply.response_metadata["stop_reason"], reply.usage_metadata) == ("max_tokens", usage)
-    assert step.id is None
+    assert reply.id != step.id
 
 
 def test_usage_follows_the_length_of_the_text(ask):

@@ -208,13 +208,16 @@ class ScriptedModel(BaseChatModel):
 
 
 def _checked(step: Any) -> Step:
+    if isinstance(step, str):
+        # A message's `text` is a string that can also be called.
+        return str(step)
     if isinstance(step, list) and step and all(isinstance(item, Call) for item in step):
         return step
     if isinstance(step, BaseMessage) and not isinstance(step, AIMessage):
         raise TypeError(f"A model replies with an AIMessage, not a {type(step).__name__}.")
     if isinstance(step, type):
         raise TypeError(f"A step cannot be a class. Pass an instance: {step.__name__}(...).")
-    if isinstance(step, str | Call | dict | BaseModel | BaseException) or callable(step):
+    if isinstance(step, Call | dict | BaseModel | BaseException) or callable(step):
         checked: Step = step
         return checked
     raise TypeError(

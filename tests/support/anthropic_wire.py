@@ -32,10 +32,6 @@ ERROR_TYPES = {
 IDENTIFIER = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 
-def api_key(headers):
-    return headers.get("x-api-key", "")
-
-
 def tool_names(body):
     return [tool["name"] for tool in body.get("tools", ())]
 

@@ -59,18 +59,22 @@ class Loopback:
 
     A request that breaks the provider's rules gets a 400, uses no step and is noted in `problems`.
     One whose messages are over `context` characters of JSON gets the overflow error.
+
+    `keep_alive` leaves connections open, as a provider does. Use it only from a loop that outlives
+    the client, which closes its connections whenever it is collected.
     """
 
-    def __init__(self, *steps, always=None, context=None):
+    def __init__(self, *steps, always=None, context=None, keep_alive=False):
         self.requests = []
         self.problems = []
         self._steps = deque(steps)
         self._always = always
         self._context = context
+        self._keep_alive = keep_alive
         self._lock = threading.Lock()
 
     def __enter__(self):
-        self._server = _Server(self._answer)
+        self._server = _Server(self._answer, self._keep_alive)
         # LangChain caches HTTP clients by URL, and ports are reused. A path of its own keeps a
         # server from inheriting connections that belong to an earlier test's event loop.
         self.url = f"http://127.0.0.1:{self._server.server_port}/{uuid.uuid4().hex}"
@@ -144,9 +148,10 @@ def _outcome(step, request, wire):
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, answer):
+    def __init__(self, answer, keep_alive):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer = answer
+        self.keep_alive = keep_alive
         self._connections = []
 
     def process_request(self, request, client_address):
@@ -163,7 +168,6 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    # Connections are kept alive, as a provider's are: faults in a client's pool show only then.
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -181,7 +185,8 @@ class _Handler(BaseHTTPRequestHandler):
         if wire is None:
             self.send_error(404, f"The loopback server has only {' and '.join(WIRES)}")
             return
-        match self.server.answer(wire, body, wire.api_key(self.headers)):
+        key = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        match self.server.answer(wire, body, key):
             case Reset():
                 self._reset()
             case HttpError() as failure:
@@ -202,6 +207,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Transfer-Encoding", "chunked")
+        if not self.server.keep_alive:
+            self.send_header("Connection", "close")
         if retry_after is not None:
             self.send_header("Retry-After", str(retry_after))
         self.end_headers()

@@ -20,10 +20,6 @@ TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 SPEAKER_NAME = re.compile(r"[^\s<|\\/>]{1,64}")
 
 
-def api_key(headers):
-    return headers.get("Authorization", "").removeprefix("Bearer ")
-
-
 def tool_names(body):
     return [tool["function"]["name"] for tool in body.get("tools", ())]
 
