@@ -60,6 +60,8 @@ class Request:
     description: str
     allowed: Sequence[DecisionType]
     schema: dict[str, Any] | None = None
+    reason: str = ""
+    """What the member said as it made the call."""
     answer: str = ""
 
     @property

@@ -24,6 +24,7 @@ _ENDINGS: dict[str, State] = {
     "member_error": "failed",
     "member_dismissed": "dismissed",
 }
+_MOST_TELLING: tuple[State, ...] = ("working", "waiting", "stopped", "failed", "done")
 
 
 @dataclass(slots=True)
@@ -75,6 +76,11 @@ class Lane:
             yield child
             yield from child.below()
 
+    def said(self, key: str) -> str:
+        """The text of the latest turn in an assignment that is under way."""
+        job = self._jobs.get(key)
+        return str(job.turn.text) if job and job.turn else ""
+
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
         self.count += 1
@@ -108,6 +114,10 @@ class Lane:
         elif self._jobs:
             delegating = all(job.is_delegating for job in self._jobs.values())
             state = "delegating" if delegating else "working"
+        elif state == "idle" and self.parent and self.children:
+            # A team that is made during the run has no assignment of its own.
+            theirs = {child.state for child in self.children}
+            state = next((first for first in _MOST_TELLING if first in theirs), state)
         if state != self.state:
             self.state = state
             self.marks.append((clock, state))

@@ -11,7 +11,7 @@ from victor.streaming.lane import Lane
 LONGEST_GAP = 30.0
 """The seconds that a timeline gives to a stretch in which no process had the run."""
 
-_ASKED = [field.name for field in fields(Request) if field.name != "answer"]
+_ASKED = [field.name for field in fields(Request) if field.name not in ("reason", "answer")]
 
 
 class RunState:
@@ -43,16 +43,17 @@ class RunState:
         """Pairs of member and tool that are approved without asking."""
         self.at = 0.0
         """The time of the latest event."""
-        self._seq = 0
+        self.seq = 0
+        """The number of the latest recorded event."""
         self._origin = self._gaps = 0.0
 
     def apply(self, action: RenderAction) -> Lane | None:
         """The lane that `action` concerns, or None if it was seen before."""
         if action.kind == "team_start":
             self._reset()
-        elif 0 < action.seq <= self._seq:
+        elif 0 < action.seq <= self.seq:
             return None
-        self._seq = action.seq or self._seq
+        self.seq = action.seq or self.seq
         self.version += 1
         lane = self.lane(action.member)
         if action.kind in ("team_start", "team_resume"):
@@ -70,6 +71,15 @@ class RunState:
         self.status = status
         self.version += 1
         self._settle(self.lanes.values())
+
+    def close(self, id: str, answer: str) -> None:
+        """Note an answer, which may reach the run's inbox long before an event tells of it."""
+        if request := self.requests.pop(id, None):
+            request.answer = answer
+            self.version += 1
+            asker = self.lanes[request.member]
+            asker.asking -= 1
+            self._settle([asker])
 
     def lane(self, path: str) -> Lane:
         """The lane at `path`. A member that the team's shape did not name gets one on sight."""
@@ -100,19 +110,20 @@ class RunState:
             case "team_end":
                 if data["final"] or data["status"] == "waiting":
                     for id in self.requests.keys() - set(data["waiting"]):
-                        self._close(id, "withdrawn")
+                        self.close(id, "withdrawn")
                 self.result = action.text
                 self.stop(data["status"])
             case "member_awaiting_approval" if data["id"] not in self.requests:
                 self.requests[data["id"]] = request = Request(**{key: data[key] for key in _ASKED})
                 asker = self.lane(request.member)
+                request.reason = lane.said(action.key)
                 asker.add(request)
                 asker.asking += 1
                 self._settle([asker])
             case "member_awaiting_approval":
                 pass
             case "request_closed":
-                self._close(data["id"], data["type"])
+                self.close(data["id"], data["type"])
             case "grant":
                 change = self.grants.add if data["on"] else self.grants.discard
                 change((data["member"], data["name"]))
@@ -136,13 +147,8 @@ class RunState:
         for member in shape.get("members", ()):
             self._lay_out(f"{path}/{member['id']}".lstrip("/"), member)
 
-    def _close(self, id: str, answer: str) -> None:
-        if request := self.requests.pop(id, None):
-            request.answer = answer
-            asker = self.lanes[request.member]
-            asker.asking -= 1
-            self._settle([asker])
-
     def _settle(self, lanes: Iterable[Lane]) -> None:
         for lane in lanes:
             lane.settle(self.at - self._origin, running=self.status == "running")
+            if lane.parent and lane.parent is not self.root:
+                self._settle([lane.parent])

@@ -1,0 +1,119 @@
+"""The app on a compiled graph of the user's own."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from victor.errors import ConfigurationError, TeamError
+from victor.runs import Runs
+from victor.streaming.actions import RenderAction
+from victor.tui.app import VictorApp
+from victor.tui.session import Session
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+    from langgraph.pregel import Pregel
+
+
+async def awatch(graph: Pregel[Any, Any, Any, Any], input: Any, config: RunnableConfig) -> Any:
+    """Run `graph` with its teams on screen, and return its state when the person quits.
+
+    If the graph's last attempt raised, so does this. An `input` of None resumes the thread.
+    """
+    app = GraphApp(graph, input, config)
+    await app.run_async()
+    if app.error:
+        raise app.error
+    return app.output
+
+
+def watch(graph: Pregel[Any, Any, Any, Any], input: Any, config: RunnableConfig) -> Any:
+    """`awatch`, from code that is not async."""
+    return asyncio.run(awatch(graph, input, config))
+
+
+@dataclass(frozen=True)
+class _Place:
+    thread: str
+    id: str
+
+
+class GraphApp(VictorApp):
+    """A team that only waits interrupts the graph, which is entered again after each answer."""
+
+    def __init__(
+        self, graph: Pregel[Any, Any, Any, Any], input: Any, config: RunnableConfig
+    ) -> None:
+        thread = config.get("configurable", {}).get("thread_id")
+        if graph.checkpointer is None or isinstance(graph.checkpointer, bool) or thread is None:
+            raise ConfigurationError(
+                "Requests wait in a checkpointer, on a thread. Compile the graph with "
+                'checkpointer=SqliteCheckpointer("runs.db"), and give its config a "thread_id".'
+            )
+        super().__init__(Runs.on(graph.checkpointer))
+        self.thread = str(thread)
+        self.output: Any = None
+        self.error: Exception | None = None
+        self._graph, self._input, self._config = graph, input, config
+        self._is_streaming = False
+
+    def on_mount(self) -> None:
+        self._enter(self._input)
+
+    async def resume(self, session: Session) -> None:
+        self._enter(None)
+
+    def _enter(self, input: Any) -> None:
+        if not self._is_streaming:
+            self._is_streaming = True
+            self.keep(asyncio.create_task(self._stream(input)))
+
+    async def _stream(self, input: Any) -> None:
+        from langgraph.errors import GraphDrained
+
+        self.error = None
+        try:
+            while await self._pass(input):
+                input = None
+        except GraphDrained:
+            pass
+        except Exception as error:
+            self.error = error
+            if self.session is None:
+                self.exit()
+            elif not isinstance(error, TeamError):
+                self.complain(error)
+        finally:
+            self._is_streaming = False
+            for session in self.sessions.values():
+                session.is_driven = False
+
+    async def _pass(self, input: Any) -> bool:
+        """Whether a request that the graph stopped for has been answered meanwhile."""
+        parked: list[tuple[Session, str]] = []
+        async for part in self._graph.astream(
+            input, self._config, stream_mode=["custom", "values"], subgraphs=True, version="v2"
+        ):
+            if part["type"] == "values" and not part["ns"]:
+                self.output = part["data"]
+            elif isinstance(action := part["data"], RenderAction):
+                session = self._session_of(action)
+                await session.take(action)
+                if action.kind == "team_end" and action.data["status"] == "waiting":
+                    parked += [(session, id) for id in action.data["waiting"]]
+        return any(id not in session.state.requests for session, id in parked)
+
+    def _session_of(self, action: RenderAction) -> Session:
+        """A team that enters comes on screen unless another is busy there."""
+        place = _Place(str(self.thread), action.run)
+        session = self.sessions.get(action.run) or self.open(place)
+        session.is_driven = True
+        shown = self.session.state if self.session else None
+        if action.kind in ("team_start", "team_resume") and session is not self.session:
+            if shown is None or shown.status not in ("starting", "running", "waiting"):
+                self.show(place)
+        elif action.kind == "member_awaiting_approval" and session is not self.session:
+            self.notify("Another team has a request. Press esc to see all runs.")
+        return session

@@ -1,0 +1,101 @@
+"""Words, signs and colours. Every state has a sign and a word, so none depends on colour.
+
+Colours are the terminal's sixteen, which an app maps to its theme: nothing drawn here goes stale
+when the theme changes.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from rich.text import Text
+
+from victor.journal.view import Usage
+from victor.streaming.visible import visible
+from victor.text import shorten
+
+MUTED = "bright_black"
+
+_SIGNS = {
+    "●": ("blue", "working running starting"),
+    "◇": ("magenta", "delegating"),
+    "◆": ("yellow", "waiting"),
+    "✓": ("green", "done completed finished ok approve edit respond"),
+    "✗": ("red", "failed error crashed rejected reject no_consensus not_accepted"),
+    "■": ("yellow", "stopped paused cancelled interrupted limit_reached"),
+}
+_BY_STATE = {
+    state: (sign, colour) for sign, (colour, states) in _SIGNS.items() for state in states.split()
+}
+
+
+def sign(state: str) -> tuple[str, str]:
+    """A state's sign and colour, as `Text.assemble` takes them."""
+    return _BY_STATE.get(state, ("○", MUTED))
+
+
+def badge(state: str) -> Text:
+    mark, colour = sign(state)
+    return Text.assemble((f"{mark} {state.replace('_', ' ')}", colour))
+
+
+def line(text: str, style: str = "", limit: int = 400) -> Text:
+    """Untrusted text on one line."""
+    return Text.assemble((visible(shorten(text, limit), one_line=True), style))
+
+
+def gist(text: str, style: str = "") -> Text:
+    """The beginning of untrusted prose, on one line."""
+    return line(flat(text[:400]), style)
+
+
+def flat(text: str) -> str:
+    return " ".join(visible(text).split())
+
+
+def fit(text: Text, width: int) -> Text:
+    text = text.copy()
+    text.truncate(max(width, 1), overflow="ellipsis", pad=True)
+    return text
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """One line with `right` at its end, and as much of `left` as fits."""
+    return Text.assemble(fit(left, width - right.cell_len - 1), " ", right)
+
+
+def dotted(*parts: Text | str) -> Text:
+    return Text.assemble((" · ", MUTED)).join(Text.assemble(part) for part in parts if part)
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+
+
+def arguments(args: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={as_json(value)}" for name, value in args.items())
+
+
+def count(number: float) -> str:
+    if number >= 1e6:
+        return f"{number / 1e6:.1f}M"
+    return f"{number / 1e3:.1f}k" if number >= 1e3 else f"{number:g}"
+
+
+def money(cost: float) -> str:
+    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.3f}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(int(max(seconds, 0)), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def spent(usage: Usage) -> Text:
+    parts = [f"{count(usage.tokens)} tok"] * bool(usage.tokens)
+    return Text.assemble((" · ".join(parts + [money(usage.cost)] * bool(usage.cost)), MUTED))
+
+
+def formation(kind: str) -> Text:
+    return line(kind, "magenta")

@@ -1,0 +1,171 @@
+"""A lane's entries as pieces to draw. Equal pieces look the same, so each is drawn once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.text import Text
+
+from victor.streaming.entries import Entry, Note, Request, ToolUse, Turn
+from victor.streaming.lane import Lane
+from victor.streaming.visible import visible
+from victor.tui import look
+from victor.tui.look import MUTED
+from victor.tui.prose import Prose, blocks
+
+_ANSWERS = {
+    "": "waits for your answer",
+    "approve": "approved",
+    "edit": "approved with edits",
+    "reject": "rejected",
+    "respond": "answered",
+    "withdrawn": "withdrawn",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Aside:
+    """Plain text that hangs from a sign: all of it, or its first `lines`."""
+
+    sign: str
+    text: str
+    style: str = MUTED
+    lines: int | None = None
+    sign_style: str = ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        indent = cell_len(self.sign)
+        width = max(options.max_width - indent, 2)
+        text = self.text if self.lines is None else self.text[: (self.lines + 1) * width]
+        lines = Text(visible(text)).wrap(console, width, overflow="fold")
+        shown = lines[: self.lines]
+        if len(shown) < len(lines) or text != self.text:
+            shown[-1].rstrip()
+            shown[-1] = look.fit(shown[-1] + " …", width)
+        for index, line in enumerate(shown):
+            sign = " " * indent if index else self.sign
+            yield Text.assemble(
+                (sign, self.sign_style or self.style or MUTED), (line.plain, self.style)
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One line: a state's sign, a name, what there is room for of `detail`, and `end`."""
+
+    state: str
+    name: str
+    detail: str = ""
+    end: str = ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        mark, colour = look.sign(self.state)
+        name, detail = look.line(self.name, f"bold {colour}"), look.line(self.detail, MUTED)
+        left = Text.assemble((mark, colour), " ", name, " ", detail)
+        yield look.spread(left, look.line(self.end, colour), options.max_width)
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Segment.line()
+
+
+def prose(text: str) -> list[RenderableType]:
+    pieces: list[RenderableType] = [p for block in blocks(text) for p in (Gap(), Prose(block))]
+    return pieces[1:]
+
+
+def cards(
+    title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]
+) -> Iterator[RenderableType]:
+    """A table as one card for each row, since cells that hold sentences make poor columns."""
+    yield Aside("", title, "bold underline cyan")
+    width = max(map(len, columns))
+    for row in rows:
+        for index, (column, cell) in enumerate(zip(columns, row, strict=True)):
+            if cell:
+                yield Aside(f"{visible(column):{width}}  ", cell, "" if index else "bold")
+        yield Gap()
+
+
+def newest_first(lane: Lane, *, full: bool) -> Iterator[RenderableType]:
+    """Lazy, so that a view of the end of a long lane does not pay for its beginning."""
+    later: Entry | None = None
+    for entry in reversed(lane.entries):
+        if pieces := _pieces(entry, full):
+            if later and not (_is_step(entry) and _is_step(later)):
+                yield Gap()
+            yield from reversed(pieces)
+            later = entry
+    if dropped := lane.count - len(lane.entries):
+        yield Aside("… ", f"{dropped} earlier entries are in the journal: see `victor show`.")
+
+
+def last_line(lane: Lane) -> Text:
+    """What a member is doing, or how a team stands."""
+    if lane.progress:
+        return look.gist(lane.progress.get("text", ""), "cyan")
+    for entry in reversed(lane.entries):
+        match entry:
+            case Turn() if text := str(entry.text)[-400:].strip():
+                return look.line(text.rpartition("\n")[2].lstrip("#>- ").replace("**", ""))
+            case Turn() if not entry.done:
+                return look.gist(entry.error or "thinking…", f"italic {MUTED}")
+            case ToolUse():
+                return look.line(f"{entry.name} {look.arguments(entry.args)}", MUTED)
+            case Request() if not entry.answer:
+                return look.line(f"{entry.name} {_ANSWERS['']}", "yellow")
+            case Note():
+                return look.gist(entry.text, "red" if entry.kind == "error" else MUTED)
+    return Text()
+
+
+def _is_step(entry: Entry) -> bool:
+    return isinstance(entry, ToolUse | Request)
+
+
+def _pieces(entry: Entry, full: bool) -> list[RenderableType]:
+    match entry:
+        case Turn():
+            return _turn(entry, full)
+        case ToolUse():
+            return _tool_use(entry, full)
+        case Request():
+            return [Step(entry.answer or "waiting", entry.name, end=_ANSWERS[entry.answer])]
+        case Note(kind="result"):
+            return prose(entry.text)
+        case Note(kind="error"):
+            return [Aside("✗ ", entry.text, "red")]
+        case Note(kind="brief"):
+            return [Aside("» ", entry.text, f"italic {MUTED}", None if full else 2)]
+        case Note():
+            return [Aside("• ", entry.text or look.arguments(entry.data), "cyan")]
+
+
+def _turn(turn: Turn, full: bool) -> list[RenderableType]:
+    pieces: list[RenderableType] = []
+    if thinking := str(turn.thinking):
+        pieces.append(Aside("▾ " if full else "▸ ", f"thinking · {len(thinking.split())} words"))
+        if full:
+            pieces += (Aside("  ", part.strip(), f"italic {MUTED}") for part in blocks(thinking))
+    if turn.error:
+        pieces.append(Aside("✗ ", turn.error, "red", None if full else 2))
+    elif turn.attempt > 1:
+        pieces.append(Aside("↻ ", f"attempt {turn.attempt}"))
+    pieces += prose(str(turn.text))
+    return pieces or [Aside("", "…")] * (not turn.done)
+
+
+def _tool_use(use: ToolUse, full: bool) -> list[RenderableType]:
+    args = look.arguments(use.args)
+    end = f"{use.seconds:.1f}s" if use.status == "ok" else use.status
+    pieces: list[RenderableType] = [Step(use.status, use.name, "" if full else args, end)]
+    if full and args:
+        pieces.append(Aside("  ", args, ""))
+    if use.result:
+        result = use.result if full else look.flat(use.result[:400])
+        pieces.append(Aside("  └ ", result, MUTED, None if full else 1))
+    return pieces

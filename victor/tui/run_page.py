@@ -1,0 +1,181 @@
+"""The screen of one run, and what a person can do to it."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Any, ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Footer
+
+from victor.errors import ConfigurationError
+from victor.streaming.entries import Request
+from victor.tui import look
+from victor.tui.approval import ApprovalModal
+from victor.tui.base import Page
+from victor.tui.dialogs import Ask, Choose, Read
+from victor.tui.pieces import cards, prose
+from victor.tui.session import Session
+from victor.tui.team import TeamView
+
+
+class RunPage(Page):
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "requests", "Answer"),
+        Binding("g", "do('grants')", "Grants"),
+        Binding("p", "do('pause')", "Pause"),
+        Binding("x", "do('cancel')", "Cancel"),
+        Binding("r", "do('resume')", "Resume"),
+        Binding("o", "do('read')", "Open"),
+        Binding("c", "do('copy')", "Copy"),
+        Binding("s", "do('save')", "Save"),
+        Binding("m", "do('follow_up')", "Follow up"),
+        Binding("f", "do('fork')", "Fork"),
+        Binding("l", "do('log')", "Log"),
+        Binding("i", "do('portfolio')", "Portfolio"),
+        Binding("escape", "app.runs", "Runs"),
+    ]
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session, self.state = session, session.state
+        self.runs, self.run = session.runs, session.run
+        self._seen: set[str] = set()
+        self._offered: set[str] = set()
+        self._pressed = 0.0
+
+    def compose(self) -> ComposeResult:
+        yield TeamView(self.state, clock=self.victor.clock)
+        yield Footer(compact=True)
+
+    def on_mount(self) -> None:
+        self.attempt(self.session.watch())
+        self.set_interval(0.1, self._attend)
+
+    def on_key(self, event: events.Key) -> None:
+        self._pressed = time.monotonic()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        name = parameters[0] if action == "do" else action
+        return name in self._possible() or action not in ("do", "requests")
+
+    def action_requests(self) -> None:
+        if self.is_active:
+            self.app.push_screen(ApprovalModal(self.state, self._answer, self._grant))
+
+    def action_do(self, name: str) -> None:
+        self.attempt(getattr(self, f"_{name}")())
+
+    def _possible(self) -> set[str]:
+        state = self.state
+        is_idle = state.status != "running" and not self.session.is_driven
+        return {
+            name
+            for names, holds in (
+                ("requests", state.requests),
+                ("grants", state.grants),
+                ("log", state.root.entries),
+                ("portfolio", any(n.kind.startswith("portfolio") for n in state.lanes.values())),
+                ("pause", state.status == "running"),
+                ("cancel", state.status in ("running", "waiting", "crashed")),
+                ("resume", is_idle and state.status != "completed"),
+                ("fork", is_idle and state.seq),
+                ("read copy save follow_up", state.status == "completed"),
+            )
+            if holds
+            for name in names.split()
+        }
+
+    def _attend(self) -> None:
+        """Show a new request unasked, but never over a dialog or to someone who presses keys."""
+        if self._offered != (possible := self._possible()):
+            self._offered = possible
+            self.refresh_bindings()
+        waiting = set(self.state.requests)
+        if isinstance(modal := self.app.screen, ApprovalModal) and modal.request:
+            self._seen = waiting
+        elif (
+            waiting - self._seen
+            and self.is_active
+            and self.state.status != "cancelled"
+            and time.monotonic() > self._pressed + ApprovalModal.GUARD
+        ):
+            self._seen = waiting
+            self.app.bell()
+            self.action_requests()
+
+    async def _answer(self, request: Request, decision: dict[str, Any]) -> None:
+        await self.runs.answer(self.run, request.id, decision)
+        if self.state.status in ("waiting", "crashed"):
+            self.action_do("resume")
+
+    async def _grant(self, request: Request) -> None:
+        await self.session.set_grant(request.member, request.name, True)
+
+    async def _grants(self) -> None:
+        grants = sorted(self.state.grants)
+        options = [look.line(f"{member} may always call {tool}") for member, tool in grants]
+        chosen = await self.app.push_screen_wait(Choose("Withdraw a grant", options))
+        if chosen is not None:
+            await self.session.set_grant(*grants[chosen], False)
+
+    async def _pause(self) -> None:
+        await self.runs.pause(self.run)
+        self.say("Pausing once the steps under way are recorded.")
+
+    async def _cancel(self) -> None:
+        options = ["No, go on", "Yes, stop at once. A tool under way gets an unknown outcome"]
+        if await self.app.push_screen_wait(Choose("Cancel this run?", [*map(look.line, options)])):
+            await self.runs.cancel(self.run)
+
+    async def _resume(self) -> None:
+        await self.victor.resume(self.session)
+
+    async def _log(self) -> None:
+        await self.query_one(TeamView).lanes.zoom(self.state.root)
+
+    async def _portfolio(self) -> None:
+        from victor.portfolio.tables import tables
+
+        found = tables(await self.runs.history(self.run))
+        pieces = [piece for t in found for piece in cards(t.title, t.columns, t.rows)]
+        await self.app.push_screen_wait(Read("Portfolio", pieces))
+
+    async def _read(self) -> None:
+        await self.app.push_screen_wait(Read("Answer", prose(self.state.result)))
+
+    async def _copy(self) -> None:
+        self.app.copy_to_clipboard(self.state.result)
+        self.say("Sent the answer to the terminal's clipboard.")
+
+    async def _save(self) -> None:
+        name = f"answer-{self.run.id[:8]}.md"
+        if typed := await self.app.push_screen_wait(Ask("Save the answer as", name)):
+            self.say(f"Saved {await asyncio.to_thread(_create, typed, self.state.result)}.")
+
+    async def _follow_up(self) -> None:
+        if task := await self.app.push_screen_wait(Ask("Follow up")):
+            self.victor.start(await self.runs.follow_up(self.run, task))
+
+    async def _fork(self) -> None:
+        steps = await self.runs.steps(self.run)
+        options = [look.line("  0 the task alone")] + [
+            look.line(f"{step.number:3} {step.member} ", "bold") + look.gist(step.text)
+            for step in steps
+        ]
+        at = await self.app.push_screen_wait(Choose("Fork after step", options, len(steps)))
+        if at is not None:
+            self.victor.start(await self.runs.fork(self.run, at))
+
+
+def _create(name: str, text: str) -> Path:
+    """Never over a file that exists."""
+    try:
+        with (path := Path(name).expanduser()).open("x", encoding="utf-8") as file:
+            file.write(text)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ConfigurationError(f"Nothing was saved: {error}. Try another name.") from error
+    return path.resolve()

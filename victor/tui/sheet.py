@@ -1,0 +1,128 @@
+"""Scrolling text, as one widget however long it grows."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import RenderableType
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from victor.streaming.lane import Lane
+from victor.tui import look
+from victor.tui.pieces import newest_first
+
+
+class Sheet(ScrollView, can_focus=True):
+    """Shows hashable renderables, and draws only those that it did not show last time."""
+
+    DEFAULT_CSS = """
+    Sheet {
+        overflow: hidden auto;
+        scrollbar-gutter: stable;
+        scrollbar-size-vertical: 1;
+        padding-left: 1;
+        background: transparent;
+    }
+    """
+
+    def __init__(self, pieces: Sequence[RenderableType] = (), *, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._pieces = pieces
+        self._lines: list[Strip] = []
+        self._drawn: dict[RenderableType, list[Strip]] = {}
+        self._width = 0
+
+    def show(self, pieces: Sequence[RenderableType]) -> None:
+        self._pieces = pieces
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        self._lay_out(reversed(self._pieces))
+
+    def render_line(self, y: int) -> Strip:
+        y += self.scroll_offset.y
+        line = self._lines[y] if y < len(self._lines) else Strip([])
+        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+
+    def _lay_out(self, last_first: Iterable[RenderableType], enough: int | None = None) -> None:
+        width = self.size.width - 1
+        if width <= 0:
+            return
+        known = self._drawn if width == self._width else {}
+        self._drawn, self._width = {}, width
+        console, lines = self.app.console, list[Strip]()
+        options = console.options.update(width=width, height=None, highlight=False, markup=False)
+        for piece in last_first:
+            if piece not in known:
+                known[piece] = list(map(Strip, console.render_lines(piece, options, pad=False)))
+            self._drawn[piece] = known[piece]
+            lines += reversed(known[piece])
+            if enough and len(lines) > enough:
+                break
+        self._lines = lines[::-1]
+        self.virtual_size = Size(width, len(lines))
+        self.refresh()
+
+
+class LaneView(Sheet):
+    """One lane. It follows its member until it is scrolled up, and again from the bottom."""
+
+    DEFAULT_CSS = """
+    LaneView {
+        width: 1fr;
+        height: 1fr;
+        border: round $foreground 25%;
+        border-title-color: $foreground;
+        border-subtitle-color: $foreground;
+        &.waiting { border: round $warning; }
+        &.failed { border: round $error; }
+        &:focus { border: heavy $primary; }
+    }
+    """
+
+    def __init__(self, lane: Lane) -> None:
+        super().__init__()
+        self.lane = lane
+        self._full = False
+        self._shown: object = None
+        self._titles: object = None
+
+    def sync(self, *, full: bool) -> None:
+        if self._shown != (now := (self.lane, self.lane.version, full, self._is_following)):
+            self._shown, self._full = now, full
+            self.redraw()
+
+    def switch(self, lane: Lane) -> None:
+        self.lane = lane
+        self._scroll_from_end(0)
+        self.sync(full=self._full)
+
+    def redraw(self) -> None:
+        following, top, was = self._is_following, self.scroll_y, len(self._lines)
+        from_end = self.max_scroll_y - top
+        first = self._lines[:1]
+        enough = 3 * self.size.height if following else None
+        self._lay_out(newest_first(self.lane, full=self._full), enough)
+        # Lines that arrive above the view, as the beginning does, must not move it.
+        if following or (first != self._lines[:1] and was != len(self._lines)):
+            self._scroll_from_end(0 if following else from_end)
+        self._label()
+
+    @property
+    def _is_following(self) -> bool:
+        return self.scroll_target_y >= self.max_scroll_y
+
+    def _scroll_from_end(self, lines: float) -> None:
+        self.scroll_target_y = self.scroll_y = self.max_scroll_y - lines
+
+    def _label(self) -> None:
+        lane = self.lane
+        title = look.line(lane.path or "team", "bold")
+        if lane.path:
+            title += look.line(" ") + look.badge(lane.state)
+        if self._titles != (titles := (title, look.spent(lane.usage))):
+            self._titles = self.border_title, self.border_subtitle = titles
+            self.set_classes(lane.state)

@@ -1,0 +1,153 @@
+"""One run on screen: header, lanes, timeline and answer, all redrawn by one timer."""
+
+import time
+from collections.abc import Callable
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widget import Widget
+
+from victor.streaming.lanes import RunState
+from victor.tui import look
+from victor.tui.lanes import Lanes
+from victor.tui.look import MUTED
+from victor.tui.pieces import Aside, prose
+from victor.tui.rows import Timeline
+from victor.tui.sheet import Sheet
+
+FRAME = 1 / 12
+TALL = 36
+WIDE = 120
+_METER = 10
+
+
+class Header(Widget):
+    """How the formation stands, and how much of the budget is used."""
+
+    DEFAULT_CSS = "Header { height: 2; padding: 0 1; background: $surface; }"
+
+    def __init__(self, state: RunState) -> None:
+        super().__init__()
+        self._state = state
+        self.now = 0.0
+
+    def render(self) -> Text:
+        state, width = self._state, self.size.width
+        name = look.line(state.team or "victor", "bold")
+        kind = look.formation(state.root.kind) if width >= WIDE or not state.root.progress else ""
+        progress = look.gist(state.root.progress.get("text", ""), "cyan")
+        waiting, granted = len(state.requests), len(state.grants)
+        notices = look.dotted(
+            look.line(f"{granted} always allowed", "magenta") if granted else "",
+            look.line(f" ◆ {waiting} to answer ", "bold reverse yellow") if waiting else "",
+        )
+        top = look.dotted(name + " " + look.badge(state.status), kind, progress)
+        bottom = look.spread(look.gist(state.task, MUTED), self._budget(), width)
+        return Text.assemble(look.spread(top, notices, width), "\n", bottom)
+
+    def _budget(self) -> Text:
+        usage, limits = self._state.root.usage, self._state.limits
+        parts, fullest = [], 0.0
+        amounts: list[tuple[float, str, Callable[[float], str], str]] = [
+            (usage.model_calls, "max_model_calls", look.count, " calls"),
+            (
+                usage.tool_calls * ("max_tool_calls" in limits),
+                "max_tool_calls",
+                look.count,
+                " tools",
+            ),
+            (usage.tokens, "max_tokens", look.count, " tok"),
+            (usage.cost, "max_cost", look.money, ""),
+            (self._state.seconds(self.now), "max_seconds", look.duration, ""),
+        ]
+        for used, name, written, unit in amounts:
+            if limit := limits.get(name):
+                fullest = max(fullest, used / limit)
+                parts.append(Text.assemble(written(used), (f"/{written(limit)}{unit}", MUTED)))
+            elif used:
+                parts.append(Text.assemble(written(used), (unit, MUTED)))
+        if self.size.width < WIDE:
+            return look.dotted(*parts)
+        filled = min(round(fullest * _METER), _METER)
+        colour = "red" if fullest >= 0.8 else "blue"
+        meter = ("━" * filled, colour), ("┄" * (_METER - filled), MUTED)
+        return Text.assemble(*meter, " ", look.dotted(*parts))
+
+
+class TeamView(Widget):
+    """Shows a `RunState`, and keeps up as events are applied to it."""
+
+    DEFAULT_CSS = """
+    TeamView { height: 1fr; }
+    TeamView > #outcome {
+        height: auto;
+        max-height: 35%;
+        border: round $warning;
+        border-title-color: $foreground;
+        &.completed { border: round $success; }
+        &:focus { border: heavy $primary; }
+    }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("t", "timeline", "Timeline")]
+
+    def __init__(self, state: RunState, *, clock: Callable[[], float] = time.time) -> None:
+        super().__init__()
+        self.state = state
+        self.lanes = Lanes(state)
+        self._clock = clock
+        self._header, self._timeline = Header(state), Timeline()
+        self._outcome = Sheet(id="outcome")
+        self._wants_timeline: bool | None = None
+        self._shown: object = None
+        self._second: object = None
+        self._result = ""
+
+    def compose(self) -> ComposeResult:
+        self._timeline.display = self._outcome.display = self._outcome.can_focus = False
+        yield from (self._header, self.lanes, self._outcome, self._timeline)
+
+    def on_mount(self) -> None:
+        self.set_interval(FRAME, self.sync)
+
+    async def sync(self) -> None:
+        state, now = self.state, self._clock()
+        layout = self.size, self.lanes.zoomed, self._wants_timeline
+        # Tokens change only their lane. The rest follows recorded events, and the clock.
+        notices = state.status, state.result, len(state.requests), len(state.grants)
+        second = state.seq, int(2 * state.clock(now)), notices, layout
+        if not self.size or (self._shown, self._second) == (state.version, second):
+            return
+        self._shown = state.version
+        await self.lanes.sync()
+        if self._second != second:
+            self._second = second
+            self._header.now = now
+            self._header.refresh()
+            self._sync_outcome()
+            self._sync_timeline(now)
+
+    async def action_timeline(self) -> None:
+        self._wants_timeline = not self._timeline.display
+        await self.sync()
+
+    def _sync_timeline(self, now: float) -> None:
+        timeline, wanted = self._timeline, self._wants_timeline
+        has_room = self.size.height >= TALL and not self.lanes.zoomed
+        timeline.display = has_room if wanted is None else wanted
+        if timeline.display:
+            timeline.end = self.state.clock(now)
+            timeline.show(list(self.state.root.below()))
+
+    def _sync_outcome(self) -> None:
+        state, sheet = self.state, self._outcome
+        result = "" if state.status == "waiting" else state.result
+        sheet.display = sheet.can_focus = bool(result) and not self.lanes.zoomed
+        if self._result != result:
+            self._result, is_answer = result, state.status == "completed"
+            sheet.set_class(is_answer, "completed")
+            sheet.border_title = (
+                look.line("answer", "bold") if is_answer else look.badge(state.status)
+            )
+            sheet.show(prose(result) if is_answer else [Aside("", result, "")])
