@@ -1,0 +1,145 @@
+"""The folder in which a tool works, and the places that file tools keep out of."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from langchain_core.runnables import RunnableConfig
+from pathspec import GitIgnoreSpec
+
+from victor.runtime.assignment import Refusal
+
+Root: TypeAlias = str | os.PathLike[str] | None
+_Rules: TypeAlias = tuple[tuple[str, GitIgnoreSpec], ...]
+"""The .gitignore files in force, innermost first, each with the prefix of its folder."""
+
+_STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+    store: frozenset[str]
+    """The store's files. Like all guarded names they ignore letter case, as many disks do."""
+
+    @classmethod
+    def of(cls, config: RunnableConfig, root: Root) -> Self:
+        settings = config.get("configurable", {})
+        folder = Path(settings.get("workspace") or root or ".").resolve()
+        if not folder.is_dir():
+            raise Refusal(f"The workspace {folder} is not a folder.")
+        store = settings.get("victor_store")
+        files = [f"{Path(store).resolve()}{end}" for end in _STORE_SUFFIXES] if store else []
+        return cls(folder, frozenset(file.casefold() for file in files))
+
+    def locate(self, path: str) -> Path:
+        """Where `path` really leads. Both the name and its target must be open to tools."""
+        if "\0" in path:
+            raise Refusal(f"{path!r} is not a path.")
+        named = self.root / path
+        real = Path(os.path.realpath(named))
+        if not real.is_relative_to(self.root):
+            raise Refusal(f"{path} leads outside the workspace. Use a path inside it.")
+        # `realpath` gives up at a loop, and leaves the links after it unresolved.
+        if any(part.is_symlink() for part in (real, *real.parents)):
+            raise Refusal(f"{path} leads through a loop of links.")
+        for place in (named, real):
+            # Only what lies below the root counts: an isolated workspace is itself in `.victor`.
+            for part in (place, *place.parents):
+                if self.root in part.parents and self._guards(str(part)):
+                    raise Refusal(
+                        f"{path} is off limits: file tools keep out of .git, .env files and "
+                        "Victor's store."
+                    )
+        return real
+
+    def name(self, file: Path) -> str:
+        return file.relative_to(self.root).as_posix()
+
+    def files(self, path: str, glob: str | None) -> Iterator[str]:
+        """The files at or under `path`, in order, without those guarded or ignored by git."""
+        start = self.locate(path)
+        if not start.is_dir():
+            require_file(start, path)
+            return iter([self.name(start)])
+        above = [folder for folder in start.parents if folder.is_relative_to(self.root)]
+        rules = tuple(rule for folder in above for rule in self._rules(folder))
+        prefix = self._prefix(start)
+        # Whoever names an ignored folder wants to see what is in it.
+        names = self._walk(start, () if _ignored(prefix, rules) else rules)
+        if not glob:
+            return names
+        try:
+            wanted = GitIgnoreSpec.from_lines([glob.removeprefix("./")])
+        except ValueError:
+            raise Refusal(f"{glob!r} is not a glob. Use one like *.py or src/**/*.ts.") from None
+        return (n for n in names if wanted.match_file(n) or wanted.match_file(n[len(prefix) :]))
+
+    def _walk(self, folder: Path, rules: _Rules) -> Iterator[str]:
+        rules, prefix = (*self._rules(folder), *rules), self._prefix(folder)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            return
+        for entry in entries:
+            name = prefix + entry.name
+            if self._guards(entry.path):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                if not _ignored(f"{name}/", rules):
+                    yield from self._walk(Path(entry.path), rules)
+            elif not _ignored(name, rules) and (
+                entry.is_file(follow_symlinks=False) or self._is_open_file(name)
+            ):
+                yield name
+
+    def _rules(self, folder: Path) -> _Rules:
+        prefix = self._prefix(folder)
+        patterns: list[Any] = []
+        if not self._is_open_file(f"{prefix}.gitignore"):
+            return ()
+        with suppress(OSError):
+            for line in (folder / ".gitignore").read_text("utf-8-sig", "replace").splitlines():
+                with suppress(ValueError):  # Git skips a malformed line too.
+                    patterns += GitIgnoreSpec.from_lines([line]).patterns
+        return ((prefix, GitIgnoreSpec(patterns)),)
+
+    def _prefix(self, folder: Path) -> str:
+        return "" if folder == self.root else f"{self.name(folder)}/"
+
+    def _is_open_file(self, path: str) -> bool:
+        try:
+            return self.locate(path).is_file()
+        except (Refusal, OSError):
+            return False
+
+    def _guards(self, path: str) -> bool:
+        path = path.casefold()
+        name = path.rpartition(os.sep)[2]
+        return name in (".git", ".victor") or name.startswith(".env") or path in self.store
+
+
+def require_file(file: Path, path: str) -> None:
+    """Opening anything else, such as a pipe, could block for ever."""
+    if not file.exists():
+        raise Refusal(f"{path} does not exist.")
+    if not file.is_file():
+        raise Refusal(f"{path} is {'a folder' if file.is_dir() else 'not a regular file'}.")
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal(f"{path}: {error.strerror}.") from error
+
+
+def _ignored(name: str, rules: _Rules) -> bool:
+    for prefix, spec in rules:
+        if (verdict := spec.check_file(name[len(prefix) :]).include) is not None:
+            return verdict
+    return False

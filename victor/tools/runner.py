@@ -1,0 +1,31 @@
+"""A member that is a fixed command, so that an exit code judges the work and not a model."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from victor.members.function import MemberContext
+from victor.tools.commands import report, run_command
+from victor.tools.folder import Folder
+
+
+def command_agent(
+    command: str, *, ask: bool = True, timeout: float = 600
+) -> Callable[[Any, MemberContext], Awaitable[Any]]:
+    """An `agent` that runs `command` in its workspace and answers with the output.
+
+    Asked for a verdict, it accepts on exit code 0. It asks a person first, since the command may
+    run code that a model wrote.
+    """
+
+    async def agent(task: Any, context: MemberContext) -> Any:
+        async def run(command: str) -> dict[str, Any]:
+            folder = Folder.of(context.config, None).root
+            status, output = await run_command(command, folder, timeout)
+            text = f"$ {command}\n{report(status, output, timeout)}"
+            return {"accepted": status == 0, "feedback": text}
+
+        verdict = await context.step("shell", run, {"command": command}, ask=ask)
+        wanted = context.assignment.output
+        return verdict if wanted and "accepted" in wanted.model_fields else verdict["feedback"]
+
+    return agent
