@@ -1,0 +1,37 @@
+# A coder changes the code, and the tests run after each attempt until they pass.
+# Try:  victor run team.yaml "Make the failing tests pass."
+name: fix-tests
+description: Changes the code until the test command succeeds.
+
+formation:
+  type: reflection
+  generator: coder
+  critic: tests
+  max_drafts: 5
+
+# provider:model. The key comes from the environment or from .env (here OPENAI_API_KEY).
+# For a local server:  model: {name: "openai:MODEL", base_url: "http://localhost:11434/v1"}
+model: openai:gpt-5.5
+
+# The members work on copies of the project. At the end you are offered one diff.
+workspace: isolated
+
+members:
+  - id: coder
+    instructions: >-
+      Find the cause of the failure and make the smallest change that fixes it. Never weaken or
+      delete a test to make it pass. End with a short account of what you changed and why.
+    tools: [read_file, list_files, search_files, edit_file, write_file, shell]
+    policy:
+      # These touch only the coder's copy. The shell can reach further, so it still asks.
+      edit_file: allow
+      write_file: allow
+
+  - id: tests
+    # Put your test command here. Exit code 0 accepts the work. Otherwise the coder gets the output.
+    command: python -m pytest -q
+    # It runs code that the model wrote. Set this to false to run it unasked.
+    ask: true
+
+limits:
+  max_model_calls: 100
