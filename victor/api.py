@@ -37,11 +37,13 @@ from victor.streaming.actions import RenderAction
 from victor.teams.answers import answer, approve, edit, reject, requests, respond
 from victor.teams.state import TeamState
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+from victor.workspaces import Changes, WorkspaceIsolation
 
 __all__ = [
     "ActionRequest",
     "AnswerError",
     "ApprovalUnavailableError",
+    "Changes",
     "ConfigurationError",
     "Consensus",
     "Decision",
@@ -74,6 +76,7 @@ __all__ = [
     "Unresolved",
     "Verdict",
     "VictorError",
+    "WorkspaceIsolation",
     "answer",
     "approve",
     "current_call",

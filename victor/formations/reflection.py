@@ -1,7 +1,9 @@
 """A generator drafts and a critic judges, until a verdict accepts."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, StrictBool
@@ -30,8 +32,11 @@ class Reflection(Formation):
     generator: str | None = None
     critic: str | None = None
     max_drafts: int = 3
-    check: Callable[[Any], Any] | None = None
-    """Given a draft: True accepts, False or a reason refuses, None leaves it to the critic."""
+    check: Callable[..., Any] | None = None
+    """Given a draft: True accepts, False or a reason refuses, None leaves it to the critic.
+
+    If it has a parameter `workspace`, that is the folder which holds the draft's files.
+    """
 
     def __post_init__(self) -> None:
         require_number("max_drafts", self.max_drafts, 1)
@@ -81,16 +86,20 @@ class Reflection(Formation):
             key = f"{place}/{critic}"
             judged = await team.ask(team.member(critic), team.task, key=key, role=_JUDGE, **options)
             verdict = judged.value
-        ruling = await team.step(f"{place}/check", self._ruling, draft) if self.check else None
+        ruling = self.check and await team.step(f"{place}/check", self._ruling, team, draft)
         if ruling is None:
             return verdict
         reason = ruling if isinstance(ruling, str) else ""
         feedback = "\n\n".join(filter(None, [reason, verdict.feedback]))
         return Verdict(accepted=ruling is True, feedback=feedback)
 
-    async def _ruling(self, draft: Result) -> bool | str | None:
+    async def _ruling(self, team: RunContext, draft: Result) -> bool | str | None:
         assert self.check
-        ruling = await call_user(self.check, draft.value)
+        if "workspace" in inspect.signature(self.check).parameters:
+            async with team.folder_of(draft) as folder:
+                ruling = await call_user(self.check, draft.value, workspace=Path(folder))
+        else:
+            ruling = await call_user(self.check, draft.value)
         if ruling is None or isinstance(ruling, bool | str):
             return ruling
         raise ConfigurationError(f"The check returned {ruling!r}, not a bool, a reason or None.")

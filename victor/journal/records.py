@@ -87,7 +87,8 @@ class RunEntered(Record, frozen=True, kw_only=True):
 class RunEnded(Record, frozen=True, kw_only=True):
     """A process left the run. Unless `final`, it can be resumed.
 
-    `by` is the visit that hands a final result to a graph that saves each step.
+    `by` is the visit that hands a final result to a graph that saves each step, and `answers`
+    is how many of that visit's resume values were the team's.
     """
 
     status: Ending
@@ -95,6 +96,7 @@ class RunEnded(Record, frozen=True, kw_only=True):
     final: bool = False
     waiting: tuple[str, ...] = ()
     by: Visit | None = None
+    answers: int = 0
 
 
 class MemberStarted(Record, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """The state of a run as a pure fold over its records, for the run itself and for every reader."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -52,6 +52,8 @@ class RunView:
         """Every request so far, by id."""
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         """By member path. A nested team includes its members, and "" is the whole run."""
+        self.calls: Counter[str] = Counter()
+        """How many tool calls each assignment has started, by its key. Free ones do not count."""
         self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
 
     def apply(self, record: AnyRecord) -> None:
@@ -59,6 +61,8 @@ class RunView:
             case ModelStarted() | Replied() | CallStarted() | Charged():
                 for usage in self._payers[record.key]:
                     _charge(usage, record)
+                if isinstance(record, CallStarted) and not record.free:
+                    self.calls[record.key] += 1
             case MemberStarted():
                 self._payers[record.key] = [self.usage[path] for path in _lineage(record.member)]
             case Requested():
@@ -66,7 +70,7 @@ class RunView:
             case Decided() | Withdrawn():
                 self.requests.pop(str(record.step), None)
             case RunStarted():
-                self.started = record
+                self.started, self.ended = record, None
             case RunEntered():
                 self.ended = None
             case RunEnded():

@@ -67,8 +67,9 @@ class Kit(AsyncExitStack):
 
     @property
     def has_tools(self) -> bool:
-        """Whether there is any besides the one that takes the answer."""
-        return bool(self._tools or self._lent or self._box.hosted)
+        """Whether there is any that the member cannot do without."""
+        needed = any(not tool.optional for tool in self._lent.values())
+        return bool(self._tools or self._box.hosted or needed)
 
     def lend(self, tool: TeamTool) -> None:
         if tool.name not in self._lent:
@@ -172,4 +173,4 @@ def read_more(limit: int) -> TeamTool:
         except KeyError:
             raise Refusal(f"No text has the ref {place.ref!r}.") from None
 
-    return TeamTool("read_more", "Read on in a text that was cut.", Place, read)
+    return TeamTool("read_more", "Read on in a text that was cut.", Place, read, optional=True)

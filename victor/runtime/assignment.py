@@ -34,6 +34,8 @@ class TeamTool:
     description: str
     schema: type[BaseModel]
     run: Callable[[Seat, str, Any], Awaitable[str]]
+    optional: bool = False
+    """A model that cannot call tools works without it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Surround: TypeAlias = Callable[[Seat, Assignment], AbstractAsyncContextManager[Any]]
+FolderOf: TypeAlias = Callable[[Result], AbstractAsyncContextManager[str]]
 
 # When strands end differently, the run takes the ending that comes last here. Anything else, such
 # as a failed store, outranks them all. A person answers before a failure is reported, since only
@@ -78,6 +79,8 @@ class RunContext:
             self.bounds = ((self.path, limits), *self.bounds)
         self.surround: Surround = seat.team.surround if seat else lambda *_: nullcontext()
         """Entered around all work of a member, replayed or not."""
+        self.folder_of: FolderOf = seat.team.folder_of if seat else self._shared_folder
+        """Lends a folder that holds the files of a result, for the formation's own checks."""
         self.defaults: dict[str, Any] = {"history": history}
         """Options of every assignment, unless it sets its own. Lent tools add up."""
         self._by_id = {member.id: member for member in members}
@@ -201,6 +204,9 @@ class RunContext:
     def limits(self) -> Limits:
         """The limits of the nearest team that has any."""
         return self.bounds[0][1]
+
+    def _shared_folder(self, result: Result) -> AbstractAsyncContextManager[str]:
+        return nullcontext(self.run.host.config["configurable"].get("workspace") or ".")
 
 
 def _rank(error: BaseException) -> int:

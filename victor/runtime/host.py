@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
@@ -41,6 +42,7 @@ class Host:
         self._conf = conf = config["configurable"]
         self._context = contextvars.copy_context()
         self.runtime: Runtime[Any] = conf[keys.CONFIG_KEY_RUNTIME]
+        self.answers_taken: int | None = None
         self.thread = str(conf.get("thread_id", ""))
 
         saver: Any = conf.get(keys.CONFIG_KEY_CHECKPOINTER)
@@ -98,16 +100,16 @@ class Host:
             "configurable": self._shared,
         }
 
-    def take_answers(self) -> list[Any]:
-        """Every value that this task has been resumed with, the newest last."""
+    def take_answers(self, most: int | None = None) -> list[Any]:
+        """The values that this task has been resumed with, the newest last."""
         stored = len(self._conf[keys.CONFIG_KEY_SCRATCHPAD].resume)
-        answers = []
-        try:
-            while True:
+        answers: list[Any] = []
+        with suppress(GraphInterrupt):
+            while len(answers) != most:
                 answers.append(self._context.copy().run(interrupt, None))
-        except GraphInterrupt:
-            # After an answer by interrupt id, LangGraph hands on an older bare answer once more.
-            return answers[:stored] if self._conf.get(keys.CONFIG_KEY_RESUME_MAP) else answers
+        self.answers_taken = len(answers)
+        # After an answer by interrupt id, LangGraph hands on an older bare answer once more.
+        return answers[:stored] if self._conf.get(keys.CONFIG_KEY_RESUME_MAP) else answers
 
     def pause(self, value: object) -> NoReturn:
         while True:

@@ -50,7 +50,7 @@ class Seat:
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
         self.after_call: Callable[[str], Awaitable[None]] | None = None
-        """Given the step of a call that may have changed things, before its result is recorded."""
+        """Given the step of a call that has been made, before its result is recorded."""
         self._assignment = assignment
 
     @cached_property

@@ -45,7 +45,7 @@ async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> tuple[str
             return await driver.go()
         except asyncio.CancelledError:
             with suppress(StoreError):
-                journal.append(RunEnded(status="cancelled", text="it was interrupted."))
+                journal.append(RunEnded(status="paused", text="it was interrupted."))
             raise
 
 
@@ -67,7 +67,6 @@ class _Driver:
         self._journal = run.journal
         self._host = run.host
         self._limits = team.limits or Limits()
-        self._answers_taken = False
 
     async def go(self) -> tuple[str, dict[str, Any]]:
         await self._enter()
@@ -80,6 +79,7 @@ class _Driver:
 
     async def _enter(self) -> None:
         view, job, limits = self._journal.view, self._job, self._limits.as_data()
+        ended = view.ended
         if view.started:
             self._journal.append(RunEntered(limits=limits))
         else:
@@ -87,9 +87,11 @@ class _Driver:
             self._journal.append(RunStarted(task=task, items=items, shape=shape, limits=limits))
         if view.requests:
             await self._run.desk.collect()
-            # A team that never paused must leave the answers to its node's other interrupts alone.
-            if view.has_waited:
-                await self._take_answers()
+        # The node may call `interrupt()` itself after the team, and those answers are not ours.
+        if ended and ended.final:
+            self._host.take_answers(ended.answers if ended.by in (None, self._host.visit) else 0)
+        elif view.has_waited:
+            await self._take_answers()
 
     def _context(self) -> RunContext:
         job, team = self._job, self._team
@@ -129,8 +131,7 @@ class _Driver:
         return waiting if len(waiting) == len(parked) else []
 
     async def _take_answers(self) -> None:
-        if self._host.durable and not self._answers_taken:
-            self._answers_taken = True
+        if self._host.durable and self._host.answers_taken is None:
             await self._run.desk.submit(self._host.take_answers())
 
     async def _pause(self, waiting: list[Requested]) -> NoReturn:
@@ -155,7 +156,9 @@ class _Driver:
             await host.checkpoints_saved()
         by = host.visit if final and host.saves_steps else None
         text = outcome.error or outcome.text
-        self._journal.append(RunEnded(status=status, text=text, final=final, by=by))
+        answers = host.answers_taken or 0
+        ended = RunEnded(status=status, text=text, final=final, by=by, answers=answers)
+        self._journal.append(ended)
         await self._journal.flush()
         output = outcome.as_output(self._team.name, context)
         if final:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, TypedDict, get_origin
+from typing import Annotated, Any, TypedDict, get_args, get_origin
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langgraph.channels import BaseChannel, LastValue
@@ -136,5 +136,6 @@ def _last_request(entries: Sequence[Any]) -> tuple[str, list[BaseMessage]]:
 
 def _fitted(channel: BaseChannel[Any, Any, Any], value: Any) -> Any:
     """A key that gathers a list, as under `Send`, takes its new entries as a list."""
-    kind = get_origin(channel.ValueType) or channel.ValueType
-    return [value] if kind in (list, Sequence) else value
+    kind = channel.ValueType
+    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
+    return [value] if (get_origin(kind) or kind) in (list, Sequence) else value

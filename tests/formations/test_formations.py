@@ -1,0 +1,192 @@
+import asyncio
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tests.teams.kit import CONFIG, TASK, Mail, says, team_of
+from victor import (
+    ConfigurationError,
+    Consensus,
+    Limits,
+    Member,
+    Parallel,
+    Reflection,
+    TeamError,
+    answer,
+    approve,
+    requests,
+)
+from victor.testing import ScriptedModel, call
+
+
+def prompt(member, call=0):
+    return member.model.calls[call].messages[-1].text
+
+
+def test_sequential_shows_each_member_the_task_and_all_earlier_outputs():
+    members = [says(id, id.upper()) for id in "abc"]
+    result = team_of(*members, formation="sequential").invoke({"task": "T"})["result"]
+    assert prompt(members[2]) == "T\n\n## a\nA\n\n## b\nB"
+    assert result == "## a\nA\n\n## b\nB\n\n## c\nC"
+
+
+def test_a_pipeline_stage_sees_only_the_stage_before():
+    members = [says(id, id.upper()) for id in "abc"]
+    assert team_of(*members).invoke(TASK)["result"] == "C"
+    assert [message.text for message in members[2].model.calls[0].messages] == ["B"]
+
+
+async def test_pipeline_stages_overlap_across_items():
+    second_stage_began = asyncio.Event()
+
+    async def first(item):
+        if item == 2:
+            await second_stage_began.wait()
+        return item * 10
+
+    async def second(value):
+        second_stage_began.set()
+        return value + 1
+
+    output = await team_of(first, second).ainvoke({"items": [1, 2]})
+    assert output["team_output"]["items"] == [11, 21]
+
+
+def test_parallel_deals_items_out_with_the_task_as_the_brief():
+    members = [says("a", "A1", "A3"), says("b", "B2")]
+    team = team_of(*members, formation="parallel", limits=Limits(max_parallel=1))
+    output = team.invoke({"task": "Sum up.", "items": ["x", "y", "z"]})
+    assert output["team_output"]["items"] == ["A1", "B2", "A3"]
+    assert [m.text for m in members[1].model.calls[0].messages] == ["Sum up.", "y"]
+
+
+def test_parallel_goes_on_with_enough_successes_and_shows_the_failure():
+    members = [says("a", "A"), says("b", OSError("Down.")), says("sum", "both")]
+    formation = Parallel(aggregator="sum", min_successes=1)
+    output = team_of(*members, formation=formation).invoke(TASK)["team_output"]
+    assert [member["status"] for member in output["members"].values()] == [
+        "completed",
+        "failed",
+        "completed",
+    ]
+    assert "member 'b' failed: OSError: Down." in prompt(members[2])
+
+
+def test_consensus_starts_no_call_once_the_quorum_is_certain():
+    members = [says("a", " Paris. "), says("b", "paris"), says("c")]
+    team = team_of(*members, formation="consensus", limits=Limits(max_parallel=1))
+    output = team.invoke(TASK)
+    assert output["team_output"]["tally"] == {" Paris. ": 2}
+    assert not members[2].model.calls
+
+
+def test_a_certain_quorum_withdraws_the_requests_of_other_voters():
+    mail = Mail()
+    members = [mail.sender(), says("a", "yes"), says("b", "yes")]
+    team = team_of(*members, formation="consensus", limits=Limits(max_parallel=1))
+    assert (team.invoke(TASK)["result"], mail.sent) == ("yes", [])
+
+
+def test_a_ballot_settles_differing_answers_and_keeps_the_dissent():
+    votes = {"c": 3, "a": 2, "b": 2}
+    members = [says(id, id.upper(), {"candidate": votes[id]}) for id in "cab"]
+    team = team_of(*members, formation="consensus", limits=Limits(max_parallel=1))
+    output = team.invoke(TASK)
+    assert (output["result"], output["team_output"]["dissent"]) == ("A", {"c": "B"})
+
+
+@pytest.mark.parametrize("quorum", [None, 2])
+def test_a_tie_is_no_consensus(quorum):
+    members = [says(f"m{n}", vote) for n, vote in enumerate("xxyy")]
+    with pytest.raises(TeamError) as failed:
+        team_of(*members, formation=Consensus(quorum=quorum, rounds=1)).invoke(TASK)
+    assert failed.value.status == "no_consensus"
+    assert failed.value.outcome["tally"] == {"x": 2, "y": 2}
+
+
+def test_the_quorum_counts_voters_who_failed():
+    members = [says("a", "x"), says("b", OSError(), "x"), says("c", OSError(), "x")]
+    team = team_of(*members, formation="consensus", checkpointer=InMemorySaver())
+    with pytest.raises(TeamError, match=r"'b' failed.*'c' failed"):
+        team.invoke(TASK, CONFIG)
+    assert team.invoke(None, CONFIG)["result"] == "x"
+
+
+def test_no_vote_is_counted_before_its_gate_opens():
+    mail = Mail()
+    members = [mail.sender(), says("other", "sent to a")]
+    team = team_of(*members, formation="consensus", checkpointer=InMemorySaver())
+    paused = team.invoke(TASK, CONFIG)
+    assert "result" not in paused
+    assert team.invoke(answer(paused, approve(*requests(paused))), CONFIG)["result"] == "sent to a"
+
+
+def test_reflection_revises_on_feedback_and_keeps_every_draft():
+    writer = says("writer", "one", "two")
+    critic = says(
+        "critic", {"accepted": False, "feedback": "Longer."}, call("Verdict", accepted=True)
+    )
+    output = team_of(writer, critic, formation="reflection").invoke(TASK)
+    assert output["result"] == "two"
+    assert [draft["accepted"] for draft in output["team_output"]["drafts"]] == [False, True]
+    assert "Longer." in prompt(writer, 1)
+
+
+@pytest.mark.parametrize("garbage", ["APPROVED", {"accepted": "yes"}, 'So {"accepted": true}'])
+def test_only_a_structured_verdict_accepts(garbage):
+    critic = Member("critic", model=ScriptedModel.always(garbage))
+    with pytest.raises(TeamError, match="no usable answer"):
+        team_of(says("w", "APPROVED"), critic, formation="reflection").invoke({"task": "APPROVED"})
+
+
+@pytest.mark.parametrize(
+    ("verdict", "ruling", "status"),
+    [
+        (True, "The tests fail.", "not_accepted"),
+        (True, False, "not_accepted"),
+        (True, None, "completed"),
+        (False, True, "completed"),
+        (False, None, "not_accepted"),
+    ],
+)
+def test_a_check_overrules_the_critic(verdict, ruling, status):
+    formation = Reflection(max_drafts=1, check=lambda draft: ruling)
+    members = says("w", "draft"), says("c", {"accepted": verdict})
+    output = team_of(*members, formation=formation, on_failure="return").invoke(TASK)
+    assert output["team_output"]["status"] == status
+
+
+def test_a_team_can_be_a_critic():
+    panel = team_of(says("judge", {"accepted": True}), name="panel")
+    assert (
+        team_of(says("w", "draft"), panel, formation="reflection").invoke(TASK)["result"] == "draft"
+    )
+
+
+def test_ones_own_formation_pauses_and_resumes_for_free():
+    async def debate(team):
+        said = team.task
+        for round in range(2):
+            for member in team.members:
+                said = (await team.ask(member, said, key=f"{round}/{member.id}")).text
+        return said
+
+    mail, opener = Mail(), says("opener", "first", "second")
+    team = team_of(opener, mail.sender(), formation=debate, checkpointer=InMemorySaver())
+    output = team.invoke(TASK, CONFIG)
+    while waiting := requests(output):
+        output = team.invoke(answer(output, *map(approve, waiting)), CONFIG)
+    assert (len(opener.model.calls), mail.sent) == (2, ["a", "a"])
+
+
+@pytest.mark.parametrize(
+    ("formation", "message"),
+    [
+        (Parallel(aggregator="bb"), "Did you mean 'b'"),
+        (Consensus(quorum=3), "cannot reach quorum=3"),
+        (Reflection(generator="a", critic="a"), "its own critic"),
+    ],
+)
+def test_members_that_do_not_fit_the_formation_are_refused(formation, message):
+    with pytest.raises(ConfigurationError, match=message):
+        team_of(says("a"), says("b"), formation=formation)
