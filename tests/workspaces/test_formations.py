@@ -8,6 +8,7 @@ import pytest
 from tests.workspaces.projects import folders, run, sh, team, worker
 from victor import (
     ConfigurationError,
+    Formation,
     Limits,
     Member,
     Parallel,
@@ -163,3 +164,18 @@ def test_a_failed_members_work_is_kept_apart(folder):
     assert not changes.is_merged()
     assert changes.apply("y") == ["y"]
     assert changes.is_merged()
+
+
+def test_a_formation_may_ask_a_participant_of_its_own(folder):
+    class Reader:
+        id, description, timeout = "reader", "", None
+
+        async def work(self, seat, assignment):
+            return sh("cat c", seat.config)
+
+    class WriteThenRead(Formation):
+        async def run(self, team):
+            written = await team.ask(team.members[0], team.task)
+            return await team.ask(Reader(), team.task, after=[written])
+
+    assert run(folder, WriteThenRead(), worker("x", "echo x > c"))[0] == "x\n"

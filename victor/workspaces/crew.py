@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -21,7 +21,6 @@ from victor.workspaces.notes import FILES, Files, files_of, note
 from victor.workspaces.site import Site
 
 if TYPE_CHECKING:
-    from victor.members.member import Member
     from victor.runtime.assignment import Assignment, Result
     from victor.runtime.run import Run
     from victor.runtime.seat import Seat
@@ -176,5 +175,9 @@ class Crew:
 
 def _needs_folder(seat: Seat) -> bool:
     """A nested team, or a model without tools, only passes files on."""
-    member = cast("Member", seat.member)
-    return not member.team and bool(member.agent or member.tools)
+    from victor.members.member import Member
+
+    member = seat.member
+    return not isinstance(member, Member) or bool(
+        member.tools or (member.agent and not member.team)
+    )
