@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import itertools
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
@@ -17,7 +16,7 @@ from victor.members.toolbox import use_lent
 from victor.members.traits import traits_of
 from victor.runtime.assignment import Assignment, as_data
 from victor.runtime.bridge import block_on, call_user, is_current
-from victor.runtime.effects import Args, Effect, Verdict, perform
+from victor.runtime.effects import Args, Effect, Verdict, perform, tries
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 from victor.text import nearest
@@ -65,7 +64,7 @@ class FunctionWorker:
 
         repeatable = self._takes_context or traits_of(self._function).idempotent
         body = Effect(name=seat.member.id, args={}, run=run, idempotent=repeatable, origin="body")
-        for step in _tries("body"):
+        for step in tries("body"):
             ended = await perform(seat, step, body)
             if ended.status == "ok":
                 break
@@ -136,7 +135,7 @@ class MemberContext:
 
     async def _step(self, place: str, effect: Effect) -> Any:
         self._failed.clear()
-        step = next(s for s in _tries(place) if not self._seat.get(Noted, f"released/{s}"))
+        step = next(s for s in tries(place) if not self._seat.get(Noted, f"released/{s}"))
         ended = await perform(self._seat, step, effect)
         if ended.status == "error":
             self._failed.append(step)
@@ -166,11 +165,6 @@ class MemberContext:
 
     def _wait(self, work: Coroutine[Any, Any, Any]) -> Any:
         return work if is_current(self._loop) else block_on(work, self._loop)
-
-
-def _tries(place: str) -> Iterator[str]:
-    yield place
-    yield from (f"{place}#{number}" for number in itertools.count(2))
 
 
 def _result(name: str, ended: CallEnded) -> Any:

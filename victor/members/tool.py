@@ -31,6 +31,7 @@ class Tool:
     def __init__(self, tool: BaseTool, policy: Policy) -> None:
         self.name = tool.name
         self.ends_work = tool.return_direct
+        self.is_blocking = _is_blocking(tool)
         spec = convert_to_openai_tool(tool)
         self.spec: Any = tool if tool.extras else spec
         """What a model is bound to. Only the tool itself carries a provider's own options."""
@@ -39,7 +40,7 @@ class Tool:
         self._traits = traits_of(tool)
         self._injector = Injector(tool)
         self._shown = tool.tool_call_schema
-        self._schema = _json_schema(self._shown, spec)
+        self.schema = _json_schema(self._shown, spec)
 
     def effect(self, seat: Seat, call: ToolCall, secrets: Sequence[str] = ()) -> Effect:
         return Effect(
@@ -49,7 +50,7 @@ class Tool:
             idempotent=self._traits.idempotent,
             judge=self._judge,
             describe=partial(self._describe, seat) if self._traits.describe else None,
-            schema=self._schema,
+            schema=self.schema,
             origin="reply",
         )
 
@@ -58,9 +59,9 @@ class Tool:
 
     def _validated(self, args: Args) -> Args:
         """The arguments as the tool will get them, so that "5000" cannot slip past `> 100`."""
-        problem = unknown_argument(self._schema, args)
+        problem = unknown_argument(self.schema, args)
         if not (isinstance(self._shown, type) and issubclass(self._shown, BaseModel)):
-            problem = problem or schema_problem(self._schema, args)
+            problem = problem or schema_problem(self.schema, args)
         elif not problem:
             try:
                 return self._shown.model_validate(args).model_dump()
@@ -79,7 +80,7 @@ class Tool:
     ) -> Any:
         args |= self._injector.arguments(seat.run.host, config, id)
         call: Any = {"type": "tool_call", "name": self.name, "args": args, "id": id}
-        if _is_blocking(self._tool):
+        if self.is_blocking:
             message = await in_thread(self._tool.invoke, call, config)
         else:
             message = await self._tool.ainvoke(call, config)

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,7 +26,14 @@ from victor.journal.view import Usage
 from victor.runtime.assignment import Refusal
 from victor.runtime.host import call_config
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Failure, MemberApprovalPause, OutcomeUnknown, Overdue, Parked
+from victor.runtime.signals import (
+    Adjourned,
+    Failure,
+    MemberApprovalPause,
+    OutcomeUnknown,
+    Overdue,
+    Parked,
+)
 from victor.text import describe, digest, redact
 
 T = TypeVar("T")
@@ -84,6 +91,12 @@ class Effect:
 async def perform(seat: Seat, step: str, effect: Effect) -> CallEnded:
     """The one result of the call at `step`, from the journal or from making it."""
     return seat.get(CallEnded, step) or await _Performance(seat, step, effect, effect.args).go()
+
+
+def tries(place: str) -> Iterator[str]:
+    """The steps of one call that is made afresh after each failure. They share one key."""
+    yield place
+    yield from (f"{place}#{number}" for number in itertools.count(2))
 
 
 @dataclass(slots=True)
@@ -177,6 +190,9 @@ class _Performance:
                 raise
             except (MemberApprovalPause, GraphInterrupt) as pause:
                 self._suspend(attempt, _question(pause, effect.name))
+            except Adjourned:
+                self._suspend(attempt, None)
+                raise
             except Overdue:
                 if effect.idempotent:
                     raise
@@ -263,7 +279,11 @@ def _reason(error: BaseException) -> str:
 def _question(pause: MemberApprovalPause | GraphInterrupt, name: str) -> Question:
     if isinstance(pause, MemberApprovalPause):
         return Question(pause.name or name, plain(pause.arguments), pause.description)
-    value = plain(pause.args[0][0].value)
+    return open_question(name, plain(pause.args[0][0].value))
+
+
+def open_question(name: str, value: Any) -> Question:
+    """What `interrupt(value)` asks."""
     text = value if isinstance(value, str) else f"{name} needs an answer."
     return Question(name, {"value": value}, text, allowed=("respond", "reject"))
 

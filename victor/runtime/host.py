@@ -2,8 +2,10 @@
 
 import asyncio
 import contextvars
+import copy
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -15,13 +17,14 @@ from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
-from langgraph.prebuilt.tool_node import _get_all_injected_args
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode, _get_all_injected_args
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 
 from victor.errors import StoreError
 from victor.journal.pages import PageStore, store_errors
 from victor.journal.records import Visit
+from victor.runtime.bridge import in_thread
 from victor.runtime.savers import threaded
 from victor.storage.checkpointer import SqliteCheckpointer
 
@@ -171,3 +174,41 @@ def call_config(member: RunnableConfig, answers: Sequence[Any], **values: Any) -
     )
     own = {keys.CONFIG_KEY_SCRATCHPAD: scratchpad, keys.CONFIG_KEY_SEND: lambda writes: None}
     return {**member, "configurable": {**member["configurable"], **own, **values}}
+
+
+def graph_config(
+    member: RunnableConfig, saver: BaseCheckpointSaver[Any], *, resuming: bool, **values: Any
+) -> RunnableConfig:
+    """The config of a graph member, as the one task of the `checkpoint_ns` among `values`.
+
+    Only a root graph tells its subgraphs whether to resume, so here they are told directly.
+    """
+    own = {
+        keys.CONFIG_KEY_TASK_ID: values["checkpoint_ns"],
+        keys.CONFIG_KEY_CHECKPOINTER: saver,
+        keys.CONFIG_KEY_RESUMING: resuming,
+    }
+    if store := values.pop("store", None):
+        runtime = member["configurable"][keys.CONFIG_KEY_RUNTIME]
+        own[keys.CONFIG_KEY_RUNTIME] = runtime.override(store=store)
+    return {**member, "configurable": {**member["configurable"], **own, **values}}
+
+
+def routed(node: ToolNode, around: Callable[..., Awaitable[Any]]) -> ToolNode:
+    """A copy of `node` that awaits `around(request, execute)` for each call, inside any middleware.
+
+    `execute(request, blocking)` makes the call as the node would, in a thread if it is blocking.
+    """
+
+    async def execute(input_type: Any, request: ToolCallRequest, blocking: bool) -> Any:
+        args = request, input_type, request.runtime.config
+        if blocking:
+            return await in_thread(node._execute_tool_sync, *args)
+        return await node._execute_tool_async(*args)
+
+    async def intercept(request: ToolCallRequest, input_type: Any, config: RunnableConfig) -> Any:
+        return await around(request, functools.partial(execute, input_type))
+
+    twin = copy.copy(node)
+    vars(twin).update(afunc=twin._afunc, _execute_tool_async=intercept)
+    return twin

@@ -28,6 +28,9 @@ class _Threaded(BaseCheckpointSaver[Any]):
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self._saver.get_next_version(current, channel)
 
+    def with_allowlist(self, extra_allowlist: Any) -> BaseCheckpointSaver[Any]:
+        return _Threaded(self._saver.with_allowlist(extra_allowlist))
+
     async def alist(self, *args: Any, **kwargs: Any) -> AsyncIterator[CheckpointTuple]:
         for saved in await in_thread(lambda: [*self._saver.list(*args, **kwargs)]):
             yield saved

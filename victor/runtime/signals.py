@@ -47,6 +47,10 @@ class Dismissed(BaseException):
         self.scope = scope
 
 
+class Adjourned(BaseException):
+    """A call stopped at a known point, for a reason that its caller settles. It may run again."""
+
+
 class Overdue(BaseException):
     """The member has used up its time-out."""
 

@@ -42,5 +42,8 @@ def _lost(journal: Journal, members: Mapping[str, Member]) -> Iterator[str]:
         turn, _, index = request.call.partition("/")
         reply = journal.get(Replied, request.key, int(turn)) if turn.isdecimal() else None
         name = reply.calls[int(index)].name if reply and index.isdecimal() else None
+        if turn == "tool":
+            # A graph member's calls are at `tool/DIGEST/NAME`.
+            name = index.partition("/")[2].partition("#")[0]
         if name and names is not None and name not in names:
             yield f"{request.member!r} no longer has the tool {name!r}, for which it waits"
