@@ -1,6 +1,8 @@
-"""The wall time of the reading commands on a large store, beside importing LangGraph."""
+"""The wall time of the reading commands on a large store, and how soon an answer takes effect."""
 
 import asyncio
+import json
+import random
 import statistics
 import subprocess
 import sys
@@ -12,12 +14,29 @@ from victor.journal import records as r
 from victor.journal.journal import Journal
 from victor.runs.job import new_id
 from victor.runs.project import STORE
+from victor.runs.sqlite import SqliteRuns
 from victor.storage.database import Database
 
 BASELINE = ("-c", "import langgraph.graph")
 COMMANDS = ("--help", "runs", "approvals", "show")
 ONE_WAITS_IN = 100
 TURNS = 10
+TEAM = """
+import asyncio, time
+from victor import UnifiedTeamCoordinator
+
+done = asyncio.Event()
+
+async def asker(task, ctx):
+    for number in range({answers}):
+        await ctx.step(str(number), time.time, ask=True)
+    done.set()
+
+async def sibling(task, ctx):
+    await done.wait()
+
+team = UnifiedTeamCoordinator("parallel", members=[asker, sibling])
+"""
 
 
 async def record(database: Database, *, waits: bool) -> None:
@@ -52,6 +71,28 @@ def seconds(arguments: tuple[str, ...], folder: str) -> float:
     return time.perf_counter() - began
 
 
+async def answer_delays(folder: Path, answers: int) -> list[float]:
+    """From calling `answer` here until the tool starts in a `victor run` whose sibling works."""
+    (folder / "team.py").write_text(TEAM.format(answers=answers))
+    command = "-m", "victor", "run", "team.py:team", "Go.", "--json"
+    child = await asyncio.create_subprocess_exec(sys.executable, *command, cwd=folder, stdout=-1)
+    assert child.stdout
+    delays, answered = [], 0.0
+    with Database(folder / STORE) as database:
+        runs = SqliteRuns(database)
+        async for line in child.stdout:
+            event = json.loads(line)
+            if event["kind"] == "member_awaiting_approval":
+                run = await runs.find(event["run"])
+                await asyncio.sleep(random.uniform(0.1, 0.5))
+                answered = time.time()
+                await runs.answer(run, event["data"]["id"], {"type": "approve"})
+            elif event["kind"] == "tool_end":
+                delays.append(float(event["text"]) - answered)
+    await child.wait()
+    return delays
+
+
 def main(quick: bool) -> None:
     runs, repeats = (1_000, 2) if quick else (10_000, 9)
     cases = {"import langgraph.graph": BASELINE}
@@ -60,11 +101,14 @@ def main(quick: bool) -> None:
         asyncio.run(fill(folder / STORE, runs))
         # Taking turns spreads any other load on the machine over all the cases.
         rounds = [[seconds(case, folder) for case in cases.values()] for _ in range(repeats)]
+        delays = asyncio.run(answer_delays(Path(folder), 3 if quick else 30))
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
     print(f"{runs:,} runs, {runs // ONE_WAITS_IN} of them waiting; median of {repeats} processes")
     print(f"{'':24}{'ms':>7}{'of import':>11}")
     for name, median in zip(cases, medians, strict=True):
         print(f"{name:24}{median * 1000:7.0f}{median / medians[0]:11.2f}")
+    typical, worst = statistics.median(delays) * 1000, max(delays) * 1000
+    print(f"answer to effect, {len(delays)} times: median {typical:.0f} ms, worst {worst:.0f} ms")
 
 
 if __name__ == "__main__":

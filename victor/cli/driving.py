@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from contextlib import aclosing, chdir, nullcontext, redirect_stdout
+from contextlib import AbstractContextManager, aclosing, chdir, nullcontext, redirect_stdout
 from pathlib import Path
 
 from rich.text import Text
@@ -15,6 +15,7 @@ from victor.cli.progress import Progress
 from victor.cli.prompts import ask
 from victor.journal.records import Requested
 from victor.runs import Job, RunRef, Runs
+from victor.runs.job import DEMO
 from victor.streaming.lanes import RunState
 
 GRACE = 3.0
@@ -27,26 +28,44 @@ def has_screen(out: Output) -> bool:
 
 async def drive(runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = False) -> Exit:
     """In the TUI where there is a screen for it. `yes` approves every request."""
-    # A user's own tools find the folder that the run began in, wherever it is resumed from.
-    with chdir(job.folder) if _exists(job.folder) else nullcontext():
+    with _inside(job):
+        run: RunRef
         if has_screen(out) and not (plain or yes):
-            from victor.tui.app import VictorApp
-
-            state = await VictorApp(runs, job=job).run_async() or RunState()
+            run, state = await _on_screen(runs, out, job)
         else:
-            state = RunState(await runs.history(job))
+            run, state = job, await _state_of(runs, job)
             with redirect_stdout(sys.stderr):
                 await _Plain(runs, out, job, state, yes=yes).run()
-    if not state.run:
-        return Exit.INTERRUPTED
-    # In the TUI, the user may have gone on to a follow-up or a fork.
-    return await _report(
-        runs, out, job if state.run == job.id else await runs.find(state.run), state
-    )
+    return await _report(runs, out, run, state) if state.run else Exit.INTERRUPTED
 
 
-def _exists(folder: str) -> bool:
-    return Path(folder).is_dir()
+async def _on_screen(runs: Runs, out: Output, job: Job) -> tuple[RunRef, RunState]:
+    """The run to report on: the job's own, or once that is done, the one last on the screen."""
+    from victor.tui.app import VictorApp
+
+    run: RunRef = job
+    state = await VictorApp(runs, job=job).run_async()
+    if state is None or state.run != job.id:
+        if state and state.run and (await runs.get(job)).final:
+            run = await runs.find(state.run)
+        else:
+            state = await _state_of(runs, job)
+    if Exit.of(state.status) in (Exit.FAILED, Exit.LIMIT):
+        out.say(f"The run ended as {state.status}: {state.result}")
+    return run, state
+
+
+async def _state_of(runs: Runs, job: Job) -> RunState:
+    """Of a run that is not driven here, or not yet."""
+    state = RunState(await runs.history(job))
+    if state.status == "running":
+        state.stop("paused")
+    return state
+
+
+def _inside(job: Job) -> AbstractContextManager[None]:
+    """A user's own tools find the folder that the run began in, wherever it is resumed from."""
+    return chdir(job.folder) if job.team != DEMO and Path(job.folder).is_dir() else nullcontext()
 
 
 class _Plain:
@@ -130,8 +149,8 @@ class _Plain:
         """A call that is cut short has an unknown outcome, so calls first get time to finish."""
         await self._interrupted.wait()
         attend.cancel()
-        self._out.say(Text("Pausing. Press Ctrl-C again to stop at once.", "yellow"))
         await self._runs.pause(self._job)
+        self._out.say(Text("Pausing. Press Ctrl-C again to stop at once.", "yellow"))
         await asyncio.sleep(GRACE)
         work.cancel()
 

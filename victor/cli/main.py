@@ -21,6 +21,7 @@ COMMANDS = {
         "resume": "running:resume",
         "follow-up": "running:follow_up",
         "fork": "running:fork",
+        "compare": "compare:compare",
     },
     "Look": {
         "runs": "reading:list_runs",

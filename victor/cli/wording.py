@@ -30,6 +30,7 @@ _WIDEST_NAME = 24
 _VERB_WIDTH = 9
 _BRIEF_LINES = 4
 _PROSE = ("team_start", "turn_end", "turn_error")
+_ENDINGS = {"limit_reached": "limit", "no_consensus": "failed", "not_accepted": "failed"}
 _VERBS = {
     "team_start": ("task", "bold"),
     "team_resume": ("resumed", "bold"),
@@ -164,7 +165,8 @@ def _told(action: RenderAction, run: RunState) -> tuple[str, str, str]:
             return "grant", "yellow", f"{data['name']} by {data['member']}: {_json(data['on'])}"
         case "team_end":
             status = data["status"]
-            return status, STYLES.get(status, "red"), "" if status == "completed" else action.text
+            text = "" if status == "completed" else action.text
+            return _ENDINGS.get(status, status), STYLES.get(status, "red"), text
     verb, style = _VERBS.get(action.kind, (action.kind.removeprefix("team_"), "bold"))
     return verb, style, action.text or str(data.get("text", ""))
 

@@ -24,7 +24,9 @@ class Attendant:
         from victor.runtime.bridge import call_user
 
         async def approve(request: ActionRequest) -> Mapping[str, Any]:
-            own = await call_user(team.approver, request) if team.approver else None
+            own: Mapping[str, Any] | None = team.approver and await call_user(
+                team.approver, request
+            )
             return await self._wait(request["id"]) if own is None else own
 
         attended = copy.copy(team)

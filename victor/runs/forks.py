@@ -15,7 +15,7 @@ from victor.streaming.narrator import Narrator
 from victor.text import shorten
 
 _SUMMARY = 200
-_CHANGING = ("write_file", "edit_file", "shell")
+CHANGING = ("write_file", "edit_file", "shell")
 
 
 class Step(Struct, frozen=True):
@@ -70,7 +70,7 @@ def records_for_fork(source: Journal, at: int, run: str, current_files: bool) ->
     if site_of(source):
         known, advice = fork_points(source), ""
     else:
-        since = 0 if current_files else _last_change(source)
+        since = 0 if current_files else last_change(source)
         known = [cut >= since for cut in range(len(records) + 1)]
         advice = " Or use the files as they are now, with --current-files."
     if not known[cuts[at]]:
@@ -84,11 +84,11 @@ def records_for_fork(source: Journal, at: int, run: str, current_files: bool) ->
     return [*_settled(records[: cuts[at]]), *fork_workspace(source, run), paused]
 
 
-def _last_change(journal: Journal) -> int:
+def last_change(journal: Journal) -> int:
     """How many records it takes to reach the last trace of a tool that may change files."""
     last = 0
     for seen, _, action in _story(journal):
-        is_call = action.kind in ("tool_start", "tool_end") and action.data["name"] in _CHANGING
+        is_call = action.kind in ("tool_start", "tool_end") and action.data["name"] in CHANGING
         if is_call and action.data.get("status") != "rejected":
             last = seen
     return last

@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.errors import GraphDrained
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.runtime import RunControl
 
 from victor.errors import TeamError
 from victor.runs.job import Job
@@ -19,7 +20,10 @@ from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 
 async def events(
-    team: UnifiedTeamCoordinator, saver: BaseCheckpointSaver[Any], job: Job
+    team: UnifiedTeamCoordinator,
+    saver: BaseCheckpointSaver[Any],
+    job: Job,
+    control: RunControl | None = None,
 ) -> AsyncGenerator[RenderAction]:
     """`team_end` says how the run ended, so an ending is no error here."""
     team = copy.copy(team)
@@ -27,7 +31,7 @@ async def events(
     config: RunnableConfig = {
         "configurable": {"thread_id": job.thread, "victor_run": job.id, "workspace": job.folder}
     }
-    stream = team.graph(saver).astream(_input(job), config, stream_mode="custom")
+    stream = team.graph(saver).astream(_input(job), config, stream_mode="custom", control=control)
     with suppress(TeamError, GraphDrained):
         async with aclosing(cast(AsyncGenerator[object], stream)) as written:
             async for event in written:

@@ -28,6 +28,7 @@ from victor.streaming.actions import RenderAction
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
+    from langgraph.runtime import RunControl
 
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
@@ -64,6 +65,8 @@ class Runs(RunReader):
 
     async def pause(self, run: RunRef) -> None:
         """Have a live run start nothing new, and leave once the steps under way are recorded."""
+        if control := self._controls.get((run.thread, run.id)):
+            control.request_drain("it was paused on request.")
         await self._request_stop(run, "paused")
 
     async def cancel(self, run: RunRef) -> None:
@@ -117,7 +120,7 @@ class Runs(RunReader):
         source, id = await self.journal(run), new_id()
         job = (await self.job(run)).changed(model=model, instructions=instructions)
         job = replace(job, thread=id, id=id, forked_from=(run.id, at))
-        await self.load(job)
+        await self.check(job)
         records = await asyncio.to_thread(records_for_fork, source, at, id, current_files)
         await self.save(job)
         journal = Journal(self.pages(id), id)
@@ -140,21 +143,21 @@ class Runs(RunReader):
         pruned = []
         for thread, runs in threads.items():
             is_over = all(r.final or (cancelled and r.state == "cancelled") for r in runs)
-            if not is_over or runs[0].updated > before:
-                continue
-            if not await read_job(self.pages(thread), runs[-1].id):
-                continue
-            changes = [found for run in runs if (found := await self.changes(run))]
-            if all([await asyncio.to_thread(found.is_merged) for found in changes]):
-                pruned += runs
-                if not dry_run:
-                    for found in changes:
-                        await asyncio.to_thread(found.discard)
-                    await self.delete(thread)
+            is_old = runs[0].updated <= before
+            if is_over and is_old and await read_job(self.pages(thread), runs[-1].id):
+                journals = [await self.journal(run) for run in runs]
+                if await asyncio.to_thread(_release_files, journals, dry_run):
+                    pruned += runs
+                    if not dry_run:
+                        await self.delete(thread)
         return pruned
 
     async def delete(self, thread: str) -> None:
         await self.saver.adelete_thread(thread)
+
+    async def check(self, job: Job) -> None:
+        """Refuse a job that could not be driven, as far as this process can tell."""
+        await self.load(job)
 
     async def load(self, job: Job) -> UnifiedTeamCoordinator:
         """The job's team. This runs the code that the job names."""
@@ -167,6 +170,8 @@ class Runs(RunReader):
 
         An `attended` run stays live while all its members wait, for answers given to `answer`.
         """
+        from langgraph.runtime import RunControl
+
         from victor.runs.launch import events
 
         for run in await self.list(thread=job.thread, prefix=job.id):
@@ -179,14 +184,26 @@ class Runs(RunReader):
         if attended:
             team = self._attendant.attend(team)
         await self.save(job)
-        while True:
-            async with aclosing(events(team, self.saver, job)) as actions:
-                async for action in actions:
-                    yield action
-            # Whoever answered just as the run was leaving saw it live, and will not resume it.
-            run = await self.get(job)
-            if run.state != "waiting" or len(await self.requests(job)) == run.waiting:
-                return
+        control = self._controls[job.thread, job.id] = RunControl()
+        try:
+            while True:
+                async with aclosing(events(team, self.saver, job, control)) as actions:
+                    async for action in actions:
+                        yield action
+                if control.drain_requested or not await self._was_answered_late(job):
+                    return
+        finally:
+            self._controls.pop((job.thread, job.id), None)
+
+    async def _was_answered_late(self, job: Job) -> bool:
+        """Whoever answers just as a run is leaving sees it live, and will not resume it."""
+        run = await self.get(job)
+        return run.state == "waiting" and len(await self.requests(job)) < run.waiting
+
+    @cached_property
+    def _controls(self) -> dict[tuple[str, str], RunControl]:
+        """Of the runs driven here, which a pause so reaches ahead of the inbox's poll."""
+        return {}
 
     @cached_property
     def _attendant(self) -> Attendant:
@@ -195,3 +212,17 @@ class Runs(RunReader):
     async def _request_stop(self, run: RunRef, how: StopRequest) -> None:
         epochs = await self.pages(run.thread).read(page_name("epoch", run.id))
         await self._inbox(run).request_stop(len(epochs), how)
+
+
+def _release_files(journals: Sequence[Journal], dry_run: bool) -> bool:
+    """Delete the runs' workspaces, unless one may hold work that the user has not taken."""
+    from victor.workspaces import is_out_of_reach, read_changes
+
+    if any(map(is_out_of_reach, journals)):
+        return False
+    changes = [found for journal in journals if (found := read_changes(journal))]
+    if not all(found.is_merged() for found in changes):
+        return False
+    for found in () if dry_run else changes:
+        found.discard()
+    return True

@@ -1,0 +1,137 @@
+"""Scripted teams that are loaded as `teams.py:name`. Files in the current folder show effects."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from victor import Limits, Member, UnifiedTeamCoordinator
+from victor.runtime.limits import Price
+from victor.testing import ScriptedModel, call
+from victor.tools import write_file
+from victor.workspaces import WorkspaceIsolation
+
+HOSTILE = "[/] [a=1,b=2] [b \x1b[2J \r \u202e \u200b" + " " * 300 + "end"
+
+
+def log(file, text):
+    with Path(file).open("a") as opened:
+        print(text, file=opened)
+
+
+def scripted(name, *steps):
+    def logged(step):
+        async def reply(messages):
+            log("calls.txt", name)
+            return step(messages) if callable(step) else step
+
+        return reply
+
+    return ScriptedModel.by_turn(*map(logged, steps))
+
+
+def send_mail(to: str, copies: int = 1) -> str:
+    """Send the notice."""
+    print("a tool's own print")
+    log("sent.txt", f"{to!r} x{copies}")
+    return f"Sent to {to}."
+
+
+def sender(*recipients, id="sender"):
+    calls = [call("send_mail", to=to) for to in recipients]
+    model = scripted(id, *calls, lambda messages: str(messages[-1].text))
+    return Member(id, model=model, tools=[send_mail], policy={"send_mail": "ask"})
+
+
+def team(formation, *members, name="notice", **options):
+    return UnifiedTeamCoordinator(formation, members=members, name=name, **options)
+
+
+async def appears(file):
+    while not Path(file).exists():  # noqa: ASYNC110, ASYNC240
+        await asyncio.sleep(0.01)
+
+
+async def busy(task, ctx):
+    """Works until the file `go` appears."""
+    await appears("go")
+    return "Worked."
+
+
+async def hold() -> str:
+    """Run until the watcher has finished."""
+    log("held", "")
+    await appears("watched")
+    return "Held."
+
+
+async def watch(messages):
+    await appears("held")
+    return "It is running."
+
+
+def release(task):
+    log("watched", "")
+    return "Released."
+
+
+def block() -> str:
+    """Hold a thread until the file `go` appears."""
+    log("blocked.txt", "once")
+    while not Path("go").exists():
+        time.sleep(0.01)
+    return "Unblocked."
+
+
+def fussy(task, ctx):
+    if not Path("go").exists():
+        raise RuntimeError("the printer is on fire")
+    return "Printed."
+
+
+def echo(messages):
+    return " | ".join(message.text for message in messages)
+
+
+def editor(id, path, content):
+    model = scripted(id, call("write_file", path=path, content=content), "Written.")
+    return Member(id, model=model, tools=[write_file], policy={"write_file": "allow"})
+
+
+writer = Member("writer", model=scripted("writer", "We are down."), price=Price(1000, 2000))
+parrot = Member("parrot", model=ScriptedModel.always(echo), instructions="Repeat.")
+blocker = Member("blocker", model=scripted("blocker", call("block"), "Done."), tools=[block])
+
+plain = team("pipeline", writer)
+notice = team("pipeline", writer, sender("all"))
+twice = team("pipeline", sender("first", "second"))
+pair = team("parallel", sender("all"), busy)
+hostile = team("pipeline", sender(HOSTILE))
+mailing = team("parallel", sender("first", "second", "third", "fourth"), busy)
+failing = team("pipeline", writer, fussy, on_failure="return")
+capped = team("pipeline", writer, parrot, limits=Limits(max_model_calls=1))
+chat = team("pipeline", parrot, keys={"task": "question"})
+relay = team("pipeline", writer, parrot)
+blocking = team("pipeline", writer, blocker)
+crossing = team(
+    "parallel",
+    Member(
+        "sender",
+        model=scripted("sender", call("hold"), "Ok."),
+        tools=[hold],
+        policy={"hold": "ask"},
+    ),
+    team("pipeline", Member("watcher", model=ScriptedModel.always(watch)), release, name="inner"),
+)
+shared = team("sequential", editor("one", "a.txt", "A\n"), writer)
+isolated = team(
+    "sequential",
+    editor("one", "a.txt", "A\n"),
+    editor("two", "b.txt", "B\n"),
+    workspace=WorkspaceIsolation(ignore=("calls.txt",)),
+)
+clashing = team(
+    "parallel",
+    editor("one", "a.txt", "A\n"),
+    editor("two", "a.txt", "B\n"),
+    workspace=WorkspaceIsolation(ignore=("calls.txt",)),
+)
