@@ -75,7 +75,9 @@ async def answer_delays(folder: Path, answers: int) -> list[float]:
     """From calling `answer` here until the tool starts in a `victor run` whose sibling works."""
     (folder / "team.py").write_text(TEAM.format(answers=answers))
     command = "-m", "victor", "run", "team.py:team", "Go.", "--json"
-    child = await asyncio.create_subprocess_exec(sys.executable, *command, cwd=folder, stdout=-1)
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, *command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     assert child.stdout
     delays, answered = [], 0.0
     with Database(folder / STORE) as database:

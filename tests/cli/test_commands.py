@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.portfolio import scripts
 from tests.runs import sample_teams
 from tests.runs.projects import logged
 from tests.support.loopback import KEY, Loopback
@@ -171,6 +172,17 @@ def test_a_team_in_a_users_own_graph_is_shown_and_answered(victor):
         assert "thread_id 'mine'" in victor("approve", request["id"], *db).stderr
 
         assert app.invoke(None, config)["result"] == "Sent to all."
+
+
+def test_show_prints_a_portfolios_records(victor):
+    team = scripts.portfolio([scripts.worker(a=scripts.solve())], "a", adaptive=False)
+    with SqliteCheckpointer("store.db") as saver:
+        team.graph(saver).invoke(scripts.TASK, {"configurable": {"thread_id": "mine"}})
+
+    findings = victor("show", "--db", "store.db").stdout.partition("\nFindings\n")[2]
+
+    assert "the cache" in findings.partition("\n\n")[0]
+    assert victor.json("show", "--db", "store.db")["portfolio"][0]["title"] == "Goal"
 
 
 def test_a_run_resumes_from_another_folder_in_its_own(victor, project, monkeypatch):

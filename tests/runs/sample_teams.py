@@ -105,6 +105,11 @@ plain = team("pipeline", writer)
 notice = team("pipeline", writer, sender("all"))
 twice = team("pipeline", sender("first", "second"))
 pair = team("parallel", sender("all"), busy)
+screened = team(
+    "pipeline",
+    sender("first", "second"),
+    approver=lambda request: {"type": "approve"} if request["args"]["to"] == "first" else None,
+)
 hostile = team("pipeline", sender(HOSTILE))
 mailing = team("parallel", sender("first", "second", "third", "fourth"), busy)
 failing = team("pipeline", writer, fussy, on_failure="return")

@@ -34,6 +34,15 @@ async def test_an_attended_run_stays_live_for_its_answer(runs, answerer, request
     assert await runs.job(job) == job
 
 
+async def test_a_teams_own_approver_is_asked_before_the_person(runs):
+    job = Job.new("teams.py:screened", "Announce.")
+    async for action in runs.drive(job, attended=True):
+        if action.kind == "member_awaiting_approval" and action.data["args"]["to"] == "second":
+            await runs.answer(job, action.data["id"], {"type": "reject"})
+
+    assert (logged("sent.txt"), action.data["status"]) == (["'first' x1"], "completed")
+
+
 async def collect(actions):
     return [action async for action in actions]
 

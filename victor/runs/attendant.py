@@ -24,10 +24,10 @@ class Attendant:
         from victor.runtime.bridge import call_user
 
         async def approve(request: ActionRequest) -> Mapping[str, Any]:
-            own: Mapping[str, Any] | None = team.approver and await call_user(
-                team.approver, request
-            )
-            return await self._wait(request["id"]) if own is None else own
+            decision: Mapping[str, Any] | None = None
+            if team.approver:
+                decision = await call_user(team.approver, request)
+            return await self._wait(request["id"]) if decision is None else decision
 
         attended = copy.copy(team)
         attended.approver = approve
