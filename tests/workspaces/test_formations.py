@@ -4,8 +4,9 @@ import json
 import threading
 
 import pytest
+from langchain.agents import create_agent
 
-from tests.workspaces.projects import folders, run, sh, team, worker
+from tests.workspaces.projects import folders, last_result, run, sh, team, worker
 from victor import (
     ConfigurationError,
     Formation,
@@ -54,6 +55,13 @@ def test_built_in_tools_work_in_the_members_folder(repo):
     assert not (repo / "c.txt").exists()
 
 
+def test_a_graph_members_tools_work_in_its_folder(folder):
+    agent = create_agent(ScriptedModel(call("sh", command="echo g > g"), "Done."), [sh])
+    result, _ = run(folder, "pipeline", Member("g", agent=agent), worker("r", "cat g"))
+    assert result == "g\n"
+    assert not (folder / "g").exists()
+
+
 def test_siblings_are_blind_and_their_edits_to_one_file_merge(folder):
     result, changes = run(
         folder,
@@ -99,7 +107,8 @@ def test_a_nested_team_cannot_have_its_own_workspace(folder):
 
 def test_a_supervisor_and_its_workers_see_each_others_files(repo):
     steps = "echo plan > plan", delegate("x", "y"), "cat x y > sum", delegate("x"), "cat sum x"
-    members = worker("boss", *steps), worker("x", "cat plan sum >> x"), worker("y", "cp plan y")
+    twice = worker("x", "cp plan x", last_result, "cat plan sum >> x")
+    members = worker("boss", *steps), twice, worker("y", "cp plan y")
 
     result, changes = run(repo, "hierarchical", *members)
 
