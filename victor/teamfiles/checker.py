@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any, TypeVar, cast, get_origin, get_type_hints
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from victor.errors import ConfigurationError
 from victor.teamfiles.document import Node
 from victor.teamfiles.problems import Problem, TeamFileError
 from victor.teamfiles.references import Modules, split
-from victor.teamfiles.spec import Spec, alternatives, options_of
+from victor.teamfiles.spec import ENTRIES, alternatives, options_of
 from victor.text import nearest, shorten
 
 T = TypeVar("T")
@@ -27,7 +27,11 @@ _EXPECTED = {
     "dict_type": "a mapping",
     "model_type": "a mapping",
     "too_short": "a list with at least one entry",
-    "string_pattern_mismatch": "an address that starts with http:// or https://",
+    "tuple_type": "a list",
+    "string_pattern_mismatch": "text that matches {pattern}",
+    "string_too_long": "text of at most {max_length} characters",
+    "string_too_short": "some text",
+    "too_long": "a list of at most {max_length} entries",
 }
 
 
@@ -49,7 +53,7 @@ class Checker:
         except ConfigurationError as error:
             self.report(node, str(error))
 
-    def valid(self, spec: type[Spec], node: Node) -> dict[str, Node]:
+    def valid(self, spec: type[BaseModel], node: Node) -> dict[str, Node]:
         """The entries of a mapping that fit `spec`. An optional key left blank counts as absent."""
         entries = {k: n for k, n in node.children.items() if k in spec.model_fields}
         try:
@@ -61,7 +65,7 @@ class Checker:
                     self.report(node.at(*error["loc"]), message)
         return entries
 
-    def given(self, spec: type[Spec], node: Node) -> dict[str, Node]:
+    def given(self, spec: type[BaseModel], node: Node) -> dict[str, Node]:
         """Like `valid`, without the keys that are null."""
         return {k: n for k, n in self.valid(spec, node).items() if n.value is not None}
 
@@ -105,10 +109,10 @@ class Checker:
                 built = cls(**defaults | {key: values[key] for key in entries})
                 then(built)
             except ConfigurationError as error:
-                blamed = _blamed(str(error), entries)
+                blamed, place = _blamed(str(error), entries) or ("", node)
                 is_new = all(p.message != str(error) for p in self.problems[before:])
                 if len(self.problems) == before or (blamed and is_new):
-                    self.report(entries[blamed] if blamed else node, str(error))
+                    self.report(place, str(error))
                 if not entries.pop(blamed, None):
                     break
             else:
@@ -116,6 +120,9 @@ class Checker:
         return None
 
     def _option(self, hint: Any, node: Node) -> Any:
+        if node.key in ENTRIES:
+            for entry in node.children.values():
+                self.valid(ENTRIES[node.key], entry)
         kinds = [get_origin(kind) or kind for kind in alternatives(hint)]
         if isinstance(node.value, str):
             if Callable in kinds and (str not in kinds or split(node.value)):
@@ -125,20 +132,19 @@ class Checker:
         return node.value
 
 
-def _blamed(message: str, entries: Mapping[str, Node]) -> str:
-    """The option whose value, or else whose name, comes first in `message`."""
-    by_value = {
-        repr(item.value): key
+def _blamed(message: str, entries: Mapping[str, Node]) -> tuple[str, Node] | None:
+    """The option, and the place in it, whose value or else whose name comes first in `message`."""
+    known = {key: (key, node) for key, node in entries.items()} | {
+        repr(inner.value): (key, inner)
         for key, node in entries.items()
-        for item in (node, *node.children.values())
-        if isinstance(item.value, str)
+        for inner in node.walk()
+        if isinstance(inner.value, str)
     }
     words = re.findall(r"'[^']*'", message) + re.findall(r"\w+", message)
-    known = {key: key for key in entries} | by_value
-    return next((known[word] for word in words if word in known), "")
+    return next((known[word] for word in words if word in known), None)
 
 
-def _explain(error: ErrorDetails, spec: type[Spec], node: Node) -> str | None:
+def _explain(error: ErrorDetails, spec: type[BaseModel], node: Node) -> str | None:
     path, kind, value = error["loc"], error["type"], error["input"]
     key = str(path[0]) if path else node.key
     if kind == "extra_forbidden":
@@ -151,8 +157,11 @@ def _explain(error: ErrorDetails, spec: type[Spec], node: Node) -> str | None:
         return None
     subject = repr(key) if key else f"A {spec.__name__.lower()}"
     subject = f"Each entry of {subject}" if len(path) > 1 else subject
-    expected = _EXPECTED.get(kind) or error["msg"].removeprefix("Input should be ")
+    expected = _EXPECTED.get(kind, "").format_map(error.get("ctx", {}))
+    expected = expected or error["msg"].removeprefix("Input should be ")
     hint = " Put it in quotes." if kind == "string_type" and value is not None else ""
+    if kind in ("int_type", "float_type") and isinstance(value, str) and value.isdecimal():
+        hint = " Take the quotes off."
     return f"{subject} must be {expected}, not {_brief(value)}.{hint}"
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ruamel.yaml import YAML, nodes
+from ruamel.yaml.composer import Composer, ComposerError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError, YAMLWarning
 from ruamel.yaml.reader import ReaderError
 
@@ -21,6 +24,7 @@ DEEPEST = 64
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
 _TEXT = {f"{_TAG}{name}" for name in ("str", "timestamp", "value", "merge")}
+_TOO_MANY = f"With aliases expanded there are over {MOST_VALUES:,} values."
 _TOO_DEEP = f"Values are nested more than {DEEPEST} deep, or an alias holds itself."
 
 
@@ -45,9 +49,14 @@ class Node:
         return node
 
     def items(self, key: str) -> list[Node]:
-        """The entries of the list at `key`. None, if something else is there."""
+        """The entries of the list at `key`, if a list is there."""
         node = self.children.get(key)
         return list(node.children.values()) if node and isinstance(node.value, list) else []
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
 
     def problem(self, message: str) -> Problem:
         return Problem(str(self.file), self.line, message)
@@ -76,11 +85,24 @@ def _fail(file: Path, line: int | None, message: str) -> NoReturn:
     raise TeamFileError([Problem(str(file), line, message)]) from None
 
 
+class _Composer(Composer):
+    """Stops at the limit, since parsing a dense file to its end takes seconds."""
+
+    count = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.count += 1
+        if self.count > MOST_VALUES:
+            raise ComposerError(problem=_TOO_MANY, problem_mark=parent.start_mark)
+        return super().compose_node(parent, index)
+
+
 class _Reader:
     def __init__(self, file: Path, problems: list[Problem]) -> None:
         self._file = file
         self._problems = problems
         self._yaml = YAML(typ="safe", pure=True)
+        self._yaml.Composer = _Composer
         self._count = 0
 
     def document(self, text: str) -> Node:
@@ -88,6 +110,9 @@ class _Reader:
             with warnings.catch_warnings(action="ignore", category=YAMLWarning):
                 top = self._yaml.compose(text)
         except MarkedYAMLError as error:
+            if pasted := re.search(r"^ *(-|\w+:)?\xa0", text, re.MULTILINE):
+                line = text.count("\n", 0, pasted.start()) + 1
+                _fail(self._file, line, "This line has a non-breaking space. Use a plain one.")
             _fail(self._file, *_syntax(error))
         except ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
@@ -105,7 +130,7 @@ class _Reader:
         line = source.start_mark.line + 1
         self._count += 1
         if self._count > MOST_VALUES:
-            _fail(self._file, line, f"With aliases expanded there are over {MOST_VALUES:,} values.")
+            _fail(self._file, line, _TOO_MANY)
         if depth > DEEPEST:
             _fail(self._file, line, _TOO_DEEP)
         if source.tag == f"{_TAG}map" and isinstance(source, nodes.MappingNode):
@@ -150,6 +175,8 @@ class _Reader:
 
 def _syntax(error: MarkedYAMLError) -> tuple[int, str]:
     line, problem = (error.problem_mark or error.context_mark).line + 1, error.problem or ""
+    if problem == _TOO_MANY:
+        return line, problem
     message = f"This is not valid YAML: {problem or error.context}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         message += f" ({error.context} from line {error.context_mark.line + 1})"

@@ -17,12 +17,15 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from victor.formations import BUILT_IN
 from victor.portfolio.formation import Portfolio
+from victor.portfolio.requests import Approach
 from victor.runtime.effects import Verdict
 from victor.runtime.limits import Limits, Price
 from victor.tools import MCPServer
 from victor.workspaces import WorkspaceIsolation
 
 FORMATIONS = {**BUILT_IN, "portfolio": Portfolio}
+ENTRIES = {"charters": Approach}
+"""The options that are lists of mappings, with the shape of one."""
 WORKSPACES = ("shared", "isolated")
 
 Reference = Annotated[str, Field(json_schema_extra={"pattern": r"\.py:\w+$"})]
@@ -51,7 +54,10 @@ def options_of(cls: type) -> type[Spec]:
     for field in dataclasses.fields(cls):
         required = field.default is field.default_factory is dataclasses.MISSING
         default = field.default if isinstance(field.default, int | float | str) else None
-        fields[field.name] = (_written(hints[field.name]), ... if required else default)
+        written = _written(hints[field.name])
+        if entry := ENTRIES.get(field.name):
+            written = list[Annotated[Any, part(entry)]]
+        fields[field.name] = (written, ... if required else default)
     return create_model(cls.__name__, __base__=Spec, **fields)
 
 
