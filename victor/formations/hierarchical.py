@@ -1,45 +1,74 @@
-"""A supervisor plans, delegates and synthesises."""
+"""A supervisor plans, delegates in parallel batches, and answers once its reviewers accept."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
-from pydantic import BaseModel
-
+from victor.errors import ConfigurationError
 from victor.formations.base import Formation, require_member
-from victor.journal.records import as_text
-from victor.runtime.assignment import Result, TeamTool
+from victor.formations.delegation.supervision import Supervision
+from victor.members.member import Member
+from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
-from victor.runtime.seat import Seat
-
-
-class Order(BaseModel):
-    member_id: str
-    task: str
-    reason: str = ""
-
-
-class Batch(BaseModel):
-    assignments: list[Order]
+from victor.runtime.limits import require_number
+from victor.runtime.signals import MemberFailed, Unresolved
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hierarchical(Formation):
     supervisor: str | None = None
+    """The first member, unless named."""
     max_batch: int = 3
+    reviewers: Sequence[str] = ()
+    """Members who must each accept the work as it finally stands."""
+
+    def __post_init__(self) -> None:
+        require_number("max_batch", self.max_batch, 1)
+        if not isinstance(self.reviewers, list | tuple):
+            raise ConfigurationError(f"reviewers must be a list of ids, not {self.reviewers!r}.")
+        object.__setattr__(self, "reviewers", tuple(dict.fromkeys(self.reviewers)))
 
     def roles(self, members: Sequence[str]) -> dict[str, str]:
-        return {"supervisor": require_member("supervisor", self.supervisor or members[0], members)}
+        supervisor = require_member("supervisor", self.supervisor or members[0], members)
+        if len(members) < 2:
+            raise ConfigurationError(f"{supervisor!r} has nobody to supervise. Add a member.")
+        if supervisor in self.reviewers:
+            raise ConfigurationError(f"{supervisor!r} cannot both supervise and review.")
+        reviewers = sorted(require_member("reviewer", id, members) for id in self.reviewers)
+        return {"supervisor": supervisor} | (
+            {"reviewers": ", ".join(reviewers)} if reviewers else {}
+        )
 
     async def run(self, team: RunContext) -> Result:
-        async def delegate(seat: Seat, step: str, batch: Batch) -> str:
-            with seat.shift.idle():
-                results = await team.gather(
-                    team.ask(team.member(o.member_id), o.task, key=f"batch/{step}/{o.member_id}")
-                    for o in batch.assignments
-                )
-            slots = [{"member_id": r.member, "content": r.text} for r in results]
-            return as_text({"results": slots})
+        supervision = self._supervision(team)
+        standing = supervision.standing
+        try:
+            try:
+                answer = await supervision.supervise()
+            except MemberFailed as failure:
+                await supervision.catch_up()
+                if failure.cause == "stuck" and (reviews := standing.open_reviews()):
+                    raise Unresolved(
+                        "not_accepted", f"{' '.join(reviews)} ({failure})"
+                    ) from failure
+                raise
+            # A model has passed this gate already. A function cannot be sent back to work.
+            await supervision.catch_up()
+            if failures := standing.open_failures():
+                raise Unresolved("failed", " ".join(failures))
+            if reviews := standing.open_reviews():
+                raise Unresolved("not_accepted", " ".join(reviews))
+            return answer
+        finally:
+            team.details |= standing.details()
 
-        tool = TeamTool("delegate", "Hand work to members.", Batch, delegate)
-        supervisor = team.member(self.supervisor or team.members[0].id)
-        return await team.ask(supervisor, team.task, tools=[tool], one_at_a_time=True)
+    def _supervision(self, team: RunContext) -> Supervision:
+        staff = {member.id: cast(Member, member) for member in team.members}
+        supervisor = staff.pop(self.supervisor or team.members[0].id)
+        if supervisor.worker.kind not in ("model", "function") or supervisor.team:
+            raise ConfigurationError(
+                f"{supervisor.id!r} is a graph or a team, which cannot be lent `delegate`. "
+                "Name a model or a function as the supervisor."
+            )
+        size = min(self.max_batch, len(staff), *(limits.parallel for _, limits in team.bounds))
+        return Supervision(team, supervisor, staff, tuple(self.reviewers), size)

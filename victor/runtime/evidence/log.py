@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from types import UnionType
 from typing import Generic, TypeVar
 
 import msgspec
@@ -17,18 +18,22 @@ T = TypeVar("T")
 class Log(Generic[T]):
     """A team's numbered notes. It holds all that are on record, however far replay has come."""
 
-    def __init__(self, team: RunContext, name: str, kind: type[T]) -> None:
+    def __init__(self, team: RunContext, name: str, kind: type[T] | UnionType) -> None:
         self._team = team
         self._name = name
         self._kind = kind
         notes = (team.recall(f"{name}/{number}") for number in itertools.count())
-        self.entries = [msgspec.convert(note, kind) for note in itertools.takewhile(bool, notes)]
+        self.entries: list[T] = [msgspec.convert(n, kind) for n in itertools.takewhile(bool, notes)]
 
     def append(self, entry: T, event: str = "") -> T:
         """Returns the entry as it will read back."""
         note = self._team.note(f"{self._name}/{len(self.entries)}", plain(entry), event=event)
         self.entries.append(msgspec.convert(note, self._kind))
         return self.entries[-1]
+
+
+def is_decided(seat: Seat, step: str) -> bool:
+    return seat.get(Noted, f"once/{step}") is not None
 
 
 def once(seat: Seat, step: str, decide: Callable[[], T]) -> T:

@@ -1,0 +1,75 @@
+"""What supervisors and reviewers are told."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from victor.formations.delegation.forms import Batch
+from victor.formations.delegation.standing import Slot, Standing
+from victor.journal.records import as_text
+from victor.members.member import Member
+from victor.runtime.assignment import labelled, render
+from victor.runtime.evidence.dossier import latest
+from victor.text import shorten
+
+REVIEWER = (
+    "You review a team's work. Judge it as it stands, and do not change it. Read the evidence "
+    "that it rests on. Whatever you record obliges the other reviewers to look again."
+)
+WAIVE = "Go on without a failed delegation. Your reason is reported with the team's answer."
+
+
+def supervisor(reviewers: Sequence[str]) -> str:
+    role = "You supervise a team. Plan the task, delegate its parts, and then give the answer."
+    if not reviewers:
+        return role
+    return (
+        f"{role} You can finish only once each reviewer ({', '.join(reviewers)}) has accepted the "
+        "work. Further work, a waiver, a record or a call of one of your own tools then calls "
+        "for a new review, so ask for reviews last."
+    )
+
+
+def delegate(staff: Iterable[Member], reviewers: Collection[str], size: int) -> str:
+    lines = [
+        f"Hand out assignments, at most {size} in one call and each to a different member. They "
+        "run at once, so none may depend on another. A member sees your task for it and its own "
+        "earlier assignments, and not your conversation."
+    ]
+    if reviewers:
+        lines.append("Reviewers are shown the team's results, and share no call with others.")
+    return "\n".join([*lines, "Members:", *(_profile(m, m.id in reviewers) for m in staff)])
+
+
+def for_review(task: object, reviewer: str, batch: Batch, standing: Standing) -> dict[str, str]:
+    """What is new to the reviewer comes result by result, so that a long one crowds none out."""
+    judged = standing.reviewed.get(reviewer, 0)
+    items = latest(standing.changes(batch.position))
+    sections = {
+        "The team's task": render(task),
+        **_results(standing.work[judged:]),
+        "Earlier results, newest first": labelled(_results(standing.work[:judged][::-1])),
+        "Waived failures": _lines(f"{id}: {reason}" for id, reason in standing.waivers.items()),
+        "Register": _lines(item.outline() for item in items if item.is_entry),
+        "Evidence and artifacts": _lines(item.outline() for item in items if not item.is_entry),
+    }
+    return {label: text for label, text in sections.items() if text}
+
+
+def _profile(member: Member, reviews: bool) -> str:
+    about = member.description or shorten(member.instructions, 200)
+    names = member.worker.tool_names
+    parts = [about, f"Tools: {', '.join(names)}." if names else ""]
+    title = f"{member.id} (reviewer)" if reviews else member.id
+    return f"- {title}: {' '.join(' '.join(parts).split())}".removesuffix(": ")
+
+
+def _results(slots: Iterable[Slot]) -> dict[str, str]:
+    return {
+        f"{slot.delegation.id} by {slot.delegation.member} ({slot.status})": (
+            f"Asked: {shorten(slot.delegation.task, 300)}\n\n{slot.content}"
+        )
+        for slot in slots
+    }
+
+
+def _lines(values: Iterable[object]) -> str:
+    return "\n".join(map(as_text, values))

@@ -1,0 +1,186 @@
+"""Carries out a supervisor's moves: each is judged once, recorded, and then played in order."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from victor.formations.delegation import briefs
+from victor.formations.delegation.admission import admit, require_failure
+from victor.formations.delegation.forms import Batch, Delegation, Orders, Review, Waiver, Waiving
+from victor.formations.delegation.standing import Slot, Standing
+from victor.journal.records import Charged, as_text
+from victor.journal.view import Usage
+from victor.members.member import Member
+from victor.runtime.assignment import Result, TeamTool
+from victor.runtime.context import RunContext
+from victor.runtime.evidence import Board, Dossier, dossier_lent_to, tools_for
+from victor.runtime.evidence.log import Log, is_decided, once
+from victor.runtime.excerpts import LONGEST
+from victor.runtime.seat import Seat
+from victor.runtime.signals import Failure, MemberFailed, Stop
+
+_SHORTEST_EXCERPT = 500
+
+
+class Supervision:
+    """Replay cannot count on the supervisor to repeat its calls: a function may make them in
+    another order, and makes none once it has returned. So the log of moves sets the order.
+    """
+
+    def __init__(
+        self,
+        team: RunContext,
+        supervisor: Member,
+        staff: Mapping[str, Member],
+        reviewers: tuple[str, ...],
+        size: int,
+    ) -> None:
+        self._team = team
+        self._supervisor = supervisor
+        self._staff = staff
+        self._size = size
+        inherited = dossier_lent_to(team)
+        self._dossier = inherited or Dossier(team)
+        self._shared_tools = [] if inherited else tools_for(self._dossier)
+        self.standing = Standing(team, supervisor.id, reviewers, self._dossier)
+        self._moves: Log[Batch | Waiver] = Log(team, "move", Batch | Waiver)
+        self._answers: list[str] = []
+        self._lock = asyncio.Lock()
+        self._interruption: BaseException | None = None
+
+    async def supervise(self) -> Result:
+        supervisor, reviewers = self._supervisor, self.standing.reviewers
+        description = briefs.delegate(self._staff.values(), reviewers, self._size)
+        tools = [
+            TeamTool("delegate", description, Orders, self._delegate),
+            TeamTool("waive", briefs.WAIVE, Waiving, self._waive),
+        ]
+        return await self._team.ask(
+            supervisor,
+            self._team.task,
+            role=briefs.supervisor(reviewers),
+            tools=[*tools, *self._shared_tools],
+            one_at_a_time=True,
+            hints=self._board(supervisor.id, 0),
+            veto=self._veto,
+        )
+
+    async def catch_up(self) -> None:
+        """Play the moves on record that the supervisor did not make again."""
+        async with self._lock:
+            await self._play(len(self._moves.entries))
+
+    async def _delegate(self, seat: Seat, step: str, orders: Orders) -> str:
+        def decide() -> Batch:
+            position = len(self._dossier.changes)
+            batch = admit(orders.assignments, self._staff, self._size, self.standing, position)
+            calls = len(batch.delegations)
+            starts = sum(delegation.starts for delegation in batch.delegations)
+            self._team.admit(Usage(tool_calls=calls, delegations=starts))
+            charge = Charged(key=seat.key, step=step, tool_calls=calls, delegations=starts)
+            seat.journal.append(charge)
+            return batch
+
+        return await self._move(seat, step, decide)
+
+    async def _waive(self, seat: Seat, step: str, waiving: Waiving) -> str:
+        def decide() -> Waiver:
+            require_failure(waiving.delegation_id, self.standing)
+            return Waiver(waiving.delegation_id, waiving.reason)
+
+        return await self._move(seat, step, decide)
+
+    async def _veto(self, seat: Seat, turn: int) -> str | None:
+        def judge() -> list[str]:
+            return self.standing.open_failures() + self.standing.open_reviews()
+
+        obstacles = once(seat, f"answer/{turn}", judge)
+        return " ".join(["You cannot finish yet.", *obstacles]) if obstacles else None
+
+    async def _move(self, seat: Seat, step: str, decide: Callable[[], Batch | Waiver]) -> str:
+        def record() -> int:
+            seat.check()
+            self._moves.append(decide())
+            return len(self._moves.entries)
+
+        with seat.shift.idle():
+            async with self._lock:
+                if not is_decided(seat, step):
+                    await self._play(len(self._moves.entries))
+                count = once(seat, step, record)
+                await self._play(count)
+        return self._answers[count - 1]
+
+    async def _play(self, count: int) -> None:
+        """A batch that is cut short holds back every later move, until the next replay."""
+        for move in self._moves.entries[len(self._answers) : count]:
+            if self._interruption:
+                raise self._interruption
+            try:
+                answer = await self._run(move) if isinstance(move, Batch) else self._forgo(move)
+            except asyncio.CancelledError:
+                self._interruption = Failure("the supervisor cancelled a call of delegate.")
+                raise
+            except BaseException as error:
+                self._interruption = error
+                raise
+            self._answers.append(as_text(answer))
+
+    def _forgo(self, waiver: Waiver) -> dict[str, Any]:
+        self.standing.waive(waiver)
+        id = waiver.delegation
+        self._team.report(f"waiver/{id}", f"{id} waived: {waiver.reason}", delegation_id=id)
+        return {"delegation_id": id, "status": "waived"}
+
+    async def _run(self, batch: Batch) -> dict[str, Any]:
+        team = self._team
+        slots = await team.gather(self._fill(batch, d) for d in batch.delegations)
+        team.tolerate(slot.outcome for slot in slots)
+        self.standing.close(batch, slots)
+        summary = ", ".join(f"{slot.delegation.member} {slot.status}" for slot in slots)
+        team.report(batch.id, f"batch {batch.number}: {summary}", batch_id=batch.id)
+        return {"batch_id": batch.id, "results": [self._told(slot, len(slots)) for slot in slots]}
+
+    async def _fill(self, batch: Batch, delegation: Delegation) -> Slot:
+        if not delegation.starts:
+            return Slot(delegation, None)
+        team, standing, id = self._team, self.standing, delegation.member
+        key = f"batch/{batch.number}/{id}"
+        labels = {"batch_id": batch.id, "delegation_id": delegation.id}
+        options: dict[str, Any] = {
+            "key": key,
+            "remember": True,
+            "tools": self._shared_tools,
+            "hints": self._board(key, batch.position),
+            "labels": {**team.defaults.get("labels", {}), **labels},
+            "after": list(standing.results.values()),
+        }
+        if is_review := id in standing.reviewers:
+            given = briefs.for_review(team.task, id, batch, standing)
+            options |= {"role": briefs.REVIEWER, "given": given, "output": Review}
+        try:
+            result = await team.ask(self._staff[id], delegation.task, **options)
+        except MemberFailed as failure:
+            if failure.cause != "model":
+                return Slot(delegation, failure)
+            # No reassignment mends an outage. A signal also passes a function's `except`.
+            team.run.halt(stop := Stop("failed", str(failure)))
+            raise stop from failure
+        return Slot(delegation, result, result.value if is_review else None)
+
+    def _board(self, key: str, start: int) -> Board:
+        """The members of a nested team share one assignment, and are no peers of each other."""
+        team = self._team.key
+        own = f"{team}/{key}".lstrip("/")
+        return Board(self._dossier, start, lambda _, i: i.is_within(team) and not i.is_within(own))
+
+    def _told(self, slot: Slot, among: int) -> dict[str, Any]:
+        content = whole = slot.content
+        if self._supervisor.model is not None:
+            room = min(self._supervisor.context_tokens or LONGEST, LONGEST)
+            content = self._team.run.excerpts.cut(whole, max(room // among, _SHORTEST_EXCERPT))
+        return slot.outline() | {
+            "content": content,
+            "objection_kind": slot.review.objection_kind if slot.review else None,
+            "content_truncated": content != whole,
+        }
