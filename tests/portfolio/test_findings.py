@@ -102,6 +102,9 @@ def test_a_late_result_keeps_its_old_charter_and_is_judged_afresh(rig):
     work = rig.declare("a").id
     rig.change("b", "retask", "a", [{"team": "a", "approach": "new"}], open_work="stop")
     rig.end("a", "stopped")
-    late = rig.state.findings[rig.share("a", work, evidence=["e1"]).id]
-    assert (late.charter, late.late, late.state, late.review) == ("a@1", True, "proposed", 1)
+    rig.share("a", work, evidence=["e1"])
+    rig.begin("a")
+    rig.share("a", work, evidence=["e2"])
+    late = [(f.charter, f.late, f.state, f.review) for f in rig.state.findings.values()]
+    assert late == [("a@1", True, "proposed", 1)] * 2
     assert rig.state.intents[work].state == "relinquished"

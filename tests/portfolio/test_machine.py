@@ -3,7 +3,7 @@
 import random
 from itertools import combinations
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -262,6 +262,7 @@ TestMachine.settings = settings(
     max_examples=100,
     stateful_step_count=40,
     derandomize=True,
+    phases=[Phase.generate],
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

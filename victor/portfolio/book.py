@@ -1,7 +1,7 @@
-"""A portfolio's entries in its run's journal."""
+"""A portfolio's entries in its run's journal, and what its rules need to know of the run."""
 
-import itertools
 from collections.abc import Callable
+from typing import Any
 
 from victor.portfolio.operations import operate
 from victor.portfolio.records import EVENT, Entry, Outcome
@@ -9,34 +9,46 @@ from victor.portfolio.requests import Value
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Facts
 from victor.runtime.context import RunContext
+from victor.runtime.evidence import Dossier, dossier_lent_to
+from victor.runtime.evidence.log import Log
 
 
 class Book:
-    """Entries are numbered notes, so the state never depends on the order in which members replay.
+    """The state is folded whole before anyone works, so the order of a replay cannot change it.
 
-    It is folded whole before anyone works. A replayed operation then finds its outcome by its key.
+    A replayed operation finds its outcome by its key.
     """
 
     def __init__(self, team: RunContext) -> None:
         self._team = team
-        notes = (team.recall(f"{EVENT}/{number}") for number in itertools.count(1))
-        self.state = State(map(Entry.of, itertools.takewhile(bool, notes)))
+        self._log = Log(team, EVENT, dict[str, Any])
+        self.state = State(map(Entry.of, self._log.entries))
+        self.dossier = dossier_lent_to(team) or Dossier(team)
+        self.facts = Facts(team.run.activity.seconds, self._spent, self.may_read)
+        self.listeners: list[Callable[[Entry], None]] = []
         # As a member of another team, a portfolio may have run at the same paths before.
         usage = team.run.journal.view.usage.items()
         earlier = {path: u.model_calls for path, u in usage if path.startswith(team.path_of(""))}
         self._earlier = team.note(f"{EVENT}/earlier", earlier)
-        self.facts = Facts(team.run.activity.seconds, self._spent, lambda team, id: True)
-        self.listeners: list[Callable[[Entry], None]] = []
 
     def do(self, key: str, by: str, request: Value) -> Outcome:
         return operate(self.state, self.facts, key, by, request, self._store)
 
+    def may_read(self, team: str, evidence: str) -> bool:
+        """A team's evidence is its own, until a finding that cites it is delivered to another."""
+        item, state, place = self.dossier.get(evidence), self.state, self._team.key
+        if item is None or item.is_entry:
+            return False
+        if item.is_within(f"{place}/work/{team}".lstrip("/")) or not item.is_within(place):
+            return True
+        return any(evidence in state.findings[id].evidence for id in reversed(state.known[team]))
+
     def _store(self, entry: Entry) -> None:
-        self._team.note(f"{EVENT}/{len(self.state.entries)}", entry.as_data(), event=EVENT)
+        self._log.append(entry.as_data(), EVENT)
         for listener in self.listeners:
             listener(entry)
 
     def _spent(self, team: str) -> int:
         path = self._team.path_of(team)
         usage = self._team.run.journal.view.usage.get(path)
-        return usage.model_calls - int(self._earlier.get(path, 0)) if usage else 0
+        return usage.model_calls - self._earlier.get(path, 0) if usage else 0

@@ -19,7 +19,7 @@ from victor.portfolio.usage import read
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits
-from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, MemberFailed, Stop
+from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Stop
 from victor.streaming.narrator import Narrator
 
 
@@ -113,7 +113,7 @@ class Driver:
         given = {"Portfolio": brief(book, group, stint, key)}
         after = [result for id in charter.succeeds for result in await self._jobs[f"work/{id}"]]
         results: list[Result] = []
-        how: r.StintEnding = "ended"
+        ending = r.EndStint(stint=stint.id, how="ended")
         for id in charter.members:
             outcome = await group.attempt(
                 group.member(id),
@@ -127,10 +127,12 @@ class Driver:
             )
             if not isinstance(outcome, Result):
                 group.tolerate([outcome])
-                how = "failed" if isinstance(outcome, MemberFailed) else "stopped"
+                ending = ending.but(
+                    how="failed" if outcome else "stopped", error=str(outcome or "")
+                )
                 break
             results.append(outcome)
-        book.do(f"{key}/end", "host", r.EndStint(stint=stint.id, how=how))
+        book.do(f"{key}/end", "host", ending)
         return results[-1:] or after
 
     async def _verify(self, group: RunContext, key: str, finding: Finding) -> None:
@@ -167,8 +169,11 @@ class Driver:
         await journal.flush()
         narrator = Narrator(journal.run)
         told = read(action for commit in journal.commits for action in narrator.tell(commit))
-        usage = {"usage": told[self._team.key].usage()}
-        self._team.details["portfolio"] = report(self._state, self._book.facts) | usage
+        self._team.details["portfolio"] = {
+            "id": f"{journal.run}/{self._team.key}".rstrip("/"),
+            **report(self._state, self._book.facts),
+            "usage": told[self._team.key].usage(),
+        }
 
 
 class _Share(Limits):

@@ -15,8 +15,9 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         raise Refused("denied", f"{intent.id} is the work of {intent.owner}.", intent.id)
     _check_references(tx, share)
 
-    is_lost = intent.owner != stint.team or not state.stands(intent)
-    late = is_lost or not state.is_current(stint)
+    is_held = intent.id in state.open and intent.owner == stint.team
+    charter = stint.charter if is_held else intent.charter
+    late = charter != stint.charter or not (state.stands(intent) and state.is_current(stint))
     seen = [id for id in intent.uses if state.knows(stint.team, id)]
     share = share.but(
         depends_on=tuple(dict.fromkeys([*share.depends_on, *seen])),
@@ -27,7 +28,7 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         **dict(share),
         id=f"f{len(state.findings) + 1}",
         team=stint.team,
-        charter=stint.charter,
+        charter=charter,
         state="observed" if share.evidence and not late else "proposed",
         late=late,
         independent=not late and _is_independent(state, stint.team, share),
@@ -39,7 +40,7 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         tx.send(team, finding.id, sealed=finding.sealed)
     if finding.contradicts:
         _dispute(tx, finding, state.findings[finding.contradicts])
-    if share.completes and not is_lost and intent.id in state.open:
+    if share.completes and is_held:
         close(tx, intent, "completed")
     review = " It goes to validation." if finding.review else ""
     return tx.outcome("recorded", finding.id, f"{finding.id} is {finding.state}.{review}")

@@ -11,6 +11,7 @@ from victor.formations.base import Formation, require_member
 from victor.portfolio.book import Book
 from victor.portfolio.driver import Driver
 from victor.portfolio.officers import Officers
+from victor.portfolio.report import failures
 from victor.portfolio.requests import Approach, Goal, Policy, RegisterTeam
 from victor.runtime.assignment import render
 from victor.runtime.context import RunContext
@@ -77,6 +78,8 @@ class Portfolio(Formation):
         await Driver(team, book, officers).go()
         if answer := book.state.head.answer:
             return book.state.findings[answer].claim
+        if failed := failures(book.state):
+            raise Unresolved("failed", f"no answer was verified. {' '.join(failed)}")
         gaps = team.details["portfolio"]["uncovered"]
         advice = f" {gaps[0]}. Raise the budget and resume to go on." if gaps else ""
         raise Unresolved("not_accepted", f"no answer was verified.{advice}")

@@ -47,7 +47,9 @@ class Officers:
         if self.check and finding.answers:
             ruling = await _by_function(team, key, "check", self.check, finding.claim)
         if ruling is None and self.verifier:
-            given = prompts.case(self.book.state, finding, {}, self.blind)
+            items = filter(None, map(self.book.dossier.get, finding.evidence))
+            evidence = {f"Evidence {item.id}: {item.text}": item.content for item in items}
+            given = prompts.case(self.book.state, finding, evidence, self.blind)
             ruling = await _by_member(team, key, self.verifier, prompts.VERIFY, given)
         return ruling
 

@@ -36,7 +36,6 @@ Status: TypeAlias = Literal[
 class Head(Value):
     """The portfolio itself. `version` counts changes to the goal and the charters, not work."""
 
-    id: str = ""
     version: int = 0
     changed_by: str = ""
     goal: Goal = Goal(text="", acceptance="")
@@ -67,6 +66,7 @@ class Stint(Value):
     number: int
     attempt: int = 0
     state: Literal["running"] | StintEnding = "running"
+    error: str = ""
     fenced: bool = False
     """It may start nothing more. Its claims last until it has stopped."""
 

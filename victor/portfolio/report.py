@@ -50,9 +50,15 @@ def is_open(state: State, conflict: Conflict) -> bool:
     return all(side.state != "contradicted" for side in sides)
 
 
+def failures(state: State) -> list[str]:
+    stints = filter(None, map(state.last_stint.get, state.live))
+    return [f"In team {stint.team}, {stint.error}" for stint in stints if stint.state == "failed"]
+
+
 def open_questions(state: State) -> list[str]:
     answered = {f.charter for f in state.findings.values() if f.state == "verified"}
     return [
+        *failures(state),
         *(
             f"{charter.id} has no verified finding on: {charter.question or charter.approach}"
             for charter in state.live.values()

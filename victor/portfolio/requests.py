@@ -161,6 +161,7 @@ class BeginStint(Value):
 class EndStint(Value):
     stint: str
     how: StintEnding
+    error: str = ""
 
 
 class ReadPortfolio(Value):

@@ -58,7 +58,7 @@ def end_stint(tx: Transaction, request: EndStint) -> Outcome:
     stint = tx.find(state.stints, "stint", request.stint)
     if stint.state != "running":
         raise Refused("invalid", f"{stint.id} has {stint.state} already.", stint.id)
-    tx.put(stint.but(state=request.how))
+    tx.put(stint.but(state=request.how, error=request.error))
     draining = (d for d in state.unsettled.values() if d.state == "draining")
     change = next((decision for decision in draining if stint.team in decision.teams), None)
     if not (change and change.open_work == "hand_over"):

@@ -9,6 +9,7 @@ from victor.portfolio.operations import name_of
 from victor.portfolio.records import Letter, Stint
 from victor.runtime.assignment import TeamTool
 from victor.runtime.context import RunContext
+from victor.runtime.evidence import tools_for
 from victor.runtime.seat import Seat
 
 
@@ -26,7 +27,9 @@ def lend(book: Book, stint: Stint) -> list[TeamTool]:
     }
     if book.state.head.policy.adaptive:
         runs[r.ProposeChange] = act
-    return [TeamTool(name_of(kind), kind.__doc__ or "", kind, run) for kind, run in runs.items()]
+    own = [TeamTool(name_of(kind), kind.__doc__ or "", kind, run) for kind, run in runs.items()]
+    dossier = tools_for(book.dossier, lambda _, item: book.may_read(stint.team, item.id))
+    return [*own, *(tool for tool in dossier if tool.name.endswith("_evidence"))]
 
 
 def brief(book: Book, team: RunContext, stint: Stint, key: str) -> str:
