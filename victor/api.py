@@ -27,6 +27,7 @@ from victor.journal.decisions import ActionRequest, Decision
 from victor.members.function import MemberContext
 from victor.members.member import Member
 from victor.members.traits import idempotent
+from victor.portfolio.formation import Portfolio
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.effects import current_call
@@ -57,6 +58,7 @@ __all__ = [
     "OutcomeUnknown",
     "Parallel",
     "Pipeline",
+    "Portfolio",
     "Price",
     "Reflection",
     "Rejected",

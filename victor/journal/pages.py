@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from uuid import UUID
 
 from victor.errors import RunBusyError, StoreError
-from victor.journal.records import Commit
+from victor.journal.records import CallEnded, Commit, ModelStarted
 from victor.text import describe, digest
 
 if TYPE_CHECKING:
@@ -110,6 +110,8 @@ class Pages:
         marks, or this entrant learns of the newer one before any of those effects begins.
         """
         await self.put(page_name("run", run), commit_key(commit), data)
+        if all(isinstance(record, CallEnded | ModelStarted) for record in commit.records):
+            return  # Only a model call follows, and its reply's commit makes the check.
         if await self.pick(page_name("epoch", run), [numbered(commit.epoch + 1)]):
             raise superseded(run)
 

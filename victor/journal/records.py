@@ -1,6 +1,6 @@
 """The stored format: what a run records, and how records become bytes.
 
-Everything here is plain JSON. Reading a record never imports anything that it names.
+A commit is plain JSON, compressed with zstd if it is long. Reading it imports nothing that it names.
 """
 
 import json
@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import msgspec
+import zstandard
 from msgspec import Raw, Struct
 
 from victor.errors import StoreError
 
 FORMAT = 1
+_COMPRESS_ABOVE = 1000
 
 Step: TypeAlias = int | str
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
@@ -272,19 +274,20 @@ def plain(value: object) -> Any:
 def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:
     """`encoded` gives the records' bytes where the caller has them already."""
     records = [Raw(data) for data in encoded or map(encode, commit.records)]
-    return encode((FORMAT, (*msgspec.structs.astuple(commit)[:-1], records)))
+    data = encode((FORMAT, (*msgspec.structs.astuple(commit)[:-1], records)))
+    return zstandard.compress(data, 1) if len(data) > _COMPRESS_ABOVE else data
 
 
 def decode_commit(data: bytes) -> Commit:
     try:
-        version, body = _envelope.decode(data)
+        version, body = _envelope.decode(data if data[:1] == b"[" else zstandard.decompress(data))
         if version > FORMAT:
             raise StoreError(
                 f"This run is stored in format {version}, and this Victor reads up to {FORMAT}. "
                 "Upgrade victor-teams to open it."
             )
         return Commit(*_body.decode(body))
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, zstandard.ZstdError) as error:
         raise StoreError(f"A journal commit is damaged: {error}") from error
 
 

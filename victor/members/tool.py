@@ -1,13 +1,14 @@
 """A LangChain tool, as an effect that a member can perform."""
 
 import copy
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ValidationError
 
@@ -17,8 +18,9 @@ from victor.members.policy import Policy
 from victor.members.structured import problems_in
 from victor.members.traits import traits_of
 from victor.runtime.assignment import Refusal
-from victor.runtime.bridge import call_user, in_thread
+from victor.runtime.bridge import call_user
 from victor.runtime.effects import Args, Effect, Verdict
+from victor.runtime.host import tool_message
 from victor.runtime.injection import Injector
 from victor.runtime.seat import Seat
 from victor.text import without
@@ -41,6 +43,7 @@ class Tool:
         self._injector = Injector(tool)
         self._shown = tool.tool_call_schema
         self.schema = _json_schema(self._shown, spec)
+        self._function = _bare_function(tool, self.schema)
 
     def effect(self, seat: Seat, call: ToolCall, secrets: Sequence[str] = ()) -> Effect:
         return Effect(
@@ -78,13 +81,17 @@ class Tool:
     async def _run(
         self, seat: Seat, id: str, secrets: Sequence[str], args: Args, config: RunnableConfig
     ) -> Any:
-        args |= self._injector.arguments(seat.run.host, config, id)
-        call: Any = {"type": "tool_call", "name": self.name, "args": args, "id": id}
-        if self.is_blocking:
-            message = await in_thread(self._tool.invoke, call, config)
+        host = seat.run.host
+        if self._function and not host.is_traced:
+            # With no handler to tell, LangChain's `invoke` adds nothing but most of the cost.
+            values = vars(cast(type[BaseModel], self._tool.args_schema).model_validate(args))
+            message = tool_message(await call_user(self._function, **values), id)
         else:
-            message = await self._tool.ainvoke(call, config)
-        return stored_result(message, secrets)
+            args |= self._injector.arguments(host, config, id)
+            call: Any = {"type": "tool_call", "name": self.name, "args": args, "id": id}
+            invoke = self._tool.invoke if self.is_blocking else self._tool.ainvoke
+            message = await call_user(invoke, call, config)
+        return stored_result(message, [*secrets, *seat.run.api_keys])
 
 
 def stored_result(message: object, secrets: Sequence[str] = ()) -> Any:
@@ -111,6 +118,20 @@ def stored_result(message: object, secrets: Sequence[str] = ()) -> Any:
 def _is_blocking(tool: BaseTool) -> bool:
     """LangChain would run such a tool in the loop's own pool, which has only a few threads."""
     return not getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)
+
+
+def _bare_function(tool: BaseTool, schema: dict[str, Any]) -> Callable[..., Any] | None:
+    """The function of a tool that has no options and takes nothing but the model's arguments."""
+    if type(tool) is not StructuredTool or tool.response_format != "content":
+        return None
+    if tool.callbacks or tool.verbose or tool.handle_tool_error or tool.handle_validation_error:
+        return None
+    function, fields = tool.coroutine or tool.func, getattr(tool.args_schema, "model_fields", None)
+    if function is None or fields is None:
+        return None
+    names = inspect.signature(function).parameters.keys()
+    is_bare = names == fields.keys() == schema.get("properties", {}).keys()
+    return function if is_bare and names.isdisjoint(("args", "kwargs")) else None
 
 
 def _json_schema(shown: Any, spec: dict[str, Any]) -> dict[str, Any]:

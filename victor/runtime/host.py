@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
+from langchain_core.tools.base import _format_output
 from langgraph._internal import _constants as keys
 from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
@@ -70,6 +71,8 @@ class Host:
 
         # LangGraph hands out a bare function where nobody streams "custom".
         self.is_watched = getattr(self.runtime.stream_writer, "__closure__", True) is not None
+        callbacks = config.get("callbacks")
+        self.is_traced = bool(getattr(callbacks, "handlers", callbacks))
         self._shared = {
             key: value
             for key, value in conf.items()
@@ -159,6 +162,11 @@ def injected_arguments(tool: BaseTool) -> tuple[dict[str, str | None], str | Non
     """The arguments of `tool` that take the state or a key of it, the store, and the runtime."""
     injected = _get_all_injected_args(tool)
     return injected.state, injected.store, injected.runtime
+
+
+def tool_message(output: object, call: str) -> object:
+    """What `BaseTool.invoke` makes of a function's output."""
+    return _format_output(output, None, call, "", "success")
 
 
 def call_config(member: RunnableConfig, answers: Sequence[Any], **values: Any) -> RunnableConfig:

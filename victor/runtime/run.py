@@ -1,8 +1,10 @@
 """One entrant's share of a run: what all its members have in common, and the watch over them."""
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, TypeVar
 
 from victor.journal.journal import Journal
@@ -36,6 +38,11 @@ class Run:
             for commit in journal.commits:
                 list(self._narrator.tell(commit))
             journal.listeners.append(self._tell)
+
+    @cached_property
+    def api_keys(self) -> list[str]:
+        """Kept out of tool results. Other secrets stay, since a tool may fetch one for another."""
+        return [os.environ[name] for name in os.environ if name.upper().endswith("API_KEY")]
 
     def emit(self, key: str, kind: str, text: str) -> None:
         """Show watchers something that is not recorded, such as a token."""
