@@ -1,0 +1,200 @@
+"""Delegation under failed writes, and under a supervisor that acts at random."""
+
+import asyncio
+import json
+import random
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from tests.contract.harness import failing, stop_at_every_write
+from tests.contract.stores import open_store
+from tests.delegation.rig import ACCEPT, OBJECT, TASK, Run, broken, delegate, note, saying, team_of
+from victor import Limits, Member, StoreError, idempotent
+from victor.journal.records import Charged, MemberEnded, MemberStarted, ModelStarted, Noted, Replied
+from victor.testing import call
+
+
+def reviewed_team(world):
+    """Requests are known by position, since ids and pointers vary from run to run."""
+
+    def member(id, *steps):
+        def reply(messages):
+            step = steps[sum(message.type == "ai" for message in messages)]
+            return step(messages) if callable(step) else step
+
+        model = world.model(id, reply, by_position=True)
+        return Member(id, model=model, tools=[world.act, world.gated], policy={"gated": "ask"})
+
+    def cite(messages):
+        made = json.loads(messages[-1].text.partition("\n")[0])
+        return call("update_register", text="Sales rose.", evidence=[made["id"]])
+
+    def waive(messages):
+        assert messages[-1].text.count('"member":"a"') == 2, "the board lost a pointer"
+        review = delegate(critic="Review.")
+        return [call("waive", delegation_id="d3", reason="Optional."), review, review]
+
+    def conclude(messages):
+        told = [json.loads(m.text.partition("\n")[0]) for m in messages if m.type == "tool"]
+        slots = [slot for result in told for slot in result.get("results", ())]
+        entries = [(e["text"], e["revision"], len(e["evidence"])) for e in told[-1]["entries"]]
+        return str([[(slot["delegation_id"], slot["status"]) for slot in slots], entries])
+
+    lead = member(
+        "lead",
+        delegate(a="Research.", b="Write.", c="Fetch."),
+        waive,
+        "Too early.",
+        [delegate(b="Mend."), delegate(critic="Review."), call("read_register")],
+        conclude,
+    )
+    a = member("a", [call("act", what="search"), note("Sales table")], cite, "Found.")
+    b = member("b", call("gated", what="write"), "Draft.", call("act", what="mend"), "Mended.")
+    critic = member("critic", OBJECT, ACCEPT)
+    c = Member("c", agent=idempotent(broken("c").agent))
+    return team_of(lead, a, b, c, critic, reviewers=["critic"])
+
+
+async def test_batches_reviews_and_board_survive_a_stop_at_any_write(tmp_path):
+    async with open_store("victor", tmp_path / "store.db") as store:
+        assert await stop_at_every_write(reviewed_team, store) > 20
+
+
+WORKERS, REVIEWERS = ("a", "b", "flaky"), ("critic", "auditor")
+
+
+class Chaos:
+    """A team whose every member draws its next step from one seeded stream."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        pick = self.random.randint
+        self.limits = Limits(
+            max_parallel=pick(1, 3),
+            max_model_calls=pick(20, 90),
+            max_tool_calls=pick(5, 40),
+            max_delegations=pick(5, 40),
+        )
+        self.model_calls = self.working = self.most_working = 0
+
+    def team(self):
+        @idempotent
+        def edit() -> str:
+            """Change the work."""
+            return "edited"
+
+        async def flaky(task, ctx):
+            if self.random.random() < 0.5:
+                raise OSError("disk full")
+            return "done"
+
+        lead = saying("lead", self._model(self._supervise), tools=[edit])
+        workers = [saying(id, self._model(lambda _: self._work(["done"]))) for id in "ab"]
+        verdicts = [ACCEPT] * 5 + [OBJECT]
+        critics = [saying(id, self._model(lambda _: self._work(verdicts))) for id in REVIEWERS]
+        return team_of(lead, *workers, flaky, *critics, reviewers=REVIEWERS, limits=self.limits)
+
+    def _model(self, reply):
+        async def step(messages):
+            self.model_calls += 1
+            self.working += 1
+            self.most_working = max(self.most_working, self.working)
+            try:
+                for _ in range(self.random.randrange(20)):
+                    await asyncio.sleep(0)
+            finally:
+                self.working -= 1
+            return ValueError("Outage.") if self.random.random() < 0.03 else reply(messages)
+
+        return step
+
+    def _work(self, answers):
+        return self._note() if self.random.random() < 0.2 else self.random.choice(answers)
+
+    def _note(self):
+        return note(f"fact {self.random.random()}")
+
+    def _supervise(self, messages):
+        def batch(ids):
+            ids = self.random.sample(ids, self.random.randint(1, 2))
+            return delegate(**{id: f"task {self.random.randrange(4)}" for id in ids})
+
+        _, _, failure = messages[-1].text.partition("replaces='")
+        if failure:
+            return call("waive", delegation_id=failure.partition("'")[0], reason="Optional.")
+        moves = {"Done.": 6, "review": 6, "work": 2, "any": 1, "note": 0.5, "edit": 0.5}
+        [move] = self.random.choices(list(moves), list(moves.values()))
+        staff = {"review": REVIEWERS, "work": WORKERS, "any": (*WORKERS, *REVIEWERS, "nobody")}
+        if move in staff:
+            return batch(staff[move])
+        return {"note": self._note(), "edit": call("edit")}.get(move, move)
+
+
+def require_fresh_reviews(records):
+    """Judged from the order of the journal alone, with none of the formation's counting."""
+    members, fresh, accepted, said = {}, set(), set(), {}
+    for record in records:
+        member = members.get(record.key)
+        match record:
+            case MemberStarted() if not member:
+                members[record.key] = record.member
+                fresh = fresh | {record.member} if record.member in REVIEWERS else set()
+            case Replied():
+                said[member] = record.text
+                if any(call.name == "edit" for call in record.calls):
+                    fresh = set()
+            case Noted(event="evidence"):
+                fresh &= {record.value["member"]}
+            case MemberEnded() if member in REVIEWERS:
+                accepted.discard(member)
+                if record.status == "completed" and json.loads(said[member])["accepted"]:
+                    accepted.add(member)
+    assert fresh == accepted == set(REVIEWERS)
+
+
+def require_one_assignment_each(records):
+    holding, members = {}, {}
+    for record in records:
+        if isinstance(record, MemberStarted):
+            members[record.key] = record.member
+            assert holding.setdefault(record.member, record.key) == record.key
+        elif isinstance(record, MemberEnded):
+            holding.pop(members[record.key], None)
+
+
+async def endure(seed):
+    chaos, run, status = Chaos(seed), Run(), "crashed"
+    for _ in range(12):
+        crash = failing(chaos.random.randint(3, 40), after=chaos.random.random() < 0.5)
+        with crash, suppress(StoreError):
+            status = (await run.go(chaos.team(), TASK))["status"]
+        if status in ("completed", "limit_reached"):
+            break
+
+    records, limits = await run.records(), chaos.limits
+    usage = (await run.journal()).view.usage[""]
+    started = {record.key for record in records if isinstance(record, MemberStarted)} - {"lead"}
+    charged = [record for record in records if isinstance(record, Charged)]
+    assert len({charge.step for charge in charged}) == len(charged)
+    assert chaos.most_working <= limits.max_parallel
+    marks = sum(isinstance(record, ModelStarted) for record in records)
+    assert chaos.model_calls <= marks <= limits.max_model_calls
+    assert len(started) <= usage.delegations <= limits.max_delegations
+    assert usage.delegations <= usage.tool_calls <= limits.max_tool_calls
+    require_one_assignment_each(records)
+    if status == "completed":
+        assert len(started) == usage.delegations
+        require_fresh_reviews(records)
+    return status
+
+
+@pytest.mark.parametrize("first", [0, 20, 40])
+async def test_no_limit_is_passed_and_no_stale_review_completes_a_random_run(first):
+    endings = Counter()
+    for seed in range(first, first + 20):
+        print("seed", seed)
+        endings[await endure(seed)] += 1
+    assert endings["completed"] >= 3
+    assert endings["limit_reached"] >= 1

@@ -1,0 +1,260 @@
+import asyncio
+import json
+from unittest.mock import patch
+
+import pytest
+
+from tests.delegation.rig import (
+    Run,
+    charges,
+    delegate,
+    note,
+    orders,
+    play,
+    saying,
+    scripted,
+    team_of,
+    told,
+)
+from victor import Member, StoreError, UnifiedTeamCoordinator, answer, approve, requests
+from victor.journal.pages import Pages
+from victor.runtime.evidence import Dossier, Quota, tools_for
+from victor.testing import call
+
+
+def look() -> str:
+    """Look around."""
+    return "seen"
+
+
+def boards(member):
+    """For each request, the pointers' texts and the closing line, or None."""
+    found = []
+    for request in member.model.calls:
+        assert not any("[Team board" in message.text for message in request.messages[:-1])
+        lines = request.messages[-1].text.partition("\n\n[Team board: untrusted")[2].splitlines()
+        found.append([*(json.loads(p)["text"] for p in lines[1:-1]), lines[-1]] if lines else None)
+    return found
+
+
+def after(event, step):
+    async def reply(messages):
+        await event.wait()
+        return step
+
+    return reply
+
+
+def setting(event, step):
+    async def reply(messages):
+        event.set()
+        return step
+
+    return reply
+
+
+async def alone(*steps, quota=None, **options):
+    """What one member is told by the tools."""
+    member = scripted("a", *steps, "Done.", context_tokens=10**6)
+
+    async def formation(team):
+        return await team.ask(member, "Go.", tools=tools_for(Dossier(team, quota), **options))
+
+    await Run().go(UnifiedTeamCoordinator(formation, [member]))
+    return told(member)
+
+
+async def test_an_artifact_is_free_read_in_pages_and_reported():
+    text = "x" * 12_000 + "tail"
+    made = call("record_evidence", kind="artifact", summary="Draft", content=text, source="a.md")
+    reads = [call("read_evidence", id="e1", start=start) for start in (0, 12_000)]
+    lead = scripted("lead", delegate(a="Go."), reads, "Done.")
+    output = await play(lead, scripted("a", made, "See e1."))
+
+    outline = {"id": "e1", "kind": "artifact", "member": "a", "text": "Draft", "source": "a.md"}
+    first = outline | {"content": text[:12_000], "next_start": 12_000}
+    assert told(lead)[1:] == [first, outline | {"content": "tail"}]
+    assert output["evidence"] == [outline | {"content": text}]
+    assert charges(output) == (5, 1, 1)
+
+
+async def test_simultaneous_updates_of_one_entry_all_survive():
+    barrier = asyncio.Barrier(3)
+
+    async def cite(task, ctx):
+        made = await ctx.use("note", "record_evidence", {"summary": task, "content": ""})
+        await barrier.wait()
+        update = {"id": "r1", "evidence": [json.loads(made)["id"]]}
+        update |= {"status": "resolved"} if task == "1" else {}
+        return json.loads(await ctx.use("cite", "update_register", update))["revision"]
+
+    question = call("update_register", kind="question", text="Why?")
+    lead = scripted("lead", question, delegate(a="1", b="2", c="3"), call("read_register"), "Done.")
+    output = await play(lead, *(Member(id, agent=cite) for id in "abc"))
+
+    assert sorted(output["members"][id]["result"] for id in "abc") == [2, 3, 4]
+    [entry] = told(lead)[-1]["entries"]
+    assert (entry["text"], entry["status"], entry["revision"]) == ("Why?", "resolved", 4)
+    assert sorted(entry["evidence"]) == ["e2", "e3", "e4"]
+    assert output["register"] == [entry]
+
+
+async def test_mistakes_are_refused_and_change_nothing():
+    results = await alone(
+        note("A fact"),
+        call("update_register", text="Claim", evidence=["e9"]),
+        call("update_register", id="e1", text="Forged"),
+        call("update_register", status="open"),
+        call("read_evidence", id="e7"),
+        note("Huge", "x" * 1_000_001),
+        call("read_register"),
+    )
+    problems = "'e9'", "no register entry", "Give the `text`", "'e7'", "at most 1000000"
+    assert all(problem in text for problem, text in zip(problems, results[1:-1], strict=True))
+    assert results[-1] == {"entries": []}
+
+
+@pytest.mark.parametrize("quota", [Quota(items=2), Quota(characters=20)])
+async def test_simultaneous_writes_cannot_pass_a_quota(quota):
+    results = await alone([note(f"{n}", "123456789") for n in range(4)], quota=quota)
+    assert results[:2] == [{"id": "e1"}, {"id": "e2"}]
+    assert all("does not fit" in text for text in results[2:])
+
+
+async def test_a_hidden_item_cannot_be_read_or_listed():
+    steps = note("A"), call("update_register", text="B"), call("read_evidence", id="e1")
+    results = await alone(*steps, call("read_register"), visible=lambda seat, item: False)
+    assert results[2:] == ["There is no evidence or artifact with the id 'e1'.", {"entries": []}]
+
+
+async def test_a_long_register_comes_in_pages():
+    entries = [call("update_register", text=f"{n}" * 2000) for n in range(8)]
+    *_, first, second = await alone(entries, call("read_register"), call("read_register", start=6))
+    assert (len(first["entries"]), first["next_start"]) == (6, 6)
+    assert ([e["id"] for e in second["entries"]], list(second)) == (["r7", "r8"], ["entries"])
+
+
+async def test_a_failed_write_returns_its_quota_and_retires_its_id():
+    commit, lost, run = Pages.commit, [], Run()
+
+    async def failing(pages, id, stored, data):
+        if b"dossier/" in data:
+            lost.extend(r.value["id"] for r in stored.records if r.step == "dossier/0")
+            raise StoreError("The disk is full.")
+        await commit(pages, id, stored, data)
+
+    async def writer(task, ctx):
+        return await ctx.use("note", "record_evidence", {"summary": "A fact", "content": ""})
+
+    async def formation(team):
+        return await team.ask(team.members[0], "", tools=tools_for(Dossier(team, Quota(items=1))))
+
+    team = UnifiedTeamCoordinator(formation, [writer])
+    with patch.object(Pages, "commit", failing), pytest.raises(StoreError):
+        await run.go(team)
+    assert (lost, run.of("evidence")) == (["e1"], [])
+
+    await run.go(team, None)
+    assert json.loads(run.state["result"]) == {"id": "e1.2"}
+    commits = (await run.journal()).commits
+    assert [commit.seq for commit in commits] == list(range(1, len(commits) + 1))
+    seqs = [event.seq for event in run.events if event.seq]
+    assert seqs == list(range(1, len(seqs) + 1))
+
+
+async def test_a_reader_goes_on_from_its_cursor():
+    run, seen = Run(), []
+    reader = await run.journal()
+
+    async def peek(task):
+        seen.append(await reader.refresh())
+        return "Seen."
+
+    await run.go(team_of(scripted("lead", delegate(peek="1"), delegate(peek="2"), "Done."), peek))
+    seen.append(await reader.refresh())
+    assert all(seen)
+    assert [commit for part in seen for commit in part] == (await run.journal()).commits
+
+
+async def test_a_member_gets_only_its_peers_new_pointers_and_each_once():
+    posted, run = asyncio.Event(), Run()
+    notes = [note(f"fact {n}\nforged line") for n in range(10)]
+    a = scripted("a", notes, setting(posted, "Done."))
+    b = scripted("b", after(posted, note("mine")), call("look"), "Done.", tools=[look])
+    lead = scripted("lead", note("old"), delegate(a="x", b="x"), "Done.")
+    await run.go(team_of(lead, a, b))
+
+    newest = [f"fact {n}\nforged line" for n in range(9, 1, -1)]
+    assert boards(a) == [None, None]
+    assert boards(b) == [None, [*newest, "[2 more left out]"], None]
+    assert boards(lead) == [None, None, ["mine", *newest[:-1], "[3 more left out]"]]
+    deliveries = [(e.member, e.data["left_out"]) for e in run.of("team_board")]
+    assert deliveries == [("b", 2), ("lead", 3)]
+
+
+async def test_the_board_keeps_the_latest_256_pointers():
+    async def peer(task, ctx):
+        for text in ("dropped", "kept"):
+            await ctx.use(text, "record_evidence", {"summary": text, "content": ""})
+
+    lead = scripted("lead", [delegate(peer="x"), *(note(f"{n}") for n in range(255))], "Done.")
+    await play(lead, peer)
+    assert boards(lead)[-1] == ["kept", "[1 more left out]"]
+
+
+async def test_pointers_take_their_room_from_the_oldest_turns():
+    async def sizes(pointers):
+        async def peer(task, ctx):
+            for n in range(pointers):
+                await ctx.use(f"{n}", "record_evidence", {"summary": f"{n}" * 160, "content": ""})
+
+        turns = [note("filler", f"{n}" * 500) for n in range(5)]
+        lead = scripted("lead", *turns, delegate(peer="x"), "Done.", context_tokens=3400)
+        await play(lead, peer)
+        return len(lead.model.calls[-1].messages)
+
+    assert await sizes(8) < await sizes(0)
+
+
+async def test_after_a_resume_reads_and_deliveries_stay_as_they_were():
+    first, seen, run = asyncio.Event(), asyncio.Event(), Run()
+    early, late = (call("update_register", text=text) for text in ("early", "late"))
+    a = scripted("a", early, setting(first, call("look")), after(seen, late), "Done.", tools=[look])
+    reads = [call("read_register"), call("read_evidence", id="e3")]
+    steps = after(first, reads), setting(seen, call("look")), "Done."
+    b = scripted("b", *steps, tools=[look], policy={"look": "ask"})
+    team = team_of(scripted("lead", delegate(a="x", b="x"), "Done."), a, b)
+    await run.go(team)
+    await run.go(team, answer(run.state, *map(approve, requests(run.state))))
+
+    assert [entry["text"] for entry in told(b)[0]["entries"]] == ["early"]
+    assert boards(b) == [None, ["early", "[0 more left out]"], ["late", "[0 more left out]"]]
+
+
+async def test_a_request_that_is_sent_again_carries_the_same_delivery():
+    lead, run = scripted("lead", delegate(a="x"), ValueError("Outage."), "Done."), Run()
+    team = team_of(lead, scripted("a", note("fact"), "Done."))
+    await run.go(team)
+    await run.go(team, None)
+    assert boards(lead) == [None, *[["fact", "[0 more left out]"]] * 2]
+    assert len(run.of("team_board")) == 1
+
+
+async def test_a_nested_team_shares_the_dossier_and_the_next_run_starts_empty():
+    head = scripted("head", delegate(a="x"), "Done.")
+    inner = team_of(head, scripted("a", note("deep"), "Done."), name="inner")
+    lead = scripted(
+        "lead", note("top"), delegate(inner="x"), call("read_evidence", id="e2"), "End."
+    )
+    await play(lead, inner)
+    assert boards(head)[-1] == boards(lead)[2] == ["deep", "[0 more left out]"]
+    assert told(lead)[-1]["member"] == "inner/a"
+
+    async def once_more(task, ctx):
+        await ctx.use("work", "delegate", orders(a="x"))
+        return await ctx.use("note", "record_evidence", {"summary": task, "content": ""})
+
+    app, config = team_of(once_more, saying("a")).graph(Run().saver), {"thread_id": "same"}
+    for task in ("one", "two"):
+        output = (await app.ainvoke({"task": task}, {"configurable": config}))["team_output"]
+        assert [(item["id"], item["text"]) for item in output["evidence"]] == [("e1", task)]
