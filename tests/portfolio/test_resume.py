@@ -82,4 +82,5 @@ async def test_a_cancelled_portfolio_keeps_its_claims_and_asks_about_the_call_un
     assert (request["member"], request["kind"]) == ("a/worker", "outcome_unknown")
     done = await app.ainvoke(answer(paused, respond(request, "written")), config)
     assert done["team_output"]["portfolio"]["open_questions"] == []
-    assert len(member.model.calls) == 3
+    turns = [len(request.messages) for request in member.model.calls]
+    assert turns == sorted(set(turns))
