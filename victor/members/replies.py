@@ -18,7 +18,7 @@ _FORMAT_KEYS = ("model_provider", "output_version")
 
 def record_of(message: AIMessage, key: str, turn: int, author: str, price: Price | None) -> Replied:
     """Calls are stored once: clients rebuild their own forms of them from `tool_calls`."""
-    content, ending = _content(message.content), _ending(message)
+    content, ending = _content(message.content), ending_of(message)
     options = {k: v for k, v in message.additional_kwargs.items() if v and k not in _CALL_OPTIONS}
     extras = {}
     if options or not isinstance(content, str):
@@ -68,12 +68,22 @@ def _content(content: str | list[Any]) -> str | list[Any]:
     return kept
 
 
-def _ending(message: AIMessage) -> Literal["done", "cut_off", "refused"]:
+def ending_of(message: AIMessage) -> Literal["done", "cut_off", "refused"]:
     metadata = message.response_metadata
     reasons = {str(metadata[key]).lower() for key in FINISH_KEYS if key in metadata}
     if reasons & _REFUSED or message.additional_kwargs.get("refusal"):
         return "refused"
     return "cut_off" if reasons & _CUT_OFF else "done"
+
+
+def require_answer(ending: str, *, is_empty: bool) -> None:
+    """Raise a `ValueError`, worded for the model, unless such a reply can be an answer."""
+    if ending == "cut_off":
+        raise ValueError("Your reply was cut off. Give a shorter one that is complete.")
+    if ending == "refused":
+        raise ValueError("The provider refused that reply. Answer another way if you can.")
+    if is_empty:
+        raise ValueError("Your reply was empty. Give your answer.")
 
 
 def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
@@ -18,7 +18,7 @@ from victor.members.toolbox import Kit
 from victor.members.transcript import Transcript
 from victor.runtime.assignment import Hints
 from victor.runtime.limits import Price
-from victor.runtime.retries import retry_delay
+from victor.runtime.retries import is_overflow, retry_delay
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 from victor.text import describe
@@ -56,7 +56,7 @@ class Speaker:
             except Exception as error:
                 reason = describe(error, self._chat.secrets)
                 seat.journal.append(ModelFailed(key=seat.key, step=turn, error=reason))
-                if isinstance(error, ContextOverflowError) and self._make_room(transcript):
+                if is_overflow(error) and self._make_room(transcript):
                     continue
                 delay = retry_delay(error, retries)
                 if delay is None or retries >= seat.team.limits.model_retries:

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from victor.journal.records import Replied, as_text, text_of
+from victor.journal.records import CallEnded, Replied, as_text, text_of
 from victor.members.replies import message_of
 
 _ATTACHMENT = 5000
@@ -114,6 +114,19 @@ class Transcript:
     def _add(self, entry: _Entry) -> None:
         self._entries.append(entry)
         self._size += entry.size
+
+
+def edit_notice(ended: CallEnded) -> str:
+    return f"A person changed the arguments to {as_text(ended.edited)}.\n" if ended.edited else ""
+
+
+def is_media(result: object) -> bool:
+    """A person's `respond` may be any list, and a tool's list is always of content blocks."""
+    return (
+        isinstance(result, list)
+        and bool(result)
+        and all(isinstance(block, dict) and "type" in block for block in result)
+    )
 
 
 def _size(content: str | list[Any]) -> int:

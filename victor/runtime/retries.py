@@ -4,9 +4,10 @@ import random
 import time
 from email.utils import mktime_tz, parsedate_tz
 
-from langchain_core.exceptions import ModelError
+from langchain_core.exceptions import ContextOverflowError, ModelError
 
 _TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, 529})
+_OVERFLOW = ("context_length_exceeded", "exceed_context_size_error")
 _FIRST_DELAY = 0.5
 LONGEST_DELAY = 120.0
 
@@ -19,6 +20,12 @@ def retry_delay(error: BaseException, retries: int) -> float | None:
     if asked is None:
         return min(_FIRST_DELAY * 2.0**retries, 30.0) * random.uniform(0.5, 1.0)
     return max(asked, 0.0) if asked <= LONGEST_DELAY else None
+
+
+def is_overflow(error: BaseException) -> bool:
+    """LangChain goes by an error's text, which leaves out the code that OpenAI's API sends."""
+    names = {str(getattr(error, field, "")) for field in ("code", "type")}
+    return isinstance(error, ContextOverflowError) or not names.isdisjoint(_OVERFLOW)
 
 
 def _is_transient(error: BaseException) -> bool:

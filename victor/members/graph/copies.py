@@ -1,0 +1,111 @@
+"""Victor runs a copy of a user's graph, which shares its code and leaves the original alone."""
+
+import copy
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import add_messages
+from langgraph.prebuilt import ToolNode
+from langgraph.pregel import Pregel
+
+from victor.journal.journal import Journal
+from victor.journal.pages import store_errors
+from victor.members.graph.models import secrets_in
+from victor.text import describe
+
+Graph: TypeAlias = Pregel[Any, Any, Any, Any]
+Node: TypeAlias = Runnable[Any, Any]
+AroundNode: TypeAlias = Callable[[Node, Any, RunnableConfig | None], Awaitable[Any]]
+
+_NEVER = 10**9
+
+
+def tools_in(graph: Graph) -> Iterator[BaseTool]:
+    for inner in _graphs_in(graph):
+        for node in inner.nodes.values():
+            if isinstance(node.bound, ToolNode):
+                yield from node.bound.tools_by_name.values()
+
+
+def has_breakpoints(graph: Graph) -> bool:
+    return any(g.interrupt_before_nodes or g.interrupt_after_nodes for g in _graphs_in(graph))
+
+
+def _graphs_in(graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for node in graph.nodes.values():
+        if isinstance(node.bound, Pregel):
+            yield from _graphs_in(node.bound)
+
+
+def supervised(graph: Graph, around: AroundNode) -> Graph:
+    """A copy that uses its caller's checkpointer, and runs each node through `around`."""
+    nodes = {}
+    for name, node in graph.nodes.items():
+        inner = node.bound
+        bound = supervised(inner, around) if isinstance(inner, Pregel) else _Proxy(inner, around)
+        nodes[name] = node.copy({"bound": bound})
+    channels = {name: _linear(name, channel) for name, channel in graph.channels.items()}
+    return graph.copy({"nodes": nodes, "channels": channels, "checkpointer": None})
+
+
+class _Proxy(Runnable[Any, Any]):
+    """Unlike a `RunnableLambda`, it adds no span to traces."""
+
+    def __init__(self, node: Node, around: AroundNode) -> None:
+        self._node = node
+        self._around = around
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        raise NotImplementedError("A graph member is run asynchronously.")
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await self._around(self._node, input, config)
+
+
+def _linear(name: str, channel: Any) -> Any:
+    """Store each message once. `add_messages` would store all of them again at every step."""
+    if getattr(channel, "operator", None) is not add_messages:
+        return channel
+    delta: DeltaChannel[Any] = DeltaChannel(_add_all, snapshot_frequency=_NEVER)
+    delta.key = name
+    return delta
+
+
+def _add_all(messages: Any, updates: Sequence[Any]) -> Any:
+    return functools.reduce(add_messages, updates, messages)
+
+
+def guarded(saver: BaseCheckpointSaver[Any], journal: Journal) -> BaseCheckpointSaver[Any]:
+    """A copy that stores no API key, and no step whose records are not yet in the journal."""
+
+    async def write(method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        await journal.flush()
+        with store_errors():
+            return await method(*args)
+
+    def put_writes(config: RunnableConfig, writes: Any, task_id: str, task_path: str = "") -> None:
+        saver.put_writes(config, _redacted(writes), task_id, task_path)
+
+    async def aput_writes(
+        config: RunnableConfig, writes: Any, task_id: str, task_path: str = ""
+    ) -> None:
+        await write(saver.aput_writes, config, _redacted(writes), task_id, task_path)
+
+    twin = copy.copy(saver)
+    aput = functools.partial(write, saver.aput)
+    vars(twin).update(put_writes=put_writes, aput_writes=aput_writes, aput=aput)
+    return twin
+
+
+def _redacted(writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """LangGraph stores a failed node's error, in which a provider may quote the key."""
+    return [
+        (channel, describe(value, secrets_in(value)) if isinstance(value, BaseException) else value)
+        for channel, value in writes
+    ]

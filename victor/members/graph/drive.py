@@ -1,0 +1,175 @@
+"""Runs a graph for one assignment, from wherever its own checkpoints left it."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, Interrupt
+
+from victor.errors import StoreError
+from victor.journal.pages import store_errors
+from victor.journal.records import Noted
+from victor.journal.view import Usage
+from victor.members.graph.copies import Graph, Node, guarded, supervised
+from victor.members.graph.direct import DirectCalls
+from victor.members.graph.hooks import BlockingCall
+from victor.members.graph.models import ModelMeter, secrets_in
+from victor.members.graph.pauses import Pauses
+from victor.members.graph.presence import Presence
+from victor.members.graph.tools import GraphTools, ToolRouter
+from victor.runtime.host import graph_config, routed
+from victor.runtime.retries import retry_delay
+from victor.runtime.seat import Seat
+from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Overdue, Parked, Stop
+from victor.text import describe, digest
+
+
+class _Carried(GraphBubbleUp):
+    """One of Victor's signals, in the form for which LangGraph lets a node's siblings finish."""
+
+
+class Drive:
+    def __init__(self, seat: Seat, graph: Graph, meter: ModelMeter, tools: GraphTools) -> None:
+        self._seat = seat
+        self._graph = supervised(graph, self._node)
+        self._meter = meter
+        self._policy = tools.policy
+        self._presence = Presence(seat.shift)
+        self._router = ToolRouter(seat, self._presence, tools)
+        self._pauses = Pauses(seat, tools.by_name)
+        self._saver = guarded(seat.run.host.saver, seat.journal)
+
+    async def run(self, round: int, opening: Any, sequel: Any) -> Any:
+        """The graph's output for this round's input: `sequel` if it has run before."""
+        seat = self._seat
+        await seat.begin()
+        with store_errors():
+            state = await self._graph.aget_state(self._config(resuming=True))
+        latest = state.config["configurable"].get("checkpoint_id", "")
+        try:
+            if seat.note(f"began/{seat.journal.run}/{round}", latest) == latest:
+                return await self._finish(sequel if latest else opening)
+            # A stored interrupt may have had its answer, which LangGraph would hand to the next.
+            fresh = [i for i in state.interrupts if not seat.get(Noted, f"resumed/{i.id}")]
+            return await self._finish(await self._resume(fresh))
+        except Exception:
+            self._router.release_failed_calls()
+            raise
+        finally:
+            await self._pauses.close()
+
+    async def _finish(self, input: Any) -> Any:
+        while True:
+            try:
+                return await self._invoke(input)
+            except GraphInterrupt as pause:
+                if not pause.args[0]:
+                    raise Failure("a graph in it has a breakpoint. Use interrupt().") from None
+                input = await self._resume(pause.args[0])
+            except GraphDrained:
+                self._seat.check()
+                raise
+            except Exception as error:
+                if error is not self._meter.error:
+                    raise
+                await self._back_off(error)
+                input = None
+
+    async def _resume(self, interrupts: Sequence[Interrupt]) -> Command[Any] | None:
+        if not interrupts:
+            return None
+        answers = await self._pauses.answers(interrupts)
+        self._seat.check()
+        for id in answers:
+            self._seat.note(f"resumed/{id}")
+        return Command(resume=answers)
+
+    async def _back_off(self, error: Exception) -> None:
+        seat, meter = self._seat, self._meter
+        delay = retry_delay(error, meter.retries)
+        if delay is None or meter.retries >= seat.team.limits.model_retries:
+            # The provider's own error is left out of the chain, since it may quote the key.
+            raise Failure(describe(error, secrets_in(error)), "model") from None
+        meter.retries += 1
+        async with seat.shift.deadline():
+            await asyncio.sleep(delay)
+
+    async def _invoke(self, input: Any) -> Any:
+        """Returns only once every call that the graph began has ended."""
+        calls = self._router.running
+        async with self._seat.spending(Usage()):
+            try:
+                return await self._stream(input)
+            except asyncio.CancelledError:
+                for call in calls.values():
+                    call.cancel()
+                raise
+            finally:
+                ends = await asyncio.gather(*calls.values(), return_exceptions=True)
+                self._meter.record_replies()
+                if parked := next((end for end in ends if isinstance(end, Parked)), None):
+                    raise parked
+
+    async def _stream(self, input: Any) -> Any:
+        graph, host, output = self._graph, self._seat.run.host, None
+        direct = DirectCalls(self._seat, self._presence, self._policy)
+        config = self._config(resuming=input is None or isinstance(input, Command))
+        events: Any = graph.astream(
+            input,
+            self._meter.attached(config, direct),
+            stream_mode=["values", "custom"] if host.is_watched else ["values"],
+            output_keys=graph.output_channels,
+            durability="sync",
+        )
+        try:
+            async for mode, event in events:
+                if mode == "values":
+                    output = event
+                else:
+                    host.write(event)
+        except _Carried as carried:
+            raise carried.args[0] from None
+        except BlockingCall as mistake:
+            raise Failure(str(mistake)) from None
+        return output
+
+    async def _node(self, node: Node, input: Any, config: RunnableConfig | None) -> Any:
+        seat = self._seat
+        try:
+            async with seat.spending(Usage()):
+                self._meter.record_replies()
+            if isinstance(node, ToolNode):
+                async with seat.shift.deadline(outer=True):
+                    return await routed(node, self._router.route).ainvoke(input, config)
+            async with seat.shift.deadline():
+                output = await node.ainvoke(input, config)
+            # The checkpoint waits for this commit, which fails if the run has been taken over.
+            seat.journal.append(Noted(key=seat.key, step="alive"))
+            return output
+        except GraphInterrupt as pause:
+            self._pauses.open(pause.args[0])
+            raise
+        except (Stop, Dismissed, Overdue, Parked, StoreError) as signal:
+            raise _Carried(signal) from None
+        except MemberApprovalPause:
+            raise Failure(
+                "a graph's node cannot raise MemberApprovalPause. Use interrupt()."
+            ) from None
+
+    def _config(self, *, resuming: bool) -> RunnableConfig:
+        seat, graph = self._seat, self._graph
+        config = graph_config(
+            seat.config,
+            self._saver,
+            resuming=resuming,
+            store=graph.store,
+            thread_id=seat.run.host.thread,
+            # Free of ":", which would make `prune` take it for a finished subgraph's.
+            checkpoint_ns=f"member-{digest(seat.journal.run, seat.key)}",
+        )
+        if "recursion_limit" in (graph.config or {}):
+            config.pop("recursion_limit", None)
+        return config

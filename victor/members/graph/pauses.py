@@ -1,0 +1,106 @@
+"""A graph's interrupts as its member's requests, and their decisions as its resume values."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+from langgraph.types import Interrupt
+from msgspec.structs import replace
+
+from victor.journal.decisions import schema_problem
+from victor.journal.records import Decided, DecisionType, Question, as_text, plain
+from victor.members.tool import Tool
+from victor.runtime.effects import open_question, tries
+from victor.runtime.seat import Seat
+
+_ALL: tuple[DecisionType, ...] = get_args(DecisionType)
+
+
+class Pauses:
+    def __init__(self, seat: Seat, tools: Mapping[str, Tool]) -> None:
+        self._seat = seat
+        self._tools = tools
+        self._asked: dict[str, asyncio.Task[Any]] = {}
+
+    def open(self, interrupts: Iterable[Interrupt]) -> None:
+        """Raise their requests now. One that was parked while the graph worked waits again."""
+        for interrupt in interrupts:
+            task = self._asked.get(interrupt.id)
+            if task is None or (task.done() and task.exception()):
+                self._asked[interrupt.id] = asyncio.create_task(self._answer(interrupt))
+
+    async def answers(self, interrupts: Iterable[Interrupt]) -> dict[str, Any]:
+        """Resume values by interrupt id, as soon as there is one."""
+        interrupts = list(interrupts)
+        self.open(interrupts)
+        tasks = {interrupt.id: self._asked[interrupt.id] for interrupt in interrupts}
+        with self._seat.shift.idle():
+            await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
+        return {id: task.result() for id, task in tasks.items() if task.done()}
+
+    async def close(self) -> None:
+        for task in self._asked.values():
+            task.cancel()
+        await asyncio.gather(*self._asked.values(), return_exceptions=True)
+
+    async def _answer(self, interrupt: Interrupt) -> Any:
+        place, value = f"interrupt/{interrupt.id}", plain(interrupt.value)
+        schema = interrupt.response_schema if isinstance(interrupt.response_schema, dict) else {}
+        match value:
+            case {"action_requests": [*actions], "review_configs": [*reviews]}:
+                allowed = {r["action_name"]: r["allowed_decisions"] for r in reviews}
+                asked = (
+                    self._decide(f"{place}/{index}", action, allowed.get(action["name"], _ALL))
+                    for index, action in enumerate(actions)
+                )
+                return {"decisions": await self._seat.team.gather(asked)}
+            case {"type": "tool_approval"}:
+                return await self._decide(place, value, _choices_in(schema))
+        return await self._reply(place, open_question(self._seat.member.id, value), schema)
+
+    async def _decide(
+        self, place: str, action: dict[str, Any], allowed: Iterable[DecisionType]
+    ) -> dict[str, Any]:
+        """A decision in the form that `HumanInTheLoopMiddleware` takes."""
+        name, args, text = action["name"], action["args"], action.get("description", "")
+        schema = self._tools[name].schema if name in self._tools else None
+        question = Question(name, args, text, allowed=tuple(allowed), schema=schema)
+        decided = await self._seat.ask(place, question)
+        decision: dict[str, Any] = {"type": decided.type}
+        if "id" in action:
+            decision["id"] = action["id"]
+        if decided.args is not None:
+            decision["edited_action"] = {"name": name, "args": decided.args}
+        if decided.message is not None:
+            decision["message"] = as_text(decided.message)
+        return decision
+
+    async def _reply(self, place: str, question: Question, schema: dict[str, Any]) -> Any:
+        """An answer that breaks the interrupt's `response_schema` is asked for again."""
+        asked = question
+        wrapped = {"properties": {"answer": schema}, "$defs": schema.get("$defs", {})}
+        for step in tries(place):
+            answer = (await insist(self._seat, f"{step}/reply", asked)).message
+            if not (problem := schema_problem(wrapped, {"answer": answer})):
+                break
+            text = f"{question.description} The last answer did not fit. {problem}"
+            asked = replace(question, description=text)
+        return answer
+
+
+async def insist(seat: Seat, place: str, question: Question) -> Decided:
+    """For code that cannot be told of a rejection. That fails the member, whose retry asks anew."""
+    for step in tries(place):
+        decided = await seat.ask(step, question)
+        if decided.type != "reject":
+            break
+        reason = f" Reason: {decided.message}" if decided.message else ""
+        seat.give_up(step, f"a person rejected its request {question.name!r}.{reason}", "error")
+    return decided
+
+
+def _choices_in(schema: dict[str, Any]) -> list[DecisionType]:
+    """The schema is that of one decision, or a union that is told apart by `type`."""
+    if "discriminator" in schema:
+        return [choice for choice in _ALL if choice in schema["discriminator"]["mapping"]]
+    return [schema["properties"]["type"]["const"]] if schema else [*_ALL]

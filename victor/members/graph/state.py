@@ -1,0 +1,81 @@
+"""How an assignment becomes a graph's input, and its output an answer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
+
+from victor.errors import ConfigurationError
+from victor.members.replies import ending_of, require_answer
+from victor.members.structured import json_request
+from victor.members.transcript import Transcript
+from victor.runtime.assignment import Assignment, as_data
+
+
+class Inlet:
+    """The keys that a graph reads. It has none if it takes one value, as an entrypoint does."""
+
+    def __init__(self, graph: Pregel[Any, Any, Any, Any]) -> None:
+        self._keys: list[str] = []
+        if isinstance(graph, CompiledStateGraph):
+            keys = graph.builder.schemas[graph.builder.input_schema]
+            self._keys = [key for key in keys if key != "__root__"]
+        self.takes_messages = "messages" in self._keys
+
+    def opening(self, assignment: Assignment, memory: Sequence[BaseMessage]) -> Any:
+        if not self._keys:
+            return task_in(assignment)
+        task = as_data(assignment.task)
+        if (
+            isinstance(task, dict)
+            and task
+            and task.keys() <= {*self._keys}
+            and not assignment.given
+        ):
+            return task
+        state: dict[str, Any] = {}
+        if self.takes_messages:
+            transcript = Transcript(reader="")
+            transcript.add_history([*assignment.history, *memory])
+            transcript.add_prompt(_prompt(assignment))
+            state["messages"] = transcript.window(transcript.size)
+        if "task" in self._keys:
+            state["task"] = task_in(assignment)
+        if not state and len(self._keys) > 1:
+            raise ConfigurationError(
+                f"The graph reads {self._keys}, so its task has nowhere to go. Give it a `task` "
+                "or `messages` key, or an input schema of one key."
+            )
+        return state or {self._keys[0]: task_in(assignment)}
+
+    def remark(self, text: str) -> dict[str, Any] | None:
+        """The input that tells the graph what is wrong with its answer, if it can be told."""
+        return {"messages": [HumanMessage(text)]} if self.takes_messages else None
+
+
+def task_in(assignment: Assignment) -> Any:
+    """A typed task is passed as it is, unless others' work comes with it."""
+    is_text = isinstance(assignment.task, str) or assignment.given
+    return _prompt(assignment) if is_text else assignment.task
+
+
+def _prompt(assignment: Assignment) -> str:
+    """The role goes here, since the system prompt is the graph's own."""
+    form = f"At the end, {json_request(assignment.output)}" if assignment.output else ""
+    return "\n\n".join(filter(None, [assignment.role, assignment.prompt(), form])) or "(empty)"
+
+
+def answer_in(output: Any) -> Any:
+    """As plain data. Raises `ValueError`, worded for a model, if a message is no answer."""
+    if isinstance(output, Mapping):
+        for key in ("structured_response", "result"):
+            if output.get(key) is not None:
+                return as_data(output[key])
+        messages = convert_to_messages(output.get("messages", [])[-1:])
+        if messages and messages[0].type != "human":
+            output = messages[0]
+    if isinstance(output, AIMessage):
+        require_answer(ending_of(output), is_empty=not output.text.strip())
+    return as_data(str(output.text) if isinstance(output, BaseMessage) else output)
