@@ -189,3 +189,12 @@ async def test_with_isolation_everyone_sees_the_work_before_them(tmp_path):
     for member in (a, lead, critic):
         assert all(f"by {id}" in str(told(member)) for id in "ab")
     assert list(Changes.of(output).files) == ["a.txt", "b.txt"]
+
+
+async def test_with_isolation_a_reviewers_edit_makes_the_others_review_stale(tmp_path):
+    fix = call("write_file", path="fix.txt", content="Unreviewed.")
+    auditor = scripted("auditor", fix, ACCEPT, tools=[write_file], policy={"write_file": "allow"})
+    lead = scripted("lead", delegate(critic="x", auditor="x"), "Stale.", REVIEW, "Done.")
+    options = {"reviewers": ["critic", "auditor"], "workspace": WorkspaceIsolation(tmp_path)}
+    output = await play(lead, saying("critic", ACCEPT), auditor, **options)
+    assert output["members"]["lead"]["result"] == "Done."

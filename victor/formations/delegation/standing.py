@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from victor.formations.delegation.forms import Batch, Delegation, Review, Waiver
+from victor.journal.records import Noted
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.evidence import Dossier, Item
 from victor.runtime.evidence.dossier import latest
 from victor.runtime.signals import MemberFailed
 from victor.text import shorten
+from victor.workspaces.notes import FILES
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Standing:
         """Each reviewer's latest attempt."""
         self.reviewed: dict[str, int] = {}
         """How much of `work` each reviewer has judged."""
+        self._editors: list[str] = []
         self._asked: set[tuple[str, str]] = set()
         self._repeats: Counter[tuple[str, str]] = Counter()
         self._calls = 0
@@ -82,10 +85,11 @@ class Standing:
         return [item for item in self._dossier.changes[:position] if item.is_within(self._team.key)]
 
     def revision(self, reviewer: str) -> int:
-        """The number of changes to the work. A reviewer's own notes are none, to that reviewer."""
+        """The number of changes to the work. A reviewer's own are none, to that reviewer."""
         own = f"{self._team.path_of(reviewer)}/"
         notes = sum(not f"{item.member}/".startswith(own) for item in self.changes())
-        return len(self.work) + len(self.waivers) + self.calls + notes
+        edits = sum(editor != reviewer for editor in self._editors)
+        return len(self.work) + len(self.waivers) + self.calls + notes + edits
 
     def lacks_progress(self, reviewer: str) -> bool:
         """A failure may have changed things, so it counts in the revision. It is no progress."""
@@ -157,6 +161,13 @@ class Standing:
             self.reviews[slot.delegation.member] = slot
         if slot.review:
             self.reviewed[slot.delegation.member] = len(self.work)
+        if isinstance(slot.outcome, Result) and self._changed_files(slot.outcome):
+            self._editors.append(slot.delegation.member)
+
+    def _changed_files(self, result: Result) -> bool:
+        """Only isolated workspaces can tell."""
+        files = self._team.run.journal.get(Noted, result.key, FILES)
+        return files is not None and files.value["now"] != files.value["start"]
 
     def _count_repeats(self, batch: Batch) -> None:
         asked = {(delegation.member, delegation.task) for delegation in batch.delegations}

@@ -18,6 +18,7 @@ from victor.runtime.evidence.log import Log, is_decided, once
 from victor.runtime.excerpts import LONGEST
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure, MemberFailed, Stop
+from victor.text import shorten
 
 _SHORTEST_EXCERPT = 500
 
@@ -128,8 +129,8 @@ class Supervision:
 
     def _forgo(self, waiver: Waiver) -> dict[str, Any]:
         self.standing.waive(waiver)
-        id = waiver.delegation
-        self._team.report(f"waiver/{id}", f"{id} waived: {waiver.reason}", delegation_id=id)
+        id, reason = waiver.delegation, shorten(waiver.reason, 80)
+        self._team.report(f"waiver/{id}", f"{id} waived: {reason}", delegation_id=id)
         return {"delegation_id": id, "status": "waived"}
 
     async def _run(self, batch: Batch) -> dict[str, Any]:
