@@ -33,7 +33,7 @@ _PRINTABLE = bytes(32 + byte % 95 for byte in range(256))
 class Shape:
     members: int
     turns: int
-    size: int = 1000
+    size: int = 1024
     """Bytes in a tool's result: random printable ASCII, as incompressible as such text can be."""
 
     @property
@@ -41,7 +41,7 @@ class Shape:
         return self.members * self.turns
 
     def __str__(self) -> str:
-        return f"{self.members} x {self.turns}, {self.size / 1000:g} KB"
+        return f"{self.members} x {self.turns}, {self.size / 1024:.2g} KB"
 
 
 class Counting(BaseChatModel):

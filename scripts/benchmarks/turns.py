@@ -16,7 +16,7 @@ from scripts.benchmarks.rivals import (
     victor_graph,
 )
 
-SHAPES = [Shape(1, 100), Shape(8, 25), Shape(100, 4), Shape(3, 40, 8000), Shape(30, 10, 100)]
+SHAPES = [Shape(1, 100), Shape(8, 25), Shape(100, 4), Shape(3, 40, 8192), Shape(30, 10, 100)]
 SIDES = [(victor_graph, "own"), (victor_graph, "stock"), (counting_peer, "stock")]
 
 

@@ -1,4 +1,5 @@
 import os
+import secrets
 import sqlite3
 from contextlib import closing
 
@@ -135,7 +136,7 @@ async def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(datab
     def allow(pages):
         database.writer.run(lambda c: c.execute(f"PRAGMA max_page_count = {pages}").fetchall())
 
-    large = Noted(value="x" * 100_000)
+    large = Noted(value=secrets.token_hex(100_000))
     allow(1)
     with pytest.raises(StoreError, match="disk is full"):
         await drive(database.pages("t"), "run", STARTED, large)

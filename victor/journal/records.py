@@ -1,6 +1,6 @@
 """The stored format: what a run records, and how records become bytes.
 
-A commit is plain JSON, compressed with zstd if it is long. Reading it imports nothing that it names.
+A commit is plain JSON, compressed with zstd if long. Reading it imports nothing that it names.
 """
 
 import json
