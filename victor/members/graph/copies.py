@@ -51,7 +51,10 @@ def supervised(graph: Graph, around: AroundNode) -> Graph:
         bound = supervised(inner, around) if isinstance(inner, Pregel) else _Proxy(inner, around)
         nodes[name] = node.copy({"bound": bound})
     channels = {name: _linear(name, channel) for name, channel in graph.channels.items()}
-    return graph.copy({"nodes": nodes, "channels": channels, "checkpointer": None})
+    # `Pregel.copy` would forget which of the state's types may be read back.
+    twin = copy.copy(graph)
+    twin.nodes, twin.channels, twin.checkpointer = nodes, channels, None
+    return twin
 
 
 class _Proxy(Runnable[Any, Any]):
@@ -81,7 +84,9 @@ def _add_all(messages: Any, updates: Sequence[Any]) -> Any:
     return functools.reduce(add_messages, updates, messages)
 
 
-def guarded(saver: BaseCheckpointSaver[Any], journal: Journal) -> BaseCheckpointSaver[Any]:
+def guarded(
+    saver: BaseCheckpointSaver[Any], journal: Journal, on_write: Callable[[], None]
+) -> BaseCheckpointSaver[Any]:
     """A copy that stores no API key, and no step whose records are not yet in the journal."""
 
     async def write(method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
@@ -90,11 +95,13 @@ def guarded(saver: BaseCheckpointSaver[Any], journal: Journal) -> BaseCheckpoint
             return await method(*args)
 
     def put_writes(config: RunnableConfig, writes: Any, task_id: str, task_path: str = "") -> None:
+        on_write()
         saver.put_writes(config, _redacted(writes), task_id, task_path)
 
     async def aput_writes(
         config: RunnableConfig, writes: Any, task_id: str, task_path: str = ""
     ) -> None:
+        on_write()
         await write(saver.aput_writes, config, _redacted(writes), task_id, task_path)
 
     twin = copy.copy(saver)

@@ -40,7 +40,7 @@ class Drive:
         self._presence = Presence(seat.shift)
         self._router = ToolRouter(seat, self._presence, tools)
         self._pauses = Pauses(seat, tools.by_name)
-        self._saver = guarded(seat.run.host.saver, seat.journal)
+        self._saver = guarded(seat.run.host.saver, seat.journal, self._pauses.unstored.clear)
 
     async def run(self, round: int, opening: Any, sequel: Any) -> Any:
         """The graph's output for this round's input: `sequel` if it has run before."""
@@ -52,9 +52,7 @@ class Drive:
         try:
             if seat.note(f"began/{seat.journal.run}/{round}", latest) == latest:
                 return await self._finish(sequel if latest else opening)
-            # A stored interrupt may have had its answer, which LangGraph would hand to the next.
-            fresh = [i for i in state.interrupts if not seat.get(Noted, f"resumed/{i.id}")]
-            return await self._finish(await self._resume(fresh))
+            return await self._finish(await self._resume(self._pauses.unanswered(state.interrupts)))
         except Exception:
             self._router.release_failed_calls()
             raise
@@ -79,13 +77,7 @@ class Drive:
                 input = None
 
     async def _resume(self, interrupts: Sequence[Interrupt]) -> Command[Any] | None:
-        if not interrupts:
-            return None
-        answers = await self._pauses.answers(interrupts)
-        self._seat.check()
-        for id in answers:
-            self._seat.note(f"resumed/{id}")
-        return Command(resume=answers)
+        return Command(resume=await self._pauses.answers(interrupts)) if interrupts else None
 
     async def _back_off(self, error: Exception) -> None:
         seat, meter = self._seat, self._meter

@@ -8,7 +8,7 @@ from langgraph.types import Interrupt
 from msgspec.structs import replace
 
 from victor.journal.decisions import schema_problem
-from victor.journal.records import Decided, DecisionType, Question, as_text, plain
+from victor.journal.records import Decided, DecisionType, Noted, Question, as_text, plain
 from victor.members.tool import Tool
 from victor.runtime.effects import open_question, tries
 from victor.runtime.seat import Seat
@@ -21,6 +21,13 @@ class Pauses:
         self._seat = seat
         self._tools = tools
         self._asked: dict[str, asyncio.Task[Any]] = {}
+        self.unstored: set[str] = set()
+        """The interrupts that were answered since the graph last stored anything."""
+
+    def unanswered(self, stored: Iterable[Interrupt]) -> list[Interrupt]:
+        """Those whose answers the graph cannot have kept. It would give one to the next in line."""
+        marks = ((i, self._seat.get(Noted, f"answered/{i.id}")) for i in stored)
+        return [interrupt for interrupt, mark in marks if not (mark and mark.value)]
 
     def open(self, interrupts: Iterable[Interrupt]) -> None:
         """Raise their requests now. One that was parked while the graph worked waits again."""
@@ -36,12 +43,21 @@ class Pauses:
         tasks = {interrupt.id: self._asked[interrupt.id] for interrupt in interrupts}
         with self._seat.shift.idle():
             await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
-        return {id: task.result() for id, task in tasks.items() if task.done()}
+        answers = {id: task.result() for id, task in tasks.items() if task.done()}
+        self.unstored.update(answers)
+        self._mark_unstored(True)
+        return answers
 
     async def close(self) -> None:
         for task in self._asked.values():
             task.cancel()
         await asyncio.gather(*self._asked.values(), return_exceptions=True)
+        self._mark_unstored(False)
+
+    def _mark_unstored(self, answered: bool) -> None:
+        for id in self.unstored:
+            mark = Noted(key=self._seat.key, step=f"answered/{id}", value=answered)
+            self._seat.journal.append(mark)
 
     async def _answer(self, interrupt: Interrupt) -> Any:
         place, value = f"interrupt/{interrupt.id}", plain(interrupt.value)

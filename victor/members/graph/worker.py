@@ -83,7 +83,8 @@ class GraphWorker:
             finally:
                 meter.record_replies()
 
-        function = idempotent(invoke) if traits_of(self._agent).idempotent else invoke
+        traits = traits_of(getattr(self._agent, "afunc", self._agent))
+        function = idempotent(invoke) if traits.idempotent else invoke
         return await replace(self._member, agent=function, price=None).work(seat, assignment)
 
 
