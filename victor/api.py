@@ -22,6 +22,7 @@ from victor.formations import (
     Sequential,
     TeamFormation,
 )
+from victor.formations.delegation import Review
 from victor.formations.reflection import Verdict
 from victor.journal.decisions import ActionRequest, Decision
 from victor.members.function import MemberContext
@@ -64,6 +65,7 @@ __all__ = [
     "Rejected",
     "RenderAction",
     "Result",
+    "Review",
     "RunBusyError",
     "RunContext",
     "Sequential",
