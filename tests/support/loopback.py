@@ -195,12 +195,13 @@ class _Handler(BaseHTTPRequestHandler):
             case reply if body.get("stream"):
                 content, closing = wire.stream(reply, body)
                 self._begin(200, "text/event-stream")
-                events = content if reply.end in {"early", "dropped"} else content + closing
-                self._send(events, drop=reply.end == "dropped")
+                failed = [f"event: error\ndata: {json.dumps(wire.error(HttpError(529)))}\n\n"]
+                last = {"early": [], "dropped": [], "error": failed}.get(reply.end, closing)
+                self._send(content + last, drop=reply.end == "dropped")
             case reply:
                 self._begin(200, "application/json")
                 text = json.dumps(wire.whole(reply, body))
-                drop = reply.end in {"early", "dropped"}
+                drop = reply.end in {"early", "dropped", "error"}
                 self._send([text[: len(text) // 2] if drop else text], drop=drop)
 
     def _begin(self, status, content_type, retry_after=None):

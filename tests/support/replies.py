@@ -22,14 +22,14 @@ class Reply:
 
     `thinking` is signed for Anthropic and left out for OpenAI, whose chat API has none.
     `end` is "cut_off" for the token limit, "early" for a stream that closes in good order without
-    its last events, and "dropped" for a connection that closes in mid-body. A reply that is not
-    streamed has no orderly way to end early, so it is dropped.
+    its last events, "error" for one that ends in an overload event, and "dropped" for a connection
+    that closes in mid-body. A reply that is not streamed can fail midway only by being dropped.
     """
 
     text: str = ""
     calls: Sequence[Call | RawCall] = ()
     thinking: str = ""
-    end: Literal["complete", "cut_off", "early", "dropped"] = "complete"
+    end: Literal["complete", "cut_off", "early", "dropped", "error"] = "complete"
     input_tokens: int = 10
     output_tokens: int = 5
 

@@ -12,6 +12,7 @@ from victor.text import describe
 
 DEFAULT_CONTEXT = 128_000
 
+_LONGEST_SILENCE = 600.0
 _KEYS = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
 _ALWAYS_FINISH = ("openai-chat", "azure-openai-chat", "anthropic-chat")
 
@@ -51,6 +52,9 @@ def _build(model: str, options: Mapping[str, Any]) -> BaseChatModel:
             raise ConfigurationError(f"The model {model!r} needs a key. Set {variable}.")
     # With the client's own retries off, Victor's count of calls is the true one.
     settings: dict[str, Any] = {"max_retries": 0}
+    if provider in _KEYS:
+        # These two would wait for ever on a connection that has gone silent.
+        settings["timeout"] = _LONGEST_SILENCE
     if provider == "openai":
         settings["stream_usage"] = True
     if provider in _KEYS and "api_key" not in options and not os.environ.get(_KEYS[provider]):

@@ -1,5 +1,8 @@
 """A model's message as a record, and the record as a message again."""
 
+import json
+import re
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
@@ -50,10 +53,15 @@ def usage_of(message: AIMessage, price: Price | None) -> tuple[tuple[int, int], 
 
 
 def message_of(reply: Replied, reader: str) -> AIMessage:
-    """Signed blocks are valid only for their author, and only in a reply that ran to its end."""
-    calls = [{"name": call.name, "args": call.args, "id": call.id} for call in reply.calls]
-    if reply.author == reader and reply.ending == "done":
-        return AIMessage(reply.content, tool_calls=calls, **reply.extras)
+    """Signed blocks are valid only for their author, and only if they ran to their end."""
+    calls = [{"name": legal_name(c.name), "args": c.args, "id": c.id} for c in reply.calls]
+    if reply.author == reader:
+        if reply.ending == "done":
+            return AIMessage(reply.content, tool_calls=calls, **reply.extras)
+        # A call that was cut off follows its thinking, without which it is not accepted back.
+        signed = [b for b in reply.content if isinstance(b, dict) and b.get("signature")]
+        if signed and calls:
+            return AIMessage([*signed], tool_calls=calls)
     return AIMessage(reply.text if reply.text.strip() else "", tool_calls=calls)
 
 
@@ -90,7 +98,11 @@ def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:
     """A client completes the JSON of a call that was cut off, so no call of such a reply runs."""
     unfinished = "" if ending == "done" else "Your reply was cut off, so this call did not run."
     malformed = unfinished or "The arguments were not valid JSON, so this call did not run."
-    made = [(c["id"], c["name"], plain(c["args"]), unfinished) for c in message.tool_calls]
+    problems = dict.fromkeys(_completed(message), malformed)
+    made = [
+        (c["id"], c["name"], plain(c["args"]), problems.get(c["id"], unfinished))
+        for c in message.tool_calls
+    ]
     made += [(c["id"], c["name"] or "", {}, malformed) for c in message.invalid_tool_calls]
     calls: dict[str, ToolCall] = {}
     for id, name, args, problem in made:
@@ -98,3 +110,18 @@ def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:
         unique = id if id and id not in calls else f"call_{turn}_{len(calls)}"
         calls[unique] = ToolCall(unique, name or "unnamed", args, problem)
     return tuple(calls.values())
+
+
+def _completed(message: AIMessage) -> Iterator[str | None]:
+    """The ids of streamed calls whose JSON the client had to complete, where it shows that."""
+    for block in () if isinstance(message.content, str) else message.content:
+        if isinstance(block, dict) and block.get("partial_json"):
+            try:
+                json.loads(block["partial_json"], strict=False)
+            except ValueError:
+                yield block.get("id")
+
+
+def legal_name(name: str) -> str:
+    """In the letters that providers allow for a tool. They refuse any other even in a past turn."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64]

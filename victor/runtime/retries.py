@@ -7,6 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 from langchain_core.exceptions import ContextOverflowError, ModelError
 
 _TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, 529})
+_TRANSIENT_IN_STREAM = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
 _OVERFLOW = ("context_length_exceeded", "exceed_context_size_error")
 _FIRST_DELAY = 0.5
 LONGEST_DELAY = 120.0
@@ -36,6 +37,8 @@ def _is_transient(error: BaseException) -> bool:
         return status in _TRANSIENT
     if isinstance(error, ModelError):
         return error.is_retryable
+    if status == 200:
+        return getattr(error, "type", None) in _TRANSIENT_IN_STREAM
     # A stream that breaks raises the error of whichever HTTP library the client is built on.
     is_transport = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)
     return is_transport or isinstance(error, TimeoutError | ConnectionError)

@@ -1,6 +1,7 @@
 """The model calls inside a graph: admitted, counted, priced and shown as a member's turns."""
 
 import itertools
+import re
 from typing import Any
 from uuid import UUID
 
@@ -18,6 +19,7 @@ from victor.runtime.limits import Price
 from victor.runtime.seat import Seat
 from victor.text import describe
 
+_KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{12,}")
 _ONE_CALL = Usage(model_calls=1)
 
 
@@ -87,7 +89,6 @@ class ModelMeter(Hooks):
 
 
 def secrets_in(error: BaseException) -> list[str]:
-    """The key of the request that failed, since a graph's model objects are out of reach."""
-    headers = getattr(getattr(error, "request", None), "headers", None) or {}
-    names = ("authorization", "x-api-key", "api-key")
-    return [headers[name].removeprefix("Bearer ") for name in names if name in headers]
+    """Whatever a refusal quotes that may be the key, since a graph's models are out of reach."""
+    is_refusal = getattr(error, "status_code", None) in (401, 403)
+    return _KEY_LIKE.findall(str(error)) if is_refusal else []

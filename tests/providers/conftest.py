@@ -1,0 +1,57 @@
+"""Model members on the real OpenAI and Anthropic clients. The server's replies are scripted."""
+
+from dataclasses import dataclass, field
+
+import pytest
+
+from tests.support.loopback import KEY, PROVIDERS
+from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator
+
+CONFIG = {"configurable": {"thread_id": "thread"}}
+TASK = {"task": "Go"}
+
+
+@dataclass
+class Client:
+    """Runs a member whose model is named by a string, on a new team and connection each time."""
+
+    provider: str
+    streamed: bool
+    path: object
+    effects: list = field(default_factory=list)
+
+    def member(self, server, model=None, *, options=(), **settings):
+        def add(a: int, b: int) -> int:
+            """Add two numbers."""
+            self.effects.append((a, b))
+            return a + b
+
+        model = model or f"{self.provider}:loopback"
+        url = server.env[f"{model.partition(':')[0].upper()}_BASE_URL"]
+        options = {"base_url": url, "api_key": KEY, "streaming": self.streamed, **dict(options)}
+        return Member("m", model=model, model_options=options, **{"tools": [add], **settings})
+
+    def run(self, member, input=TASK, **options):
+        with SqliteCheckpointer(self.path) as saver:
+            team = UnifiedTeamCoordinator("pipeline", [member], checkpointer=saver, **options)
+            return team.invoke(input, CONFIG)
+
+
+@pytest.fixture(params=PROVIDERS)
+def provider(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def streamed(request):
+    return request.param
+
+
+@pytest.fixture
+def client(provider, streamed, tmp_path):
+    return Client(provider, streamed, tmp_path / "project.db")
+
+
+@pytest.fixture(autouse=True)
+def no_back_off(monkeypatch):
+    monkeypatch.setattr("victor.runtime.retries._FIRST_DELAY", 0)
