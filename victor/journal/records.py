@@ -271,6 +271,11 @@ def plain(value: object) -> Any:
     return msgspec.json.decode(encode(msgspec.to_builtins(value, enc_hook=str, str_keys=True)))
 
 
+def packable(value: object) -> Any:
+    """Plain data for LangGraph, whose msgpack holds no number beyond 64 bits. Those become text."""
+    return json.loads(encode(value), parse_int=lambda n: int(n) if int(n).bit_length() < 64 else n)
+
+
 def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:
     """`encoded` gives the records' bytes where the caller has them already."""
     records = [Raw(data) for data in encoded or map(encode, commit.records)]

@@ -5,18 +5,20 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 
-from victor.errors import ConfigurationError, Rejected, StepFailed
+from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
 from victor.journal.records import CallEnded, Noted, Question, as_text, plain
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
 from victor.members.traits import traits_of
 from victor.runtime.assignment import Assignment, as_data
 from victor.runtime.bridge import block_on, call_user, is_current
-from victor.runtime.effects import Args, Effect, Verdict, perform, tries
+from victor.runtime.context import rank
+from victor.runtime.effects import SKIPPED, Args, Effect, Verdict, perform, tries
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 from victor.text import nearest
@@ -54,7 +56,8 @@ class FunctionWorker:
             task = assignment.prompt() if assignment.given else assignment.task
             try:
                 extra = [context] if self._takes_context else []
-                value = as_data(await call_user(self._function, task, *extra))
+                async with context:
+                    value = as_data(await call_user(self._function, task, *extra))
                 if output:
                     parse(output, value)
             except Exception:
@@ -69,6 +72,7 @@ class FunctionWorker:
             if ended.status == "ok":
                 break
             seat.give_up(step, ended.result, "error")
+            body = replace(body, in_doubt=ended.result.startswith(SKIPPED))
         return parse(output, ended.result) if output else ended.result
 
 
@@ -86,6 +90,21 @@ class MemberContext:
         self._loop = asyncio.get_running_loop()
         self._keys: set[str] = set()
         self._failed: list[str] = []
+        self._open: set[asyncio.Task[Any]] = set()
+        self._signals: list[BaseException] = []
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        """Abandon no step, and raise any signal that the function has swallowed or wrapped."""
+        is_cancelled = isinstance(error, asyncio.CancelledError)
+        while tasks := [task for task in self._open if not task.done()]:
+            for task in tasks if is_cancelled else ():
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        if self._signals and not is_cancelled:
+            raise max(self._signals, key=rank)
 
     def step(
         self,
@@ -164,7 +183,26 @@ class MemberContext:
         return place
 
     def _wait(self, work: Coroutine[Any, Any, Any]) -> Any:
-        return work if is_current(self._loop) else block_on(work, self._loop)
+        followed = self._follow(work)
+        return followed if is_current(self._loop) else block_on(followed, self._loop)
+
+    async def _follow(self, work: Coroutine[Any, Any, Any]) -> Any:
+        task = asyncio.create_task(self._watch(work))
+        self._open.add(task)
+        task.add_done_callback(self._open.discard)
+        return await task
+
+    async def _watch(self, work: Coroutine[Any, Any, Any]) -> Any:
+        try:
+            result = await work
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, StoreError):
+                await self._seat.resume()
+            elif not isinstance(error, asyncio.CancelledError):
+                self._signals.append(error)
+            raise
+        await self._seat.resume()
+        return result
 
 
 def _result(name: str, ended: CallEnded) -> Any:

@@ -104,7 +104,10 @@ def render(value: object) -> str:
 
 def as_data(value: object) -> Any:
     """`value` as plain data. What JSON cannot hold becomes its `str`."""
-    return value if type(value) is str else plain(to_jsonable_python(value, fallback=str))
+    try:
+        return value if type(value) is str else plain(to_jsonable_python(value, fallback=str))
+    except ValueError:  # Raw bytes or a cycle, which must not make a finished call look failed.
+        return str(value)
 
 
 def labelled(texts: Mapping[str, str]) -> str:

@@ -151,7 +151,7 @@ class RunContext:
         tasks = [asyncio.ensure_future(strand) for strand in strands]
         await asyncio.gather(*tasks, return_exceptions=True)
         if raised := [error for task in tasks if (error := task.exception())]:
-            worst = max(raised, key=_rank)
+            worst = max(raised, key=rank)
             if isinstance(worst, MemberFailed):
                 raise _together([error for error in raised if isinstance(error, Failure)])
             raise worst
@@ -209,8 +209,8 @@ class RunContext:
         return nullcontext(self.run.host.config["configurable"].get("workspace") or ".")
 
 
-def _rank(error: BaseException) -> int:
-    ranks = (rank for rank, kind in enumerate(_PRECEDENCE) if isinstance(error, kind))
+def rank(error: BaseException) -> int:
+    ranks = (place for place, kind in enumerate(_PRECEDENCE) if isinstance(error, kind))
     return next(ranks, len(_PRECEDENCE))
 
 

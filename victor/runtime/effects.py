@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -39,6 +39,8 @@ from victor.text import describe, digest, redact
 T = TypeVar("T")
 Verdict: TypeAlias = Literal["allow", "ask", "deny"]
 Args: TypeAlias = dict[str, Any]
+
+SKIPPED = "This call was interrupted and may have taken effect. It was not run again."
 
 _ONE_CALL = Usage(tool_calls=1)
 
@@ -86,6 +88,8 @@ class Effect:
     schema: dict[str, Any] | None = None
     origin: Literal["reply", "step", "body"] = "step"
     """A call in a model's recorded reply, a step of other code, or a function member itself."""
+    in_doubt: bool = False
+    """An earlier try was skipped with its outcome unknown, so this one asks first."""
 
 
 async def perform(seat: Seat, step: str, effect: Effect) -> CallEnded:
@@ -114,6 +118,8 @@ class _Performance:
         """Walk through the attempts on record, and make the next one."""
         seat = self.seat
         ended = await self._get_approval() if self._asked_before() else None
+        if self.effect.in_doubt:
+            ended = ended or await self._follow_up(0)
         attempts = itertools.count(1)
         while ended is None:
             attempt, started = next(attempts), seat.get(CallStarted, self.step)
@@ -179,13 +185,9 @@ class _Performance:
         seat, effect = self.seat, self.effect
         async with await self._slot():
             await self._mark(attempt)
-            key = digest(seat.journal.run, seat.key, self.step.partition("#")[0], length=32)
-            config = call_config(seat.config, self.answers, idempotency_key=key)
-            outer_config = var_child_runnable_config.set(config)
-            outer_call = _current.set(Call(key, seat.path, attempt, self.approved, self.shown))
             try:
                 async with seat.shift.deadline(outer=effect.origin == "body"):
-                    return self._ended(await effect.run(plain(self.args), config), "ok")
+                    return self._ended(await _apart(self._call(attempt)), "ok")
             except (Parked, StoreError):
                 raise
             except (MemberApprovalPause, GraphInterrupt) as pause:
@@ -197,13 +199,21 @@ class _Performance:
                 if effect.idempotent:
                     raise
                 seat.shift.renew()
-            except (Exception, SystemExit) as error:
+            except Exception as error:
                 if effect.idempotent or not isinstance(error, OutcomeUnknown):
                     return self._ended(_reason(error), "error")
-            finally:
-                _current.reset(outer_call)
-                var_child_runnable_config.reset(outer_config)
         return None
+
+    async def _call(self, attempt: int) -> Any:
+        seat = self.seat
+        key = digest(seat.journal.run, seat.key, self.step.partition("#")[0], length=32)
+        config = call_config(seat.config, self.answers, idempotency_key=key)
+        var_child_runnable_config.set(config)
+        _current.set(Call(key, seat.path, attempt, self.approved, self.shown))
+        try:
+            return await self.effect.run(plain(self.args), config)
+        except SystemExit as error:
+            raise Refusal(describe(error)) from None
 
     async def _slot(self) -> AbstractAsyncContextManager[None]:
         if self.effect.origin != "body":
@@ -238,8 +248,7 @@ class _Performance:
         if suspended is None and not self.effect.idempotent:
             decision = await self._ask(place, _unknown_outcome(self.effect.name, self.args))
             self.is_approved = True
-            skipped = "This call was interrupted and may have taken effect. It was not run again."
-            return self._settled(decision, skipped)
+            return self._settled(decision, SKIPPED)
         if suspended is None or (question := suspended.question) is None:
             return None
         decision = await self._ask(place, question)
@@ -269,6 +278,20 @@ class _Performance:
     @property
     def _edited(self) -> Args | None:
         return None if self.args is self.effect.args else self.args
+
+
+async def _apart(call: Coroutine[Any, Any, T]) -> T:
+    """Run `call` as a task of its own, so that it can neither hide a cancellation nor feign one."""
+    caller = asyncio.current_task()
+    assert caller
+    cancellations = caller.cancelling()
+    try:
+        return await asyncio.create_task(call)
+    except asyncio.CancelledError:
+        raise OutcomeUnknown("Something that the call waited for was cancelled.") from None
+    finally:
+        if caller.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 def _reason(error: BaseException) -> str:

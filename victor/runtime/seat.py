@@ -84,6 +84,13 @@ class Seat:
         await self.shift.hold()
         self.check()
 
+    async def resume(self) -> None:
+        """Take back the slot, and with it the time-out, that a wait gave up."""
+        await self.shift.hold()
+        self.shift.release_if_idle()
+        if isinstance(self.scope.signal, Dismissed) and not self.shift.busy:
+            self.shift.release()
+
     @asynccontextmanager
     async def spending(self, wanted: Usage) -> AsyncIterator[None]:
         """Keep a slot for one call. Append its start mark first, with no `await` before it."""

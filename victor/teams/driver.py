@@ -18,7 +18,7 @@ from victor.journal.decisions import interrupt_value
 from victor.journal.journal import Journal
 from victor.journal.pages import open_pages
 from victor.journal.pointer import find_journal
-from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted
+from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted, packable
 from victor.runtime.assignment import as_data, render
 from victor.runtime.context import RunContext
 from victor.runtime.host import Host
@@ -145,7 +145,7 @@ class _Driver:
             )
         self._journal.append(RunEnded(status="waiting", waiting=tuple(r.id for r in waiting)))
         await self._journal.flush()
-        self._host.pause(interrupt_value(waiting, errors))
+        self._host.pause(packable(interrupt_value(waiting, errors)))
 
     async def _end(self, outcome: Outcome, context: RunContext) -> tuple[str, dict[str, Any]]:
         status, host = outcome.status, self._host
@@ -160,7 +160,7 @@ class _Driver:
         ended = RunEnded(status=status, text=text, final=final, by=by, answers=answers)
         self._journal.append(ended)
         await self._journal.flush()
-        output = outcome.as_output(self._team.name, context)
+        output = packable(outcome.as_output(self._team.name, context))
         if final:
             return outcome.text, output
         if status == "paused":
