@@ -41,6 +41,10 @@ COMMANDS = {
         "apply": "changes:apply",
         "discard": "changes:discard",
     },
+    "Spread over machines": {
+        "worker": "cluster:worker",
+        "submit": "cluster:submit",
+    },
     "Stop and tidy": {
         "pause": "tidying:pause",
         "cancel": "tidying:cancel",

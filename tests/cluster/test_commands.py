@@ -1,0 +1,108 @@
+"""The ordinary commands and the TUI, with nothing changed but the store."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from scripts.faults.cluster_fleet import until
+from victor.cli import main
+from victor.tui.app import VictorApp
+
+PASSWORD = "hunter2hunter2"
+
+
+@pytest.fixture
+def victor(fleet, tmp_path_factory, monkeypatch):
+    """The command, in a folder that has no team file."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("client"))
+    monkeypatch.setenv("VICTOR_DB", f"{fleet.url}&password={PASSWORD}")
+
+    def victor(*arguments, code=0):
+        result = CliRunner().invoke(main.victor, arguments, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        assert PASSWORD not in result.output
+        return result
+
+    return victor
+
+
+def test_the_run_commands_work_from_another_folder(fleet, victor):
+    submitted = victor("submit", "./teams.py:mail", "Write.")
+    assert "No worker serves 'teams.py:mail'" in submitted.stderr
+    run = submitted.stdout.strip()
+    asyncio.run(fleet.worker("mail"))
+    assert "waiting" in victor("logs", "--follow", run).stdout
+    [request] = json.loads(victor("approvals", "--json").stdout)
+    victor("approve", request["id"], "--set", "to=b")
+    victor("logs", "--follow", run)
+    assert "Sent." in victor("show", run).stdout
+    assert fleet.effects == ["noted", "sent to b"]
+
+    fork = victor("fork", run, "--at", "2", "--paused").stdout.strip()
+    victor("resume", fork, code=3)
+    victor("cancel", fork)
+    assert victor("follow-up", "Again.", "--run", run, code=3).stdout == ""
+    assert "Did you mean 'teams.py:mail'" in victor("submit", "teams.py:mial", "Write.").stderr
+    states = [run["state"] for run in json.loads(victor("runs", "--json").stdout)]
+    assert states == ["running", "waiting", "cancelled", "finished"]
+    assert json.loads(victor("prune", "--cancelled", "--json").stdout)["deleted"] == [fork]
+    assert not fleet.sql("SELECT FROM checkpoint_writes WHERE thread_id = %s", fork)
+
+
+def test_a_workers_password_reaches_neither_its_log_nor_its_tools(fleet, victor):
+    fleet.url += f"&password={PASSWORD}"
+    worker = asyncio.run(fleet.worker("nosy"))
+    assert victor("run", "teams.py:nosy", "Look.").stdout == "Done.\n"
+    assert "PATH=" in victor("logs").stdout
+    assert PASSWORD not in worker.log
+
+
+@pytest.mark.parametrize(
+    ("url", "code", "text"),
+    [
+        ("postgresql://me:hunter2hunter2@/db?host={folder}", 1, "postgresql://me@/db?host=/"),
+        ("postgresql://me:1/hunter2hunter2@/db?host={folder}", 2, "write @ as %40"),
+        ("postgresql://me:hunter2hunter2%zz@/db?host={folder}", 2, "% as %25"),
+        ("postgres://me:hunter2hunter2@?host={folder}", 2, "PORT/DATABASE"),
+    ],
+)
+def test_a_bad_url_is_explained_without_its_password(victor, tmp_path, url, code, text):
+    assert text in victor("runs", "--db", url.format(folder=tmp_path), code=code).stderr
+
+
+def test_what_cannot_work_is_refused(victor):
+    victor("demo", "--yes", code=2)
+    assert "NUL" in victor("submit", "team.yaml", "a\0b", code=2).stderr
+    assert "no file" in victor("worker", "team.yaml", code=2).stderr
+    assert json.loads(victor("runs", "--json").stdout) == []
+
+
+def test_the_embedded_store_imports_none_of_this(tmp_path):
+    script = """if True:
+        import sys
+        from victor.cli.main import victor
+        for arguments in (["--help"], ["runs"], ["submit", "team.yaml", "Go."]):
+            code = victor(arguments, standalone_mode=False)
+        print(code, [m for m in sys.modules if m.startswith(("victor.cluster", "dbos", "psycopg"))])
+    """
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert done.stdout.endswith(b"2 []\n")
+    assert b"Workers need a Postgres store" in done.stderr
+
+
+async def test_the_tui_shows_a_lane_live(cluster):
+    await cluster.worker("talker")
+    job = cluster.job("talker")
+    app = VictorApp(cluster.runs, job=job)
+    async with app.run_test():
+        state = app.open(job).state
+        await until(lambda: "talker" in state.lanes and state.lanes["talker"].state == "working")
+        await cluster.listened_to()
+        cluster.open("speak")
+        await until(lambda: "so so" in str(state.lanes["talker"].entries[-1].text))
+        cluster.open()
+        await until(lambda: state.status == "completed")

@@ -1,0 +1,86 @@
+"""DBOS, which queues units and hands a dead worker's to another. Every use of it is here."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NoReturn
+
+from dbos import DBOS, DBOSPortableJSONSerializer
+from dbos._serialization import DBOSDefaultSerializer
+
+from victor.cluster import schema
+from victor.cluster.address import Address
+from victor.cluster.heartbeat import LIFETIME
+from victor.errors import StoreError
+
+CONNECTIONS = 5
+_POLL = 0.2
+_KEPT = timedelta(hours=1)
+
+
+async def launch(
+    address: Address,
+    worker: str,
+    teams: Sequence[str],
+    concurrency: int,
+    perform: Callable[[str, str, str], Awaitable[None]],
+) -> None:
+    """From now on, call `perform(workflow, thread, run)` on this loop for each unit dequeued."""
+    # DBOS unpickles any row that calls itself a pickle, whichever serializer it was given.
+    DBOSDefaultSerializer.deserialize = _refuse_pickle  # type: ignore[method-assign]
+    DBOS(
+        config={
+            "name": schema.APPLICATION,
+            "application_version": schema.VERSION,
+            "executor_id": worker,
+            "system_database_url": schema.dbos_url(address),
+            "run_migrations": False,
+            "serializer": DBOSPortableJSONSerializer(),
+            "sys_db_pool_size": CONNECTIONS,
+            # A worker that freezes while it dequeues holds those units until its session ends.
+            "sys_db_idle_transaction_timeout_sec": LIFETIME,
+            "log_level": "ERROR",
+        }
+    )
+
+    # A unit counts its own attempts, so that the reason for giving up reaches the journal.
+    @DBOS.workflow(name=schema.WORKFLOW, max_recovery_attempts=None)
+    async def unit(thread: str, run: str) -> None:
+        await perform(str(DBOS.workflow_id), thread, run)
+
+    queues = [schema.QUEUE_PREFIX + team for team in teams]
+    DBOS.listen_queues(queues)
+    DBOS.launch()
+    for queue in queues:
+        await DBOS.register_queue_async(
+            queue,
+            worker_concurrency=concurrency,
+            polling_interval_sec=_POLL,
+            on_conflict="always_update",
+        )
+
+
+async def recover(workers: list[str]) -> int:
+    """Put the units of dead workers back in their queues, and return how many there were."""
+    return len(await DBOS.recover_workflows_async(workers))
+
+
+async def forget_old_units() -> None:
+    """A run's history is in its journal, so DBOS need not keep it too."""
+    before = (datetime.now(UTC) - _KEPT).isoformat()
+    while done := await DBOS.list_workflows_async(
+        name=schema.WORKFLOW,
+        completed_before=before,
+        limit=1000,
+        load_input=False,
+        load_output=False,
+    ):
+        await DBOS.delete_workflows_async([unit.workflow_id for unit in done])
+
+
+def shut_down(patience: float) -> None:
+    """Stop dequeuing at once, and block until the units under way have returned."""
+    DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=round(patience))
+
+
+def _refuse_pickle(serialized_data: str) -> NoReturn:
+    raise StoreError("A queued unit holds a pickle. Workers run no code from the database.")

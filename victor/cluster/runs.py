@@ -1,0 +1,177 @@
+"""The runs of a cluster, as any machine sees them. Only workers drive them."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import os
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from victor.cluster import listing
+from victor.cluster.database import Database
+from victor.cluster.index import title
+from victor.cluster.pages import PostgresPages
+from victor.cluster.tokens import with_tokens
+from victor.errors import ConfigurationError, RunBusyError, VictorError
+from victor.journal.inbox import StopRequest
+from victor.journal.journal import Journal
+from victor.journal.records import RunEnded, encode
+from victor.runs import Job, RunRef, Runs, RunSummary, Waiting
+from victor.runs.job import DEMO, read_job
+from victor.storage.locks import busy
+from victor.streaming.actions import RenderAction
+from victor.text import nearest
+
+if TYPE_CHECKING:
+    from victor.cluster.saver import FencedSaver
+    from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+
+_POLL = 0.2
+_OF_RUN = "WHERE thread = %s AND id = %s"
+
+
+def served_name(team: str, folder: str | Path) -> str:
+    """What a team's queue is called: its reference, relative to `folder` where it lies inside."""
+    path = Path(os.path.normpath(Path(folder, team)))
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+
+class ClusterRuns(Runs):
+    """A run counts as running while it is the workers' to drive, so also while it is queued."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @cached_property
+    def saver(self) -> FencedSaver:
+        from victor.cluster.saver import FencedSaver
+
+        return FencedSaver(self._database)
+
+    @property
+    def name(self) -> str:
+        return self._database.address.name
+
+    def pages(self, thread: str) -> PostgresPages:
+        return PostgresPages(self._database, thread)
+
+    async def list(self, **conditions: Any) -> Sequence[RunSummary]:
+        return await listing.runs(self._database, **conditions)
+
+    async def requests(self, run: RunRef | None = None) -> builtins.list[Waiting]:
+        return await listing.requests(self._database, await self.get(run) if run else None)
+
+    def follow(self, run: RunRef, *, forever: bool = False) -> AsyncGenerator[RenderAction]:
+        return with_tokens(self._database.address, run.id, super().follow(run, forever=forever))
+
+    async def serve(
+        self,
+        teams: Mapping[str, UnifiedTeamCoordinator],
+        *,
+        concurrency: int = 16,
+        grace: float = 25.0,
+    ) -> None:
+        """Be a worker for `teams`, by the names that jobs give, until cancelled."""
+        from victor.cluster.worker import Worker
+
+        if not teams or concurrency < 1:
+            raise ConfigurationError("A worker needs a team, and a concurrency of 1 or more.")
+        await Worker(self._database, teams, concurrency).serve(grace)
+
+    async def check(self, job: Job) -> None:
+        """The rest is for a worker to check, since only workers have the team."""
+        if job.team == DEMO:
+            raise ConfigurationError("The demo works on this machine. Give --db a file for it.")
+        if "\0" in job.task:
+            raise ConfigurationError("Postgres cannot store a task with a NUL character in it.")
+
+    async def save(self, job: Job) -> None:
+        await super().save(job)
+        query = """INSERT INTO victor_runs (thread, id, queue, team, task)
+            VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING"""
+        name = served_name(job.team, job.folder)
+        await self._database.run((query, (job.thread, job.id, name, name, title(job.task))))
+
+    async def submit(self, job: Job) -> None:
+        """Have a worker start or resume a run. A changed job counts once a worker accepts it."""
+        await self.check(job)
+        stored = await read_job(self.pages(job.thread), job.id)
+        proposal = encode(job) if stored and encode(stored) != encode(job) else None
+        for run in await self.list(thread=job.thread, prefix=job.id):
+            if run.final:
+                raise ConfigurationError(f"Run {job.id} is over. Show, fork or follow it up.")
+            if run.state == "running":
+                if proposal:
+                    raise busy(job.id)
+                return
+        await self.save(stored or job)
+        place = job.thread, job.id
+        await self._database.run(
+            (f"UPDATE victor_runs SET proposal = %s, stop = NULL {_OF_RUN}", (proposal, *place)),
+            ("SELECT victor_enqueue(%s, %s)", place),
+        )
+
+    async def unserved(self, job: Job) -> str | None:
+        """A warning, where no live worker has the job's team."""
+        query = "SELECT DISTINCT unnest(teams) FROM victor_workers WHERE expires > now()"
+        served = sorted(team for (team,) in await self._database.run((query, ())))
+        if (name := served_name(job.team, job.folder)) in served:
+            return None
+        advice = nearest(name, served) if served else "Start one with `victor worker`."
+        return f"No worker serves {name!r}, so the run stays queued. {advice}"
+
+    async def wait(self, run: RunRef) -> RunEnded | None:
+        """How the run ends or pauses next: its `status`, and its answer or reason as `text`."""
+        while (await self.get(run)).state == "running":  # noqa: ASYNC110
+            await asyncio.sleep(_POLL)
+        return (await self.journal(run)).view.ended
+
+    async def drive(self, job: Job, *, attended: bool = False) -> AsyncGenerator[RenderAction]:
+        """Submit a run and yield its new events. Leaving early pauses it."""
+        seen = len(await self.history(job))
+        await self.submit(job)
+        try:
+            if text := await self.unserved(job):
+                yield RenderAction(kind="queued", team="", run=job.id, at=time.time(), text=text)
+            async with aclosing(self.follow(job, forever=attended)) as actions:
+                async for action in actions:
+                    if 0 < action.seq <= seen:
+                        continue
+                    is_end = action.kind == "team_end"
+                    if is_end and not action.team and action.data["status"] == "failed":
+                        raise ConfigurationError(action.text)
+                    yield action
+                    if is_end and attended and await self._ends_with(job, action):
+                        return
+        except (asyncio.CancelledError, GeneratorExit):
+            with suppress(VictorError):
+                if (await self.get(job)).state == "running":
+                    await self.pause(job)
+            raise
+
+    async def _ends_with(self, run: RunRef, action: RenderAction) -> bool:
+        """Not where the run waits, or only stopped to change workers."""
+        is_idle = (await self.get(run)).state not in ("running", "waiting")
+        return is_idle and action.seq == len(await self.history(run))
+
+    async def _request_stop(self, run: RunRef, how: StopRequest) -> None:
+        """A run that no worker holds is stopped here, so that stopping needs no worker."""
+        query = f"""UPDATE victor_runs SET stop = CASE WHEN stop = 'cancelled' THEN stop ELSE %s END
+            {_OF_RUN} AND queue IS NOT NULL AND (victor_is_due(workflow) OR ending = 'waiting')
+            RETURNING stop"""
+        for (stop,) in await self._database.run((query, (how, run.thread, run.id))):
+            journal = Journal(self.pages(run.thread), run.id)
+            with suppress(RunBusyError):
+                async with journal.entered():
+                    # The run may have reached its end in the meantime.
+                    ended = journal.view.ended
+                    if not (ended and ended.final):
+                        journal.append(RunEnded(status=stop, text=f"it was {stop} on request."))
+                        await journal.flush()
+                return
+        await super()._request_stop(run, how)
