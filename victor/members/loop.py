@@ -10,10 +10,11 @@ from pydantic import BaseModel
 
 from victor.journal.records import CallEnded, Replied, ToolCall, as_text, text_of
 from victor.members.chat import Chat
+from victor.members.replies import require_answer
 from victor.members.speaker import Speaker
 from victor.members.structured import json_request, name_of, parse
 from victor.members.toolbox import Kit, Toolbox, read_more
-from victor.members.transcript import Transcript
+from victor.members.transcript import Transcript, edit_notice, is_media
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import CUT_MARK, LONGEST
 from victor.runtime.limits import Price
@@ -123,10 +124,8 @@ class Loop:
     def _told(self, call: ToolCall, ended: CallEnded, among: int) -> Any:
         """A call's result as the model reads it."""
         result = ended.result
-        edit = (
-            f"A person changed the arguments to {as_text(ended.edited)}.\n" if ended.edited else ""
-        )
-        if _is_media(result):
+        edit = edit_notice(ended)
+        if is_media(result):
             text = edit + self._readable(self._excerpt(text_of(result), among))
             media = [block for block in result if block["type"] != "text"]
             return [{"type": "text", "text": text}, *media] if text else media
@@ -168,12 +167,7 @@ class Loop:
 
 
 def _answer_in(reply: Replied, output: type[BaseModel] | None) -> Any:
-    if reply.ending == "cut_off":
-        raise ValueError("Your reply was cut off. Give a shorter one that is complete.")
-    if reply.ending == "refused":
-        raise ValueError("The provider refused that reply. Answer another way if you can.")
-    if not reply.calls and not reply.text.strip():
-        raise ValueError("Your reply was empty. Give your answer.")
+    require_answer(reply.ending, is_empty=not reply.calls and not reply.text.strip())
     if output is None:
         return reply.text
     if reply.calls and reply.calls[0].problem:
@@ -188,12 +182,3 @@ def _how_to_answer(output: type[BaseModel] | None) -> str:
     if output is None:
         return ""
     return f"Give your final answer by calling {name_of(output)}, or {json_request(output)}"
-
-
-def _is_media(result: object) -> bool:
-    """A person's `respond` may be any list, and a tool's list is always of content blocks."""
-    return (
-        isinstance(result, list)
-        and bool(result)
-        and all(isinstance(block, dict) and "type" in block for block in result)
-    )

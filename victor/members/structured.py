@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from victor.journal.records import as_text
+from victor.members.replies import legal_name
 from victor.runtime.assignment import render
 from victor.text import shorten
 
@@ -38,7 +39,7 @@ def problems_in(error: ValidationError) -> str:
 
 def name_of(output: type[BaseModel]) -> str:
     """The type's name in the letters that providers allow for a tool."""
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", output.__name__)[:64]
+    return legal_name(output.__name__)
 
 
 @functools.lru_cache(256)
