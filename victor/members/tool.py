@@ -51,6 +51,7 @@ class Tool:
             args=call.args,
             run=partial(self._run, seat, call.id, secrets),
             idempotent=self._traits.idempotent,
+            read_only=self._traits.read_only,
             judge=self._judge,
             describe=partial(self._describe, seat) if self._traits.describe else None,
             schema=self.schema,

@@ -26,6 +26,8 @@ class Traits:
     """Holds where the member's policy is silent."""
     describe: Describer | None = None
     """Writes the description of a request for approval."""
+    read_only: bool = False
+    """It changes no file, so an isolated workspace need not look for changes."""
 
 
 @runtime_checkable
@@ -57,9 +59,10 @@ def with_traits(
     idempotent: bool = False,
     policy: Verdict = "allow",
     describe: Describer | None = None,
+    read_only: bool = False,
 ) -> BaseTool:
     """A copy of `tool` with these traits."""
-    return _marked(as_tool(tool), Traits(idempotent, policy, describe))
+    return _marked(as_tool(tool), Traits(idempotent, policy, describe, read_only))
 
 
 def traits_of(tool: object) -> Traits:

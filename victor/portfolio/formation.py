@@ -13,6 +13,7 @@ from victor.portfolio.driver import Driver
 from victor.portfolio.officers import Officers
 from victor.portfolio.report import failures
 from victor.portfolio.requests import Approach, Goal, Policy, RegisterTeam
+from victor.portfolio.tools import author_of
 from victor.runtime.assignment import render
 from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
@@ -77,6 +78,7 @@ class Portfolio(Formation):
         officers = Officers(book, self.verifier, self.check, self.decider, self.blind)
         await Driver(team, book, officers).go()
         if answer := book.state.head.answer:
+            team.basis.append(author_of(book, answer))
             return book.state.findings[answer].claim
         if failed := failures(book.state):
             raise Unresolved("failed", f"no answer was verified. {' '.join(failed)}")

@@ -6,7 +6,7 @@ from victor.portfolio import prompts
 from victor.portfolio import requests as r
 from victor.portfolio.book import Book
 from victor.portfolio.operations import name_of
-from victor.portfolio.records import Letter, Stint
+from victor.portfolio.records import Finding, Letter, Stint
 from victor.runtime.assignment import TeamTool
 from victor.runtime.context import RunContext
 from victor.runtime.evidence import tools_for
@@ -30,6 +30,15 @@ def lend(book: Book, stint: Stint) -> list[TeamTool]:
     own = [TeamTool(name_of(kind), kind.__doc__ or "", kind, run) for kind, run in runs.items()]
     dossier = tools_for(book.dossier, lambda _, item: book.may_read(stint.team, item.id))
     return [*own, *(tool for tool in dossier if tool.name.endswith("_evidence"))]
+
+
+def author_of(book: Book, finding: str) -> str:
+    """The key of the assignment that shared a finding."""
+    return next(
+        place.rpartition("#")[0]
+        for place, entry in book.state.entries.items()
+        if any(isinstance(record, Finding) and record.id == finding for record in entry.records)
+    )
 
 
 def brief(book: Book, team: RunContext, stint: Stint, key: str) -> str:

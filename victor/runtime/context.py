@@ -66,6 +66,8 @@ class RunContext:
         """The formation's own part of `team_output`, kept also when it fails."""
         self.outcomes: dict[str, Result | MemberFailed] = {}
         """The last outcome of each member."""
+        self.basis: list[str] = []
+        """The keys of the assignments that the answer rests on, if it does not rest on all."""
         self.memory: dict[str, Any] = {}
         """What each member remembers between assignments."""
         self.key = seat.key if seat else ""

@@ -81,6 +81,7 @@ class Effect:
     run: Callable[[Args, RunnableConfig], Awaitable[Any]]
     """Returns plain data. Any `Exception` is recorded as the call's error."""
     idempotent: bool = False
+    read_only: bool = False
     judge: Callable[[Args], Awaitable[Verdict]] = _allow
     """May raise `Refusal`, for arguments that the call cannot take."""
     describe: Callable[[Args], Awaitable[str]] | None = None
@@ -174,7 +175,7 @@ class _Performance:
         ended = await self._attempt(attempt)
         if ended and self.seat.after_call:
             try:
-                await self._busy(self.seat.after_call(self.step))
+                await self._busy(self.seat.after_call(self.effect.read_only))
             except BaseException:
                 self.seat.journal.append(ended)
                 raise

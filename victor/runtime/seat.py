@@ -49,8 +49,8 @@ class Seat:
         self.shift = Shift(team.pools, self.run.activity, assignment.priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
-        self.after_call: Callable[[str], Awaitable[None]] | None = None
-        """Given the step of a call that has been made, before its result is recorded."""
+        self.after_call: Callable[[bool], Awaitable[None]] | None = None
+        """Follows a call, before its result is recorded. Told whether the call only reads."""
         self._assignment = assignment
 
     @cached_property

@@ -129,9 +129,15 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
 
     async def play(self, context: RunContext) -> Any:
         """Run the formation, and return its answer."""
-        run = self.formation.run
-        answer = await (self.workspace.enclose(context, run) if self.workspace else run(context))
-        return answer.value if isinstance(answer, Result) else answer
+
+        async def run(team: RunContext) -> Any:
+            answer = await self.formation.run(team)
+            if not isinstance(answer, Result):
+                return answer
+            team.basis.append(answer.key)
+            return answer.value
+
+        return await (self.workspace.enclose(context, run) if self.workspace else run(context))
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
         """Do an assignment as a member of another team."""
