@@ -54,6 +54,8 @@ class RunView:
         """By member path. A nested team includes its members, and "" is the whole run."""
         self.calls: Counter[str] = Counter()
         """How many tool calls each assignment has started, by its key. Free ones do not count."""
+        self.model_calls: Counter[str] = Counter()
+        """How many model calls have started at each key, or at one below it."""
         self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
 
     def apply(self, record: AnyRecord) -> None:
@@ -63,6 +65,8 @@ class RunView:
                     _charge(usage, record)
                 if isinstance(record, CallStarted) and not record.free:
                     self.calls[record.key] += 1
+                elif isinstance(record, ModelStarted):
+                    self.model_calls.update(_lineage(record.key))
             case MemberStarted():
                 self._payers[record.key] = [self.usage[path] for path in _lineage(record.member)]
             case Requested():

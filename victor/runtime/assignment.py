@@ -60,6 +60,8 @@ class Assignment:
     """Carried by each of the assignment's events."""
     after: Sequence[Result] = ()
     """The work that this builds on, whose files an isolated member sees."""
+    afresh: bool = False
+    """An isolated member starts from `after` alone, without its own earlier work."""
     hints: Hints | None = None
     """Given a turn, text to attach to the last tool result as it is sent. It is never stored."""
     veto: Callable[[Seat, int], Awaitable[str | None]] | None = None

@@ -34,10 +34,19 @@ def _differences(old: Shape, new: Shape, name: str) -> Iterator[str]:
         yield from _differences(earlier, member, repr(member.id))
 
 
+def _member_at(path: str, members: Mapping[str, Member]) -> Member | None:
+    """A path may pass through groups that a formation made, such as a portfolio's teams."""
+    found = ""
+    for name in path.split("/"):
+        if (longer := f"{found}/{name}".lstrip("/")) in members:
+            found = longer
+    return members.get(found)
+
+
 def _lost(journal: Journal, members: Mapping[str, Member]) -> Iterator[str]:
     """The tools that a request waits for and that their member no longer has."""
     for request in journal.view.requests.values():
-        member = members.get(request.member)
+        member = _member_at(request.member, members)
         names = member.worker.tool_names if member else None
         turn, _, index = request.call.partition("/")
         reply = journal.get(Replied, request.key, int(turn)) if turn.isdecimal() else None

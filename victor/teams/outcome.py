@@ -1,9 +1,10 @@
 """How a run ended, as the plain data of `team_output`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from victor.journal.records import Ending
 from victor.journal.view import Usage
@@ -30,21 +31,30 @@ class Outcome:
             "run": journal.run,
             "status": self.status,
             "error": self.error,
-            "members": {member.id: _member(team, member.id) for member in team.members},
+            "members": {id: _member(team, id, spent) for id, spent in _spending(team).items()},
             "usage": _usage(journal.view.usage[""]),
         }
         return output if isinstance(self.value, str) else output | {"value": as_data(self.value)}
 
 
-def _member(team: RunContext, id: str) -> dict[str, Any]:
-    usage = team.run.journal.view.usage.get(id)
+def _spending(team: RunContext) -> dict[str, list[Usage]]:
+    """What each member spent at its own path, and at `GROUP/MEMBER` in a formation's groups."""
+    spending: dict[str, list[Usage]] = {member.id: [] for member in team.members}
+    for path, usage in team.run.journal.view.usage.items():
+        first, _, rest = path.partition("/")
+        spending.get(path if first in spending else rest, []).append(usage)
+    return spending
+
+
+def _member(team: RunContext, id: str, spent: Sequence[Usage]) -> dict[str, Any]:
     outcome = team.outcomes.get(id)
-    entry = {"status": "unfinished" if usage else "not_started", "result": None}
+    entry = {"status": "unfinished" if spent else "not_started", "result": None}
     if isinstance(outcome, Result):
         entry = {"status": "completed", "result": as_data(outcome.value)}
     elif outcome:
         entry = {"status": "failed", "result": None, "error": outcome.reason}
-    return {**entry, "usage": _usage(usage or Usage())}
+    total = Usage(*map(sum, zip(*map(astuple, spent), strict=True)))
+    return {**entry, "usage": _usage(total)}
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

@@ -100,7 +100,7 @@ class Crew:
         sources = [self._files[outer.key].now if outer else self._site.base]
         sources += [self._files[result.key].now for result in assignment.after if result.key]
         # Items are independent, and which of them finish first is a matter of timing.
-        if seat.team.items is None or assignment.remember:
+        if (seat.team.items is None or assignment.remember) and not assignment.afresh:
             sources += self._own(seat)
         start = await in_thread(merge, self._site.snapshots, sources)
         files = Files(member=seat.path, start=start, now=start)
