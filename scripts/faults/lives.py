@@ -1,0 +1,45 @@
+"""What a process does until it is killed: open the store, and take the run as far as it can."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+from langgraph.types import Command
+
+from scripts.benchmarks import rivals
+from scripts.faults.world import SlowWorld
+from tests.contract.stores import Store
+from victor import UnifiedTeamCoordinator, answer, requests
+from victor.runtime.bridge import in_thread
+
+CONFIG: Any = {"configurable": {"thread_id": "chaos"}}
+TASK = {"task": "Do the work."}
+
+
+async def live(team: UnifiedTeamCoordinator, world: SlowWorld, store: Store) -> Any:
+    """Resume and answer in any of the ways that people do. Returns what the run made."""
+
+    async def approver(request: Mapping[str, Any]) -> Any:
+        return world.decide(request) if random.random() < 0.3 else None
+
+    team.approver = approver
+    app = team.graph(store.saver)
+    state = await in_thread(app.get_state, CONFIG)
+    starts_again = not state.created_at or (state.tasks and random.random() < 0.5)
+    output = await store.invoke(app, TASK if starts_again else None, CONFIG)
+    while waiting := requests(output):
+        some = random.sample(waiting, random.randint(1, len(waiting)))
+        output = await store.invoke(app, answer(output, *map(world.decide, some)), CONFIG)
+    return [output["result"], output["team_output"].get("workspace", {}).get("files")]
+
+
+async def live_as_peer(agents: list[Any], world: SlowWorld, store: Store) -> None:
+    """The peer at its safest: each step is stored before the next, and it resumes with `None`."""
+    app = rivals.peer_graph(agents, store.saver)
+    state = await app.aget_state(CONFIG)
+    output = await rivals.run(app, None if state.created_at else TASK, CONFIG)
+    while pauses := output.get("__interrupt__"):
+        for request in requests(output):
+            world.record("approval", request["args"]["what"])
+        approvals = {pause.id: {"decisions": [{"type": "approve"}]} for pause in pauses}
+        output = await rivals.run(app, Command(resume=approvals), CONFIG)
