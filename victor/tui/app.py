@@ -1,6 +1,7 @@
 """The app: which screen shows, and which runs this process drives."""
 
 import asyncio
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -13,9 +14,13 @@ from textual.screen import Screen
 
 from victor.errors import VictorError
 from victor.runs import Job, RunRef, Runs
+from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
 from victor.tui import themes
+from victor.tui.dialogs import Read
+from victor.tui.help import HELP
+from victor.tui.pieces import prose
 from victor.tui.run_page import RunPage
 from victor.tui.runs_page import RunsPage
 from victor.tui.session import Session
@@ -37,7 +42,9 @@ class VictorApp(App[RunState]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+t", "switch_theme", show=False, priority=True),
-        Binding("ctrl+c", "quit", show=False),
+        Binding("ctrl+c", "quit", show=False, priority=True),
+        Binding("question_mark", "help", "Help"),
+        Binding("q", "quit", "Quit"),
     ]
 
     def __init__(
@@ -58,7 +65,7 @@ class VictorApp(App[RunState]):
         self._job, self._run = job, run
         self._drivers: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
-        self._is_quitting = False
+        self._is_quitting = self._has_frozen = False
         self.ansi_theme_dark, self.ansi_theme_light = themes.DARK_TEXT, themes.LIGHT_TEXT
         self.register_theme(themes.DARK)
         self.register_theme(themes.LIGHT)
@@ -87,6 +94,8 @@ class VictorApp(App[RunState]):
         for driver in self._drivers:
             driver.cancel()
         await asyncio.gather(*self._drivers, return_exceptions=True)
+        if self._has_frozen:
+            gc.unfreeze()
 
     def show(self, run: RunRef, *, resume: bool = False) -> Session:
         self.sessions = {id: kept for id, kept in self.sessions.items() if kept.is_driven}
@@ -111,6 +120,9 @@ class VictorApp(App[RunState]):
     def action_runs(self) -> None:
         self._turn_to(RunsPage())
 
+    def action_help(self) -> None:
+        self.push_screen(Read("Keys", prose(HELP)))
+
     def action_switch_theme(self) -> None:
         self.theme = (themes.LIGHT if self.current_theme.dark else themes.DARK).name
 
@@ -123,6 +135,14 @@ class VictorApp(App[RunState]):
             self.run_worker(self._pause_and_exit(live))
         else:
             self.exit()
+
+    async def take(self, session: Session, action: RenderAction) -> None:
+        if not self._has_frozen:
+            # By now the libraries are loaded. Each full collection would walk their objects
+            # again, and hold up the keyboard for a tenth of a second.
+            self._has_frozen = True
+            gc.freeze()
+        await session.take(action)
 
     def keep(self, driver: asyncio.Task[None]) -> None:
         """Let `driver` go on whichever screen shows, until the app ends."""
@@ -160,7 +180,7 @@ class VictorApp(App[RunState]):
             async with aclosing(self.runs.drive(job, attended=True)) as actions:
                 async for action in actions:
                     has_begun = True
-                    await session.take(action)
+                    await self.take(session, action)
         except VictorError as error:
             if job is self._job and not has_begun:
                 raise

@@ -61,8 +61,9 @@ class ApprovalModal(ModalScreen[None]):
     AUTO_FOCUS = "Sheet"
     DEFAULT_CSS = """
     ApprovalModal {
-        align: center middle;
-        background: $background 35%;
+        align: center bottom;
+        padding-bottom: 1;
+        background: $background 20%;
         & > Vertical {
             width: 96%;
             max-width: 104;

@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from textual.binding import Binding, BindingType
 from textual.screen import Screen
+from textual.widgets import Footer
 
 from victor.errors import VictorError
 from victor.streaming.visible import visible
-from victor.tui.dialogs import Read
-from victor.tui.help import HELP
-from victor.tui.pieces import prose
+from victor.tui.team import WIDE
 
 if TYPE_CHECKING:
     from victor.tui.app import VictorApp
 
 
 class Page(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("question_mark", "help", "Help", key_display="?"),
-        Binding("q", "app.quit", "Quit"),
-    ]
-
     @property
     def victor(self) -> VictorApp:
         return cast("VictorApp", self.app)
 
-    def action_help(self) -> None:
-        self.app.push_screen(Read("Keys", prose(HELP)))
+    def on_resize(self) -> None:
+        for footer in self.query(Footer):
+            footer.compact = self.size.width < WIDE
 
     def say(self, text: str) -> None:
         self.notify(visible(text), markup=False)

@@ -100,7 +100,7 @@ class GraphApp(VictorApp):
                 self.output = part["data"]
             elif isinstance(action := part["data"], RenderAction):
                 session = self._session_of(action)
-                await session.take(action)
+                await self.take(session, action)
                 if action.kind == "team_end" and action.data["status"] == "waiting":
                     parked += [(session, id) for id in action.data["waiting"]]
         return any(id not in session.state.requests for session, id in parked)

@@ -41,7 +41,7 @@ class Lanes(Widget):
     """A few members side by side, or many as a roster. Call `sync` to show what has changed."""
 
     DEFAULT_CSS = """
-    Lanes { height: 1fr; }
+    Lanes { height: 1fr; content-align: center middle; }
     Lanes Horizontal { height: 1fr; }
     Lanes Roster { width: 1fr; height: 1fr; }
     """
@@ -74,10 +74,15 @@ class Lanes(Widget):
                     if with_preview:
                         yield LaneView(self._selection)
 
+    def render(self) -> str:
+        return "Loading the team…" if self.state.status == "starting" else ""
+
     async def sync(self) -> None:
         async with self.lock:
             is_new = self._plan != (plan := self._arrange())
             self._plan = plan
+            if not self.children:
+                self.refresh()
             if is_new:
                 await self._rebuild()
             for frame in self.query(TeamFrame):

@@ -20,8 +20,8 @@ _SIGNS = {
     "●": ("blue", "working running starting"),
     "◇": ("magenta", "delegating"),
     "◆": ("yellow", "waiting"),
-    "✓": ("green", "done completed finished ok approve edit respond"),
-    "✗": ("red", "failed error crashed rejected reject no_consensus not_accepted"),
+    "✓": ("green", "done completed finished ok"),
+    "✗": ("red", "failed error crashed rejected no_consensus not_accepted"),
     "■": ("yellow", "stopped paused cancelled interrupted limit_reached"),
 }
 _BY_STATE = {
@@ -90,6 +90,10 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(int(max(seconds, 0)), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def took(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds >= 0.1 else f"{max(seconds, 0) * 1000:.0f}ms"
 
 
 def spent(usage: Usage) -> Text:

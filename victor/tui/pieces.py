@@ -16,7 +16,6 @@ from victor.tui.look import MUTED
 from victor.tui.prose import Prose, blocks
 
 _ANSWERS = {
-    "": "waits for your answer",
     "approve": "approved",
     "edit": "approved with edits",
     "reject": "rejected",
@@ -115,9 +114,9 @@ def last_line(lane: Lane) -> Text:
             case Turn() if not entry.done:
                 return look.gist(entry.error or "thinking…", f"italic {MUTED}")
             case ToolUse():
-                return look.line(f"{entry.name} {look.arguments(entry.args)}", MUTED)
+                return look.line(f"{entry.name} {_about(entry)}", MUTED)
             case Request() if not entry.answer:
-                return look.line(f"{entry.name} {_ANSWERS['']}", "yellow")
+                return look.line(f"{entry.name} needs your answer", "yellow")
             case Note():
                 return look.gist(entry.text, "red" if entry.kind == "error" else MUTED)
     return Text()
@@ -133,8 +132,10 @@ def _pieces(entry: Entry, full: bool) -> list[RenderableType]:
             return _turn(entry, full)
         case ToolUse():
             return _tool_use(entry, full)
+        case Request(answer=""):
+            return [Step("waiting", entry.name, look.arguments(entry.args), "needs you")]
         case Request():
-            return [Step(entry.answer or "waiting", entry.name, end=_ANSWERS[entry.answer])]
+            return [Aside("◇ ", f"{entry.name}: {_ANSWERS[entry.answer]}")]
         case Note(kind="result"):
             return prose(entry.text)
         case Note(kind="error"):
@@ -159,13 +160,20 @@ def _turn(turn: Turn, full: bool) -> list[RenderableType]:
     return pieces or [Aside("", "…")] * (not turn.done)
 
 
+def _about(use: ToolUse) -> str:
+    match use.args:
+        case {"assignments": [*orders]} if use.free and all(isinstance(o, dict) for o in orders):
+            return "→ " + ", ".join(str(order.get("member_id")) for order in orders)
+    return look.arguments(use.args)
+
+
 def _tool_use(use: ToolUse, full: bool) -> list[RenderableType]:
     args = look.arguments(use.args)
-    end = f"{use.seconds:.1f}s" if use.status == "ok" else use.status
-    pieces: list[RenderableType] = [Step(use.status, use.name, "" if full else args, end)]
+    end = look.took(use.seconds) if use.status == "ok" else use.status
+    pieces: list[RenderableType] = [Step(use.status, use.name, "" if full else _about(use), end)]
     if full and args:
         pieces.append(Aside("  ", args, ""))
-    if use.result:
+    if use.result and (full or not use.free or use.status != "ok"):
         result = use.result if full else look.flat(use.result[:400])
         pieces.append(Aside("  └ ", result, MUTED, None if full else 1))
     return pieces

@@ -55,7 +55,8 @@ def _fields(args: Mapping[str, Any]) -> Iterator[RenderableType]:
     """Values are indented, so that none can pass itself off as another argument."""
     width = min(max(map(len, args)), _WIDEST_NAME)
     for name, value in args.items():
-        is_text = isinstance(value, str) and value and value == value.strip(" ")
+        # Quotes show that text is empty, or ends in spaces.
+        is_text = isinstance(value, str) and value.strip() and not value.endswith(" ")
         label = visible(name, one_line=True)
         if len(label) > width:
             yield Aside("", label, "bold cyan")

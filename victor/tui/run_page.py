@@ -1,6 +1,7 @@
 """The screen of one run, and what a person can do to it."""
 
 import asyncio
+import math
 import time
 from pathlib import Path
 from typing import Any, ClassVar
@@ -29,9 +30,9 @@ class RunPage(Page):
         Binding("p", "do('pause')", "Pause"),
         Binding("x", "do('cancel')", "Cancel"),
         Binding("r", "do('resume')", "Resume"),
-        Binding("o", "do('read')", "Open"),
-        Binding("c", "do('copy')", "Copy"),
-        Binding("s", "do('save')", "Save"),
+        Binding("o", "do('read')", "Open", show=False),
+        Binding("c", "do('copy')", "Copy", show=False),
+        Binding("s", "do('save')", "Save", show=False),
         Binding("m", "do('follow_up')", "Follow up"),
         Binding("f", "do('fork')", "Fork"),
         Binding("l", "do('log')", "Log"),
@@ -45,7 +46,7 @@ class RunPage(Page):
         self.runs, self.run = session.runs, session.run
         self._seen: set[str] = set()
         self._offered: set[str] = set()
-        self._pressed = 0.0
+        self._pressed = -math.inf
 
     def compose(self) -> ComposeResult:
         yield TeamView(self.state, clock=self.victor.clock)
@@ -94,6 +95,8 @@ class RunPage(Page):
         if self._offered != (possible := self._possible()):
             self._offered = possible
             self.refresh_bindings()
+            keys = "o open · c copy · s save" if "copy" in possible else ""
+            self.query_one("#outcome").border_subtitle = keys
         waiting = set(self.state.requests)
         if isinstance(modal := self.app.screen, ApprovalModal) and modal.request:
             self._seen = waiting

@@ -11,6 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, OptionList, Static
 
 from victor.runs import Job, RunSummary
+from victor.teamfiles import find_team_files
 from victor.tui import look
 from victor.tui.base import Page
 from victor.tui.dialogs import Ask, Choose
@@ -24,7 +25,7 @@ class RunsPage(Page):
     DEFAULT_CSS = """
     RunsPage {
         #title { height: 2; padding: 0 1; background: $surface; }
-        OptionList, #empty { height: 1fr; padding: 1; background: $background; }
+        OptionList, #empty { height: 1fr; margin: 1; background: $background; }
         OptionList { text-wrap: nowrap; text-overflow: ellipsis; scrollbar-size-vertical: 1; }
         OptionList:focus { background-tint: transparent; }
         #empty { content-align: center middle; text-align: center; }
@@ -42,8 +43,10 @@ class RunsPage(Page):
         self._runs: Sequence[RunSummary] = ()
         self._rows: list[Text] | None = None
         self._list = OptionList(compact=True)
-        welcome = "No runs yet.\n\nPress n to give a team a task, or to see the demo."
-        self._empty = Static(welcome, id="empty")
+        hint = (
+            "" if self.victor.thread else "\n\nPress n to give a team a task, or to see the demo."
+        )
+        self._empty = Static(f"No runs yet.{hint}", id="empty")
 
     def compose(self) -> ComposeResult:
         store = look.line(self.victor.runs.name, MUTED)
@@ -55,7 +58,7 @@ class RunsPage(Page):
         self.attempt(self._keep_current())
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "open" or bool(self._runs)
+        return bool(self._runs) if action == "open" else action != "new" or not self.victor.thread
 
     def on_option_list_option_selected(self) -> None:
         self.action_open()
@@ -68,9 +71,6 @@ class RunsPage(Page):
         self.attempt(self._new())
 
     async def _new(self) -> None:
-        from victor.runs.demo import new_job
-        from victor.teamfiles import find_team_files
-
         files = await asyncio.to_thread(find_team_files, Path())
         teams = [(str(file.path), file.description or file.name) for file in files]
         teams += [("demo", "scripted models, no key needed"), ("other…", "a path, or file.py:team")]
@@ -79,7 +79,7 @@ class RunsPage(Page):
         ]
         chosen = await self.app.push_screen_wait(Choose("Which team?", options))
         if chosen == len(files):
-            self.victor.start(new_job(self.victor.runs))
+            self.victor.start(await asyncio.to_thread(_demo))
         elif chosen is not None:
             team: str | None = teams[chosen][0]
             if chosen > len(files):
@@ -101,6 +101,12 @@ class RunsPage(Page):
                 self._list.focus()
                 self.refresh_bindings()
             await asyncio.sleep(_POLL)
+
+
+def _demo() -> Job:
+    from victor.runs.demo import new_job  # It brings LangGraph, which takes a second.
+
+    return new_job(Path())
 
 
 def _row(run: RunSummary, now: float) -> Text:

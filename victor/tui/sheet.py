@@ -1,6 +1,7 @@
 """Scrolling text, as one widget however long it grows."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich.console import RenderableType
 from textual.geometry import Size
@@ -18,7 +19,6 @@ class Sheet(ScrollView, can_focus=True):
     DEFAULT_CSS = """
     Sheet {
         overflow: hidden auto;
-        scrollbar-gutter: stable;
         scrollbar-size-vertical: 1;
         padding-left: 1;
         background: transparent;
@@ -41,6 +41,14 @@ class Sheet(ScrollView, can_focus=True):
 
     def redraw(self) -> None:
         self._lay_out(reversed(self._pieces))
+
+    def scroll_to(self, *place: Any, **options: Any) -> None:
+        """At once: lines may come or go before an animation has arrived."""
+        options["animate"] = False
+        super().scroll_to(*place, **options)
+
+    def action_scroll_end(self) -> None:
+        self.scroll_to(y=self.max_scroll_y)
 
     def render_line(self, y: int) -> Strip:
         y += self.scroll_offset.y
@@ -87,36 +95,35 @@ class LaneView(Sheet):
         super().__init__()
         self.lane = lane
         self._full = False
+        self._is_following = self._is_partial = True
         self._shown: object = None
         self._titles: object = None
 
     def sync(self, *, full: bool) -> None:
-        if self._shown != (now := (self.lane, self.lane.version, full, self._is_following)):
+        if self._shown != (now := (self.lane, self.lane.version, full)):
             self._shown, self._full = now, full
             self.redraw()
 
     def switch(self, lane: Lane) -> None:
-        self.lane = lane
-        self._scroll_from_end(0)
+        self.lane, self._is_following = lane, True
         self.sync(full=self._full)
 
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._is_following = new_value >= self.max_scroll_y
+        if self._is_partial and not self._is_following:
+            self.call_next(self.redraw)
+
     def redraw(self) -> None:
-        following, top, was = self._is_following, self.scroll_y, len(self._lines)
-        from_end = self.max_scroll_y - top
-        first = self._lines[:1]
+        """Only the last few screenfuls while it follows."""
+        following, from_end = self._is_following, self.max_scroll_y - self.scroll_y
         enough = 3 * self.size.height if following else None
         self._lay_out(newest_first(self.lane, full=self._full), enough)
-        # Lines that arrive above the view, as the beginning does, must not move it.
-        if following or (first != self._lines[:1] and was != len(self._lines)):
-            self._scroll_from_end(0 if following else from_end)
+        # The earlier lines arrive above the view, and must not move it unless it is at the top.
+        if following or (self._is_partial and self.scroll_y):
+            self.scroll_target_y = self.scroll_y = self.max_scroll_y - (not following) * from_end
+        self._is_partial = following
         self._label()
-
-    @property
-    def _is_following(self) -> bool:
-        return self.scroll_target_y >= self.max_scroll_y
-
-    def _scroll_from_end(self, lines: float) -> None:
-        self.scroll_target_y = self.scroll_y = self.max_scroll_y - lines
 
     def _label(self) -> None:
         lane = self.lane

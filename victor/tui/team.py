@@ -86,6 +86,7 @@ class TeamView(Widget):
         max-height: 35%;
         border: round $warning;
         border-title-color: $foreground;
+        border-subtitle-color: $text-muted;
         &.completed { border: round $success; }
         &:focus { border: heavy $primary; }
     }
@@ -106,7 +107,7 @@ class TeamView(Widget):
 
     def compose(self) -> ComposeResult:
         self._timeline.display = self._outcome.display = self._outcome.can_focus = False
-        yield from (self._header, self.lanes, self._outcome, self._timeline)
+        yield from (self._header, self._timeline, self.lanes, self._outcome)
 
     def on_mount(self) -> None:
         self.set_interval(FRAME, self.sync)
