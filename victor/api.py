@@ -27,7 +27,7 @@ from victor.formations.reflection import Verdict
 from victor.journal.decisions import ActionRequest, Decision
 from victor.members.function import MemberContext
 from victor.members.member import Member
-from victor.members.traits import idempotent
+from victor.members.traits import idempotent, read_only
 from victor.portfolio.formation import Portfolio
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
@@ -86,6 +86,7 @@ __all__ = [
     "current_call",
     "edit",
     "idempotent",
+    "read_only",
     "reject",
     "requests",
     "respond",

@@ -156,6 +156,7 @@ class CallStarted(Record, frozen=True, kw_only=True):
     name: str = ""
     args: dict[str, Any] | None = None
     free: bool = False
+    read_only: bool = False
 
 
 class Question(Data, frozen=True):

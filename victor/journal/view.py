@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from victor.journal.records import (
     AnyRecord,
+    CallEnded,
     CallStarted,
     Charged,
     Decided,
@@ -17,6 +18,7 @@ from victor.journal.records import (
     RunEnded,
     RunEntered,
     RunStarted,
+    Step,
     Withdrawn,
 )
 
@@ -53,7 +55,8 @@ class RunView:
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         """By member path. A nested team includes its members, and "" is the whole run."""
         self.calls: Counter[str] = Counter()
-        """How many tool calls each assignment has started, by its key. Free ones do not count."""
+        """By assignment, the starts and the ends of its calls that may change something."""
+        self._changing: set[tuple[str, Step]] = set()
         self.model_calls: Counter[str] = Counter()
         """How many model calls have started at each key, or at one below it."""
         self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
@@ -63,10 +66,14 @@ class RunView:
             case ModelStarted() | Replied() | CallStarted() | Charged():
                 for usage in self._payers[record.key]:
                     _charge(usage, record)
-                if isinstance(record, CallStarted) and not record.free:
+                if isinstance(record, CallStarted) and not (record.free or record.read_only):
+                    self._changing.add((record.key, record.step))
                     self.calls[record.key] += 1
                 elif isinstance(record, ModelStarted):
                     self.model_calls.update(_lineage(record.key))
+            case CallEnded() if (record.key, record.step) in self._changing:
+                self._changing.remove((record.key, record.step))
+                self.calls[record.key] += 1
             case MemberStarted():
                 self._payers[record.key] = [self.usage[path] for path in _lineage(record.member)]
             case Requested():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
@@ -67,12 +68,16 @@ class FunctionWorker:
 
         repeatable = self._takes_context or traits_of(self._function).idempotent
         body = Effect(name=seat.member.id, args={}, run=run, idempotent=repeatable, origin="body")
-        for step in tries("body"):
+        for number, step in enumerate(tries("body"), 1):
             ended = await perform(seat, step, body)
-            if ended.status == "ok":
+            if ended.status != "ok":
+                seat.give_up(step, ended.result, "error")
+                body = replace(body, in_doubt=ended.result.startswith(SKIPPED))
+            elif assignment.veto and (problem := await assignment.veto(seat, number)):
+                seat.give_up(step, problem)
+                body = replace(body, in_doubt=False)
+            else:
                 break
-            seat.give_up(step, ended.result, "error")
-            body = replace(body, in_doubt=ended.result.startswith(SKIPPED))
         return parse(output, ended.result) if output else ended.result
 
 
@@ -126,9 +131,17 @@ class MemberContext:
         async def judge(args: Args) -> Verdict:
             return "ask" if ask else "allow"
 
-        safe = idempotent or traits_of(function).idempotent
-        effect = Effect(name=key, args=as_data(args or {}), run=run, judge=judge, idempotent=safe)
-        return self._wait(self._step(self._claim("step", key), effect))
+        traits = traits_of(function)
+        effect = Effect(
+            name=key,
+            args=as_data(args or {}),
+            run=run,
+            judge=judge,
+            idempotent=idempotent or traits.idempotent,
+            read_only=traits.read_only,
+        )
+        make = partial(perform, self._seat, effect=effect)
+        return self._wait(self._step(self._claim("step", key), key, make))
 
     def approve(
         self, key: str, args: Mapping[str, Any] | None = None, description: str = ""
@@ -152,13 +165,15 @@ class MemberContext:
         for step in self._failed:
             self._seat.note(f"released/{step}")
 
-    async def _step(self, place: str, effect: Effect) -> Any:
+    async def _step(
+        self, place: str, name: str, make: Callable[[str], Awaitable[CallEnded]]
+    ) -> Any:
         self._failed.clear()
         step = next(s for s in tries(place) if not self._seat.get(Noted, f"released/{s}"))
-        ended = await perform(self._seat, step, effect)
+        ended = await make(step)
         if ended.status == "error":
             self._failed.append(step)
-        return _result(effect.name, ended)
+        return _result(name, ended)
 
     async def _ask(self, question: Question) -> Any:
         decision = await self._seat.ask(self._claim("ask", question.name), question)
@@ -169,11 +184,12 @@ class MemberContext:
             return plain(decision.message)
         return plain(question.args if decision.args is None else decision.args)
 
-    async def _use(self, step: str, name: str, args: Args) -> Any:
+    async def _use(self, place: str, name: str, args: Args) -> Any:
         tools = {tool.name: tool for tool in self.assignment.tools}
         if name not in tools:
             raise Failure(f"the formation lends no tool {name!r}. {nearest(name, tools)}")
-        return _result(name, await use_lent(self._seat, step, tools[name], args, in_reply=False))
+        make = partial(use_lent, self._seat, tool=tools[name], args=args, in_reply=False)
+        return await self._step(place, name, make)
 
     def _claim(self, kind: str, key: str) -> str:
         place = f"{kind}/{key.replace('#', '%23').replace('@', '%40')}"

@@ -4,7 +4,9 @@ import functools
 import re
 from typing import Any, TypeVar
 
+from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from victor.journal.records import as_text
 from victor.members.replies import legal_name
@@ -45,6 +47,20 @@ def name_of(output: type[BaseModel]) -> str:
 @functools.lru_cache(256)
 def schema_of(output: type[BaseModel]) -> dict[str, Any]:
     return output.model_json_schema()
+
+
+@functools.lru_cache(256)
+def plain_schema_of(arguments: type[BaseModel]) -> dict[str, Any]:
+    """Without references or bounds on text, for which a server such as llama.cpp's may refuse
+    the whole request. Parsing enforces the bounds.
+    """
+    schema = dereference_refs(arguments.model_json_schema(schema_generator=_AnyText))
+    return {key: value for key, value in schema.items() if key != "$defs"}
+
+
+class _AnyText(GenerateJsonSchema):
+    def str_schema(self, schema: object) -> dict[str, Any]:
+        return {"type": "string"}
 
 
 def json_request(output: type[BaseModel]) -> str:

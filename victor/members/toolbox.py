@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from victor.errors import ConfigurationError
 from victor.journal.records import CallEnded, CallStarted, ToolCall
 from victor.members.policy import Policy
-from victor.members.structured import name_of, parse, schema_of
+from victor.members.structured import name_of, parse, plain_schema_of, schema_of
 from victor.members.tool import Tool
 from victor.members.traits import Toolset, as_tool
 from victor.runtime.assignment import Refusal, TeamTool
@@ -73,11 +73,11 @@ class Kit(AsyncExitStack):
 
     def lend(self, tool: TeamTool) -> None:
         if tool.name not in self._lent:
-            self._offer(tool.name, tool.description, tool.schema)
+            self._offer(tool.name, tool.description, plain_schema_of(tool.schema))
             self._lent[tool.name] = tool
 
     def expect(self, output: type[BaseModel]) -> None:
-        self._offer(name_of(output), "Give your final answer.", output)
+        self._offer(name_of(output), "Give your final answer.", schema_of(output))
 
     async def open(self) -> None:
         """Connect to the toolsets. Replay needs none, so this waits until there is new work."""
@@ -126,12 +126,12 @@ class Kit(AsyncExitStack):
             return f"Call {call.name} alone, once you have the results of your other calls."
         return f"There is no tool {call.name!r}. {nearest(call.name, [*self._tools, *self._specs])}"
 
-    def _offer(self, name: str, description: str, schema: type[BaseModel]) -> None:
+    def _offer(self, name: str, description: str, schema: dict[str, Any]) -> None:
         if name in self._tools or name in self._specs:
             raise ConfigurationError(
                 f"{self._box.member!r} needs the tool name {name!r} in this team. Rename its own."
             )
-        function = {"name": name, "description": description, "parameters": schema_of(schema)}
+        function = {"name": name, "description": description, "parameters": schema}
         self._specs[name] = {"type": "function", "function": function}
 
 
@@ -139,10 +139,12 @@ async def use_lent(
     seat: Seat, step: str, tool: TeamTool, args: Mapping[str, Any], *, in_reply: bool = True
 ) -> CallEnded:
     """Call a team's tool. Replay calls it again, so only the start of its result is recorded."""
-    if not seat.get(CallStarted, step):
+    if not (started := seat.get(CallStarted, step)):
         seat.check()
         named: dict[str, Any] = {} if in_reply else {"name": tool.name, "args": dict(args)}
         seat.journal.append(CallStarted(key=seat.key, step=step, free=True, **named))
+    elif started.args is not None:
+        args = started.args
     status: Any = "ok"
     try:
         text = await tool.run(seat, step, _arguments(tool, args))

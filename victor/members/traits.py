@@ -39,8 +39,17 @@ class Toolset(Protocol):
 
 def idempotent(tool: F) -> F:
     """Declare that a tool or function is safe to run again when its outcome is unknown."""
+    return _declared(tool, replace(traits_of(tool), idempotent=True))
+
+
+def read_only(tool: F) -> F:
+    """Declare that a tool or function changes nothing, so that a review outlasts its calls."""
+    return _declared(tool, replace(traits_of(tool), idempotent=True, read_only=True))
+
+
+def _declared(tool: F, traits: Traits) -> F:
     if isinstance(tool, BaseTool):
-        return cast(F, _marked(tool, replace(traits_of(tool), idempotent=True)))
+        return cast(F, _marked(tool, traits))
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         return await tool(*args, **kwargs)
@@ -49,7 +58,7 @@ def idempotent(tool: F) -> F:
         return tool(*args, **kwargs)
 
     marked = functools.wraps(tool)(awaited if inspect.iscoroutinefunction(tool) else called)
-    setattr(marked, _KEY, Traits(idempotent=True))
+    setattr(marked, _KEY, traits)
     return cast(F, marked)
 
 

@@ -65,7 +65,7 @@ class Assignment:
     hints: Hints | None = None
     """Given a turn, text to attach to the last tool result as it is sent. It is never stored."""
     veto: Callable[[Seat, int], Awaitable[str | None]] | None = None
-    """Given the turn of a model's answer, why it may not finish yet. Replay asks again."""
+    """Given a model's turn or a function's try, why it may not finish yet. Replay asks again."""
 
     def prompt(self, cut: Callable[[str], str] = str) -> str:
         given = labelled({label: cut(text) for label, text in self.given.items()})

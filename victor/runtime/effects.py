@@ -234,6 +234,7 @@ class _Performance:
                 name=self.effect.name if origin == "step" else "",
                 args=self.args if origin == "step" else self._edited,
                 free=origin == "body",
+                read_only=self.effect.read_only,
             )
         )
         try:

@@ -72,9 +72,9 @@ def file_tools(root: Root = None) -> list[BaseTool]:
         return with_traits(tool, policy="ask", describe=describe)
 
     return [
-        with_traits(read_file, idempotent=True),
-        with_traits(list_files, idempotent=True),
-        with_traits(search_files, idempotent=True),
+        with_traits(read_file, idempotent=True, read_only=True),
+        with_traits(list_files, idempotent=True, read_only=True),
+        with_traits(search_files, idempotent=True, read_only=True),
         asking(write_file),
         asking(edit_file),
     ]
