@@ -4,14 +4,18 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 
-from victor import SqliteCheckpointer, UnifiedTeamCoordinator
-from victor.testing import ScriptedModel
+from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator
+from victor.testing import ScriptedModel, call
 
 CONFIG = {"configurable": {"thread_id": "thread"}}
 TASK = {"task": "Go"}
+BOTH = [call("look"), call("send", to="a")]
 
 
 def last_result(messages):
@@ -69,3 +73,19 @@ class Rig:
         graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
         graph.add_edge(START, "model").add_edge("tools", "model")
         return graph.add_conditional_edges("model", tools_condition).compile()
+
+
+def agent(rig, *steps, middleware=(), tools=(), id="agent", **options):
+    model = rig.model(*steps)
+    graph = create_agent(model, [rig.look, rig.send, *tools], middleware=middleware)
+    return Member(id, agent=graph, **options)
+
+
+def gated(rig, gate, *steps, **options):
+    if gate == "policy":
+        return agent(rig, *steps, policy={"send": "ask"}, **options)
+    middleware = [HumanInTheLoopMiddleware({"send": True}, interrupt_mode=gate)]
+    return agent(rig, *steps, middleware=middleware, **options)
+
+
+each_gate = pytest.mark.parametrize("gate", ["policy", "batched", "per_call"])

@@ -25,12 +25,16 @@ from victor import (
     RunBusyError,
     SqliteCheckpointer,
     StoreError,
+    TeamError,
     UnifiedTeamCoordinator,
     answer,
     approve,
     requests,
     respond,
 )
+from victor.journal.journal import Journal
+from victor.journal.pages import open_pages
+from victor.runs.forks import records_for_fork
 from victor.testing import ScriptedModel, call
 
 STEPS = call("look"), call("send", to="a"), lambda messages: f"{len(messages)} messages"
@@ -180,6 +184,23 @@ async def test_a_replaced_caller_leaves_no_checkpoint_behind(rig):
         await older
     done = await team.ainvoke(answer(paused, approve(*requests(paused))), CONFIG)
     assert (done["result"], rig.effects) == ("sent", ["a"])
+
+
+async def test_a_fork_in_the_middle_of_the_member_stops_before_it_repeats_anything(rig):
+    saver = InMemorySaver()
+    member = Member("agent", agent=create_agent(rig.model(*STEPS), [rig.look, rig.send]))
+    graph = UnifiedTeamCoordinator("pipeline", [member]).graph(saver)
+    first, second = ({"configurable": {"thread_id": id, "victor_run": id}} for id in "ab")
+    await graph.ainvoke(TASK, first)
+    source, fork = (Journal(open_pages(saver, id), id) for id in "ab")
+    await source.refresh()
+    async with fork.entered():
+        for record in records_for_fork(source, 2, "b", current_files=True):
+            fork.append(record)
+    with pytest.raises(TeamError, match="a fork cannot begin in the middle"):
+        await graph.ainvoke(TASK, second)
+    assert rig.effects == ["look", "a"]
+    assert (await graph.ainvoke(None, second))["result"] == "5 messages"
 
 
 KILLED = """
