@@ -1,10 +1,14 @@
 """What every formation is: a short async function over a run context."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from victor.errors import ConfigurationError
+from victor.runtime.assignment import Result
+from victor.runtime.bridge import call_user
 from victor.runtime.context import RunContext
 from victor.text import nearest
 
@@ -44,6 +48,20 @@ class Custom(Formation):
 
     async def run(self, team: RunContext) -> Any:
         return await self.function(team)
+
+
+async def consult(
+    check: Callable[..., Any], team: RunContext, work: Result, name: str = "check"
+) -> bool | str | None:
+    """A user's function's ruling on `work`, whose files it gets if it takes a `workspace`."""
+    if "workspace" in inspect.signature(check).parameters:
+        async with team.folder_of(work) as folder:
+            ruling = await call_user(check, work.value, workspace=Path(folder))
+    else:
+        ruling = await call_user(check, work.value)
+    if ruling is None or isinstance(ruling, bool | str):
+        return ruling
+    raise ConfigurationError(f"The {name} returned {ruling!r}, not a bool, a reason or None.")
 
 
 def require_member(role: str, id: str, members: Sequence[str]) -> str:

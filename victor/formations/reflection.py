@@ -1,17 +1,14 @@
 """A generator drafts and a critic judges, until a verdict accepts."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field, StrictBool
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Formation, require_member
+from victor.formations.base import Formation, consult, require_member
 from victor.runtime.assignment import Result, as_data
-from victor.runtime.bridge import call_user
 from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved
@@ -86,20 +83,9 @@ class Reflection(Formation):
             key = f"{place}/{critic}"
             judged = await team.ask(team.member(critic), team.task, key=key, role=_JUDGE, **options)
             verdict = judged.value
-        ruling = self.check and await team.step(f"{place}/check", self._ruling, team, draft)
+        ruling = self.check and await team.step(f"{place}/check", consult, self.check, team, draft)
         if ruling is None:
             return verdict
         reason = ruling if isinstance(ruling, str) else ""
         feedback = "\n\n".join(filter(None, [reason, verdict.feedback]))
         return Verdict(accepted=ruling is True, feedback=feedback)
-
-    async def _ruling(self, team: RunContext, draft: Result) -> bool | str | None:
-        assert self.check
-        if "workspace" in inspect.signature(self.check).parameters:
-            async with team.folder_of(draft) as folder:
-                ruling = await call_user(self.check, draft.value, workspace=Path(folder))
-        else:
-            ruling = await call_user(self.check, draft.value)
-        if ruling is None or isinstance(ruling, bool | str):
-            return ruling
-        raise ConfigurationError(f"The check returned {ruling!r}, not a bool, a reason or None.")
