@@ -138,7 +138,7 @@ async def _go_on(
 ) -> Exit | None:
     request, run = waiting.request, await runs.get(waiting.run)
     told = line(f"{request.question.name} by {request.member}: {decision['type']}.")
-    is_idle = run.state != "running" and not run.final and not runs.resumes_by_itself
+    is_idle = run.state != "running" and not run.final
     if resume and is_idle:
         out.say(told)
         return await drive(runs, out, await runs.job(run), plain=True)

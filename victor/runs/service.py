@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 class Runs(RunReader):
     """Works on any async checkpointer. A store with an index, or workers, overrides a few parts."""
 
-    resumes_by_itself = False
-    """Whether an answer makes a run go on that nobody is driving."""
     knows_who_lives = False
     """Whether `running` rules out a crash. If not, a new entrant takes a run over."""
 

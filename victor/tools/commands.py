@@ -14,7 +14,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 
 from victor.members.traits import with_traits
 from victor.runtime.assignment import Refusal
-from victor.runtime.bridge import block_on
+from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.limits import require_number
 from victor.text import is_secret, redact
 from victor.tools.folder import Folder, Root
@@ -40,7 +40,8 @@ def shell_tool(root: Root = None, timeout: float = 120) -> BaseTool:
     require_number("The shell's timeout", timeout, 0.001, whole=False)
 
     async def run(command: str, config: RunnableConfig) -> str:
-        status, output = await run_command(command, Folder.of(config, root).root, timeout)
+        folder = await in_thread(Folder.of, config, root)
+        status, output = await run_command(command, folder.root, timeout)
         if status is None:
             raise Refusal(report(status, output, timeout))
         return report(status, output, timeout)
@@ -68,7 +69,7 @@ def report(status: int | None, output: str, seconds: float) -> str:
 
 async def run_command(command: str, folder: Path, seconds: float) -> tuple[int | None, str]:
     """The exit code, which is None after a time-out, and the output in whole lines."""
-    shell = shutil.which("bash") or "/bin/sh"
+    shell = await in_thread(shutil.which, "bash") or "/bin/sh"
     environment = {name: value for name, value in os.environ.items() if not is_secret(name)}
     transport, process = await asyncio.get_running_loop().subprocess_exec(
         _Process,

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from victor.members.function import MemberContext
+from victor.runtime.bridge import in_thread
 from victor.tools.commands import report, run_command
 from victor.tools.folder import Folder
 
@@ -19,8 +20,8 @@ def command_agent(
 
     async def agent(task: Any, context: MemberContext) -> Any:
         async def run(command: str) -> dict[str, Any]:
-            folder = Folder.of(context.config, None).root
-            status, output = await run_command(command, folder, timeout)
+            folder = await in_thread(Folder.of, context.config, None)
+            status, output = await run_command(command, folder.root, timeout)
             text = f"$ {command}\n{report(status, output, timeout)}"
             return {"accepted": status == 0, "feedback": text}
 

@@ -117,7 +117,7 @@ class Crew:
         files = self._files[key]
         folder = Folder(self._site, files.folder)
         if folder.holds(files.claim(key)):
-            folder.unlock()
+            await in_thread(folder.unlock)
             await self._save(key)
         else:
             await self._lay_out(key)
