@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
-import msgspec
-
 from victor.journal.pages import Pages, named, numbered, page_name
-from victor.journal.records import Data, Decided, encode
+from victor.journal.records import Data, Decided, decode, encode
 
 StopRequest: TypeAlias = Literal["paused", "cancelled"]
 _STOPS: tuple[StopRequest, ...] = ("cancelled", "paused")
@@ -35,7 +33,7 @@ class Inbox:
     async def post(self, decision: Decided) -> Decided:
         """Offer a decision, and return the one that counts for its request."""
         first = await self._pages.claim(self._page, named(str(decision.step)), encode(decision))
-        return msgspec.json.decode(first, type=Decided)
+        return decode(first, Decided)
 
     async def request_stop(self, epoch: int, how: StopRequest) -> None:
         """Ask the entrant of `epoch`, and no later one, to stop."""
@@ -50,7 +48,7 @@ class Inbox:
 
     async def grant_changes(self) -> list[Grant]:
         stored = await self._pages.read(self._grants)
-        return [msgspec.json.decode(data, type=Grant) for data in stored.values()]
+        return [decode(data, Grant) for data in stored.values()]
 
     async def grants(self) -> set[tuple[str, str]]:
         return standing(await self.grant_changes())
@@ -62,5 +60,5 @@ class Inbox:
         stops = {named(f"{how}/{epoch}"): how for how in _STOPS}
         found = await self._pages.pick(self._page, [*map(named, requests), *stops])
         asked = [how for key, how in stops.items() if found.pop(key, None)]
-        decisions = [msgspec.json.decode(data, type=Decided) for data in found.values()]
+        decisions = [decode(data, Decided) for data in found.values()]
         return decisions, asked[0] if asked else None

@@ -7,11 +7,9 @@ cannot name a journal. The node's place and its task name a page of pointers ins
 import secrets
 from collections.abc import Awaitable, Callable
 
-import msgspec
-
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, numbered, page_name
-from victor.journal.records import Data, Visit, encode
+from victor.journal.records import Data, Visit, decode, encode
 
 
 class _Pointer(Data, frozen=True):
@@ -29,7 +27,7 @@ async def find_journal(
     page = page_name("place", place)
     while True:
         stored = (await pages.read(page)).values()
-        pointers = [msgspec.json.decode(data, type=_Pointer) for data in stored]
+        pointers = [decode(data, _Pointer) for data in stored]
         for pointer in pointers:
             if pointer.visit == visit:
                 return await _read(pages, pointer.run)

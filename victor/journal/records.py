@@ -5,7 +5,7 @@ A commit is plain JSON, compressed with zstd if long. Reading it imports nothing
 
 import json
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 import zstandard
@@ -16,6 +16,7 @@ from victor.errors import StoreError
 FORMAT = 1
 _COMPRESS_ABOVE = 1000
 
+T = TypeVar("T")
 Step: TypeAlias = int | str
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
 RequestKind: TypeAlias = Literal["approval", "outcome_unknown"]
@@ -265,6 +266,13 @@ def encode(value: object) -> bytes:
     except UnicodeEncodeError:
         # A lone surrogate, as in an undecodable file name, has no UTF-8 form.
         return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise StoreError(f"A stored value is damaged: {error}. Restore a backup.") from error
 
 
 def plain(value: object) -> Any:

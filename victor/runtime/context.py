@@ -22,6 +22,7 @@ from victor.runtime.signals import (
     Failure,
     MemberApprovalPause,
     MemberFailed,
+    Overdue,
     Scope,
     Stop,
     Unresolved,
@@ -39,7 +40,7 @@ FolderOf: TypeAlias = Callable[[Result], AbstractAsyncContextManager[str]]
 # When strands end differently, the run takes the ending that comes last here. Anything else, such
 # as a failed store, outranks them all. A person answers before a failure is reported, since only
 # a reported failure is retried.
-_PRECEDENCE = (Failure, MemberApprovalPause, Dismissed, Stop)
+_PRECEDENCE = (Failure, Overdue, MemberApprovalPause, Dismissed, Stop)
 
 
 class RunContext:

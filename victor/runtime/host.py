@@ -5,9 +5,11 @@ import contextvars
 import copy
 import functools
 import itertools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
@@ -28,8 +30,13 @@ from victor.journal.records import Visit
 from victor.runtime.bridge import in_thread
 from victor.runtime.savers import threaded
 from victor.storage.checkpointer import SqliteCheckpointer
+from victor.text import digest
 
 _CHECKPOINT_PATIENCE = 60.0
+
+_calls: WeakKeyDictionary[object, dict[object, list[object]]] = WeakKeyDictionary()
+"""By graph task, then by attempt and job: for each call so far, its team if it raised."""
+_counting = threading.Lock()
 
 
 def is_node(config: RunnableConfig) -> bool:
@@ -62,12 +69,11 @@ class Host:
         self.visit = Visit(tuple(conf["checkpoint_map"].items()), metadata["langgraph_step"])
         path = metadata["langgraph_path"]
         self.is_sent: bool = path[0] == keys.PUSH
-        self.place = (
+        self._place = (
             [part.partition(keys.NS_END)[0] for part in conf["checkpoint_ns"].split(keys.NS_SEP)],
             path[1:] if self.is_sent else (),
-            conf[keys.CONFIG_KEY_SCRATCHPAD].subgraph_counter(),
         )
-        """Where the node stands, without ids: names, `Send` index, and which call of the node."""
+        """Where the node stands, without ids: names and `Send` index."""
 
         # LangGraph hands out a bare function where nobody streams "custom".
         self.is_watched = getattr(self.runtime.stream_writer, "__closure__", True) is not None
@@ -92,6 +98,25 @@ class Host:
     def state_keys(self) -> set[str]:
         """The keys that the graph can hand to a node, those that it manages itself included."""
         return {*self.channels, *self._conf[keys.CONFIG_KEY_READ].args[2]}
+
+    @contextmanager
+    def place(self, team: object, *job: object) -> Iterator[str]:
+        """Names this call of the node, the same way whenever the node runs again.
+
+        Only calls with the same `job` are told apart by their order. After a call has raised, the
+        next one of the same `team` is its retry, and has its name.
+        """
+        task = self._conf[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume
+        attempt = getattr(self.runtime.execution_info, "node_attempt", 1)
+        with _counting:
+            calls = _calls.setdefault(task, {}).setdefault((attempt, digest(*job)), [])
+            number = calls.index(team) if team in calls else len(calls)
+            calls[number : number + 1] = [None]
+        try:
+            yield digest((*self._place, number), *job)
+        except BaseException:
+            calls[number] = team
+            raise
 
     def write(self, event: object) -> None:
         """Put an event on the custom stream, from any task or thread."""

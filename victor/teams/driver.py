@@ -28,7 +28,7 @@ from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolve
 from victor.teams.changes import require_unchanged
 from victor.teams.outcome import Outcome
 from victor.teams.state import Job
-from victor.text import describe, digest
+from victor.text import describe
 
 if TYPE_CHECKING:
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
@@ -37,22 +37,22 @@ if TYPE_CHECKING:
 async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> tuple[str, dict[str, Any]]:
     """The run's result and `team_output`. Raises where the graph is to stop or to wait."""
     await team.prepare()
-    journal = await _find(host, job)
-    require_unchanged(journal, team.shape, team.everyone)
-    async with journal.entered():
-        driver = _Driver(team, Run(journal, host), job)
-        try:
-            return await driver.go()
-        except asyncio.CancelledError:
-            with suppress(StoreError):
-                journal.append(RunEnded(status="paused", text="it was interrupted."))
-            raise
+    with host.place(team.shape, as_data(job.task), as_data(job.items)) as place:
+        journal = await _find(host, place)
+        require_unchanged(journal, team.shape, team.everyone)
+        async with journal.entered():
+            driver = _Driver(team, Run(journal, host), job)
+            try:
+                return await driver.go()
+            except asyncio.CancelledError:
+                with suppress(StoreError):
+                    journal.append(RunEnded(status="paused", text="it was interrupted."))
+                raise
 
 
-async def _find(host: Host, job: Job) -> Journal:
+async def _find(host: Host, place: str) -> Journal:
     pages = open_pages(host.saver, host.thread)
     if host.named_run is None:
-        place = digest(host.place, as_data(job.task), as_data(job.items))
         return await find_journal(pages, place, host.visit, host.delivered)
     journal = Journal(pages, host.named_run)
     await journal.refresh()

@@ -99,6 +99,9 @@ class Drive:
                 for call in calls.values():
                     call.cancel()
                 raise
+            except StoreError:
+                self._meter.forget_replies()
+                raise
             finally:
                 ends = await asyncio.gather(*calls.values(), return_exceptions=True)
                 self._meter.record_replies()

@@ -50,6 +50,10 @@ class ModelMeter(Hooks):
             self._seat.said = reply.text
             self._seat.journal.append(reply)
 
+    def forget_replies(self) -> None:
+        """The graph has failed to store them."""
+        self._replies.clear()
+
     @property
     def on_chat_model_start(self) -> Any:
         return self.gate(self._start)
