@@ -22,7 +22,10 @@ _member = click.option("--member", metavar="PATH", help="The files as this one m
 
 async def offer_changes(runs: Runs, out: Output, run: RunRef) -> None:
     changes = await runs.changes(run)
-    if changes is None or not changes.file_count:
+    if changes is None:
+        return
+    if not changes.file_count:
+        _warn(out, changes)
         return
     more = ", …" if changes.file_count > _LISTED else ""
     changed = f"{wording.count(changes.file_count, 'file')}: {', '.join(changes.files[:_LISTED])}"
@@ -84,3 +87,9 @@ def _warn(out: Output, changes: Changes) -> None:
         out.say(line(f"Conflict in {conflict.path}: {', '.join(conflict.members)}.", "red"))
     for member in changes.unfinished:
         out.say(line(f"{member} has not finished. See its work with --member.", "yellow"))
+    for member in changes.unused:
+        out.say(
+            line(f"The answer leaves out {member}'s changes. See them with --member.", "yellow")
+        )
+    for file in changes.ignored[:_LISTED]:
+        out.say(line(f"Ignored by git, so not in the diff: {file}", "yellow"))

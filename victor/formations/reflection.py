@@ -79,9 +79,11 @@ class Reflection(Formation):
     ) -> Verdict:
         verdict = Verdict(accepted=False, feedback="")
         if critic:
-            options = {"given": {"Draft": draft.text}, "after": [draft], "output": Verdict}
-            key = f"{place}/{critic}"
-            judged = await team.ask(team.member(critic), team.task, key=key, role=_JUDGE, **options)
+            options: dict[str, Any] = {"given": {"Draft": draft.text}, "output": Verdict}
+            # The critic judges the files as they will be offered, without what it left last time.
+            options |= {"after": [draft], "afresh": True}
+            options |= {"key": f"{place}/{critic}", "role": _JUDGE}
+            judged = await team.ask(team.member(critic), team.task, **options)
             verdict = judged.value
         ruling = self.check and await team.step(f"{place}/check", consult, self.check, team, draft)
         if ruling is None:
