@@ -116,7 +116,8 @@ def experiment(prompt, build, suspects, may_split):
     noted = json.loads((yield call("record_evidence", summary=inputs, content=result)))
     finding = {"intent": intent["id"], "evidence": [noted["id"]]}
     if result != "PASSED":
-        yield call("share_finding", claim=f"not {' '.join(suspects)}", verify=True, **finding)
+        team = field(prompt, "team")
+        yield call("share_finding", claim=f"not {' '.join(suspects)}", rules_out=[team], **finding)
     elif len(suspects) == 1:
         yield call("share_finding", claim=suspects[0], answers=True, **finding)
     else:

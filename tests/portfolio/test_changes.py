@@ -90,7 +90,7 @@ def test_a_proposal_goes_stale_with_its_charters_or_the_goal_and_is_not_rewritte
     assert rig.state.decisions[overtaken].into == proposed.into
     rig.do("person", Goal(text="Find the bug.", acceptance="Two tests show it."))
     outcome = rig.apply(outdated)
-    assert (outcome.status, outcome.related) == ("stale", "goal")
+    assert (outcome.status, outcome.related["acceptance"]) == ("stale", "Two tests show it.")
 
 
 def test_a_split_drains_and_then_divides_only_what_is_unspent(rig):
@@ -157,8 +157,8 @@ def test_a_rollback_is_a_new_decision_and_refunds_nothing(rig):
     assert rig.propose("b", "rollback", undo="d1").status == "stale"
 
 
-def test_the_reserve_keeps_an_alternative_until_a_claim_is_verified(rig):
-    claim = rig.share("a", evidence=["e1"], verify=True).id
+def test_the_reserve_keeps_an_alternative_until_a_verified_finding_rules_it_out(rig):
+    claim = rig.share("a", evidence=["e1"], rules_out=["c"]).id
     for team in "bc":
         rig.share(team, evidence=[f"e{team}"], supports=claim)
     assert rig.change("a", "retire", "b", cites=[claim]).status == "draining"
@@ -166,6 +166,19 @@ def test_the_reserve_keeps_an_alternative_until_a_claim_is_verified(rig):
         assert rig.change("a", *change, cites=[claim]).status == "denied"
     rig.judge(claim, True)
     assert rig.change("a", "retire", "c", cites=[claim]).status == "draining"
+
+
+def test_no_other_verified_finding_lifts_the_reserve():
+    rig = Rig(reserve=3)
+    aside, outdated = rig.share("a", verify=True).id, rig.share("a", rules_out=["c"]).id
+    disputed = rig.share("a", rules_out=["b"]).id
+    for id in (aside, outdated, disputed):
+        rig.judge(id, True)
+    rig.share("b", contradicts=disputed)
+    rig.change("a", "retask", "c", [{"team": "c", "approach": "new"}])
+    rig.end("c")
+    for team in "bc":
+        assert rig.change("a", "retire", team, cites=[aside, outdated, disputed]).status == "denied"
 
 
 def test_a_larger_budget_is_shared_out_and_a_smaller_one_takes_nothing_back(rig):

@@ -38,7 +38,7 @@ def test_an_active_charter_does_not_make_a_recipient_available(rig):
     for team in "bc":
         assert rig.state.teams[team].state == "active"
         outcome = rig.share("a", to=[team])
-        assert (outcome.status, outcome.related) == ("recipient_unavailable", f"{team}@1")
+        assert (outcome.status, outcome.related["id"]) == ("recipient_unavailable", f"{team}@1")
 
 
 @pytest.mark.parametrize(("policy", "share"), [({}, {"sealed": True}), ({"sealed": True}, {})])
@@ -46,9 +46,13 @@ def test_a_sealed_finding_waits_for_the_recipients_own_results(policy, share):
     rig = Rig(**policy)
     rig.share("a", to=["b"], **share)
     assert rig.read("b") == []
-    rig.share("b")
-    rig.end("b")
+    rig.end("b", "stopped")
     rig.begin("b")
+    assert rig.read("b") == []
+    work = rig.declare("b").id
+    rig.share("b", work, completes=False)
+    assert rig.read("b") == []
+    rig.share("b", work)
     assert rig.read("b") == ["f1"]
 
 
@@ -63,6 +67,24 @@ def test_only_a_finding_that_owes_another_nothing_supports_it(rig):
     rig.share("a", evidence=["e4"], supports="f1")
     independent = rig.share("c", evidence=["e5"], supports="f1").id
     assert report(rig.state, rig.facts)["findings"][0]["support"] == [independent]
+
+
+def test_dependence_that_the_host_can_see_need_not_be_declared(rig):
+    rig.share("a", evidence=["e1"], to=["b"])
+    rig.read("b")
+    rig.share("b", evidence=["e2"], depends_on=["f1"], to=["c"])
+    rig.change("a", "create", "", [{"team": "x", "approach": "x", "evidence": ["f1"]}])
+    rig.begin("x")
+    assert (rig.read("c"), rig.read("x")) == (["f2"], ["f1"])
+    rig.share("c", evidence=["e2"], supports="f1")
+    rig.share("x", evidence=["e3"], supports="f1")
+    assert report(rig.state, rig.facts)["findings"][0]["support"] == []
+
+
+def test_a_refusal_does_not_give_a_private_finding_away(rig):
+    outcome = rig.share("a", depends_on=[rig.share("b", claim="A secret.").id])
+    assert (outcome.status, outcome.related["id"]) == ("denied", "f1")
+    assert "secret" not in outcome.model_dump_json()
 
 
 def test_a_contradiction_is_settled_by_validation_and_not_by_numbers(rig):

@@ -8,7 +8,6 @@ from victor import (
     Limits,
     Member,
     TeamError,
-    UnifiedTeamCoordinator,
     answer,
     approve,
     reject,
@@ -16,8 +15,6 @@ from victor import (
 )
 from victor.portfolio.tables import tables
 from victor.testing import ScriptedModel, call
-from victor.tools import read_file, write_file
-from victor.workspaces import WorkspaceIsolation
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 RETURN = {"on_failure": "return"}
@@ -115,6 +112,15 @@ async def test_a_decision_waits_while_its_model_is_down():
     assert decisions(raised.value.outcome) == [("split a into x, y", "pending", "")]
     done = await app.ainvoke(None, CONFIG)
     assert decisions(done["team_output"]) == [("split a into x, y", "applied", "boss")]
+
+
+async def test_nobody_is_asked_about_a_change_that_would_widen_a_team():
+    into = [{"team": "x", "approach": "x", "members": ["b"]}]
+    grab = call("propose_change", expected_version=3, kind="create", why="More.", into=into)
+
+    member = worker("a", a=lambda seen: solve() if "must be among: a" in seen.text else [grab])
+    output, _ = await run(portfolio([member, worker("b")]))
+    assert decisions(output) == [("create x", "denied", "")]
 
 
 async def test_a_policy_can_pass_a_decision_to_a_person():
@@ -237,6 +243,28 @@ async def test_a_verifier_can_be_blind_to_the_producers_reasoning(blind):
     assert ("A hunch." in prompts(judge)[0]) != blind
 
 
+async def test_an_answer_under_dispute_is_judged_again_beside_the_contrary_evidence():
+    judging, disputed = asyncio.Event(), asyncio.Event()
+
+    async def judge(messages):
+        judging.set()
+        await disputed.wait()
+        case = messages[-1].text
+        return {"accepted": "## Claim\nthe cache" not in case or "It fails uncached." not in case}
+
+    async def later(seen):
+        await judging.wait()
+        return call("record_evidence", summary="A run.", content="It fails uncached.")
+
+    dispute = share("Not the cache.", evidence=["e1"], contradicts="f1")
+    b = [declare("q"), later, dispute, lambda _: disputed.set() or "Done."]
+    member = worker(a=lambda seen: [] if "News" in seen.text else solve(), b=b)
+    members = [member, Member("judge", model=ScriptedModel.always(judge))]
+    output, _ = await run(portfolio(members, "ab", RETURN, verifier="judge", check=None))
+    states = [finding["state"] for finding in output["portfolio"]["findings"]]
+    assert (output["status"], states) == ("not_accepted", ["contradicted", "verified"])
+
+
 async def test_a_finding_reaches_only_its_recipients():
     member = worker(a=[declare("q"), share("A secret.", to=["b"])], c=[call("read_portfolio")] * 6)
     _, shown = await run(portfolio([member], "abc", RETURN))
@@ -265,25 +293,6 @@ async def test_evidence_is_private_until_a_finding_brings_it():
     assert [finding["state"] for finding in output["portfolio"]["findings"]] == ["verified"]
 
 
-async def test_a_new_team_starts_from_the_files_of_the_one_it_replaces(tmp_path):
-    def answer_from_file(seen):
-        return share(seen.text.split("It is ")[-1].split(".")[0], answers=True)(seen)
-
-    a = [
-        call("write_file", path="notes.txt", content="It is the cache."),
-        propose("split", "a", "xy"),
-    ]
-    y = [declare("q"), call("read_file", path="notes.txt"), answer_from_file]
-    member = worker(tools=[read_file, write_file], policy={"write_file": "allow"}, a=a, y=y)
-
-    async def approver(request):
-        return {"type": "approve"}
-
-    settings = {"workspace": WorkspaceIsolation(tmp_path), "approver": approver}
-    output, _ = await run(portfolio([member], "a", settings))
-    assert output["workspace"]["files"] == ["notes.txt"]
-
-
 async def test_usage_is_split_by_what_each_call_went_on():
     def script(seen):
         if "News" not in seen.text:
@@ -305,19 +314,6 @@ async def test_usage_is_split_by_what_each_call_went_on():
     }
 
 
-async def test_a_nested_team_works_for_a_charter_and_a_portfolio_for_another_team():
-    lab = UnifiedTeamCoordinator(
-        "sequential", [worker("one"), worker("two", a=solve())], name="lab"
-    )
-    inner = portfolio([lab], "a", {"name": "search"}, budget=8)
-
-    async def twice(team):
-        return [(await team.ask(team.members[0], team.task, key=key)).text for key in "12"]
-
-    output = await UnifiedTeamCoordinator(twice, [inner]).ainvoke(TASK)
-    assert output["team_output"]["value"] == ["the cache"] * 2
-
-
 async def test_teams_of_functions_cannot_go_on_for_ever():
     async def nag(task, ctx):
         change = {"expected_version": 2, "kind": "retire", "teams": ["nag"], "why": "Tired."}
@@ -325,3 +321,4 @@ async def test_teams_of_functions_cannot_go_on_for_ever():
 
     output, _ = await run(portfolio([nag], team=RETURN, decider=lambda _: False, budget=5))
     assert len(decisions(output)) == 5
+    assert output["portfolio"]["uncovered"] == ["nag ran out of budget on: nag"]

@@ -37,6 +37,7 @@ class Checked(Rig):
         outcome = super().do(by, request, key)
         assert outcome.status in OUTCOMES.get(type(request), {outcome.status}) | {"invalid"}
         assert all((outcome.id, outcome.reason))
+        assert outcome.related or outcome.status in ("invalid", "denied", "no_capacity")
         assert outcome.version == self.state.head.version
         if outcome.status in REFUSALS:
             assert (self.allocation(), set(self.state.intents)) == (before, intents)
@@ -113,6 +114,7 @@ class Machine(RuleBasedStateMachine):
             depends_on=self.some(self.state.findings),
             sealed=self.dice.random() < 0.3,
             verify=True,
+            rules_out=self.some(self.state.live),
             **{relation: "".join(self.some(self.state.findings))},
         )
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.portfolio.rig import Rig
+from victor.portfolio.report import report
 from victor.portfolio.requests import RuleOverlap
 from victor.portfolio.stints import is_due
 from victor.portfolio.work import MOST_OPEN
@@ -28,7 +29,8 @@ def test_a_stale_declaration_names_what_changed(rig):
     seen = rig.state.head.version
     rig.register("d")
     outcome = rig.declare("a", expected_version=seen)
-    assert (outcome.status, outcome.version, outcome.related) == ("stale", seen + 1, "d@1")
+    assert (outcome.status, outcome.version) == ("stale", seen + 1)
+    assert outcome.related == {"id": "d@1", "state": "active", "team": "d", "approach": "d"}
     assert not rig.state.intents
 
 
@@ -43,7 +45,8 @@ def test_a_duplicate_is_declined_and_recorded_even_after_the_work_is_done(rig):
     first = rig.declare("a", "Is the cache stale?")
     rig.share("a", first.id)
     again = rig.declare("b", "is the  CACHE stale?")
-    assert (again.status, again.id, again.related) == ("conflict", "c1", first.id)
+    assert (again.status, again.id, again.related["id"]) == ("conflict", "c1", first.id)
+    assert (again.related["owner"], again.related["method"]) == ("a", "Is the cache stale?")
     assert resolutions(rig) == [("duplicate", "declined")]
 
 
@@ -51,7 +54,9 @@ def test_failed_work_may_be_done_again(rig):
     rig.declare("a", "cache")
     rig.end("a", "failed")
     assert rig.state.intents["w1"].state == "failed"
-    assert rig.declare("b", "cache").status == "reserved"
+    assert "w1 is failed: cache" in report(rig.state, rig.facts)["open_questions"]
+    rig.share("b", rig.declare("b", "cache").id)
+    assert "w1 is failed: cache" not in report(rig.state, rig.facts)["open_questions"]
 
 
 def test_work_that_is_handed_off_brings_its_findings(rig):
@@ -65,7 +70,7 @@ def test_work_that_is_handed_off_brings_its_findings(rig):
 @pytest.mark.parametrize("wanted", ["src/a.py", "src", "./src/x/../a.py", "src/a.py/", "."])
 def test_an_exclusive_scope_has_one_holder_until_its_work_closes(rig, wanted):
     held = rig.declare("a", scope=["src/a.py"])
-    assert rig.declare("b", scope=[wanted]).related == held.id
+    assert rig.declare("b", scope=[wanted]).related["id"] == held.id
     rig.share("a", held.id)
     assert "scope is free" in rig.notices("b")
     assert rig.declare("b", scope=[wanted]).status == "reserved"
@@ -116,6 +121,12 @@ def test_an_unclear_overlap_gets_one_ruling(rig, distinct, then):
     assert [rig.do("decider", ruling).status for _ in range(2)] == ["applied", "invalid"]
     assert rig.declare("b", "does the cache return old rows").status == then
     assert len(rig.state.conflicts) == 1
+
+
+def test_an_overlap_is_noticed_in_a_script_without_spaces(rig):
+    rig.declare("a", "缓存是否返回了过期的数据行")
+    assert rig.declare("b", "缓存是否返回了旧的数据行").status == "conflict"
+    assert rig.declare("c", "时钟是否有误").status == "reserved"
 
 
 @pytest.mark.parametrize("field", [{"inputs": "v2"}, {"scope": ["b.py"]}])

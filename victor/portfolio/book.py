@@ -26,20 +26,20 @@ class Book:
         self.dossier = dossier_lent_to(team) or Dossier(team)
         self.facts = Facts(team.run.activity.seconds, self._spent, self.may_read)
         self.listeners: list[Callable[[Entry], None]] = []
-        # As a member of another team, a portfolio may have run at the same paths before.
-        usage = team.run.journal.view.usage.items()
-        earlier = {path: u.model_calls for path, u in usage if path.startswith(team.path_of(""))}
-        self._earlier = team.note(f"{EVENT}/earlier", earlier)
 
     def do(self, key: str, by: str, request: Value) -> Outcome:
         return operate(self.state, self.facts, key, by, request, self._store)
+
+    def place_of(self, key: str) -> str:
+        """A key of this portfolio's, as the journal has it."""
+        return f"{self._team.key}/{key}".lstrip("/")
 
     def may_read(self, team: str, evidence: str) -> bool:
         """A team's evidence is its own, until a finding that cites it is delivered to another."""
         item, state, place = self.dossier.get(evidence), self.state, self._team.key
         if item is None or item.is_entry:
             return False
-        if item.is_within(f"{place}/work/{team}".lstrip("/")) or not item.is_within(place):
+        if item.is_within(self.place_of(f"work/{team}")) or not item.is_within(place):
             return True
         return any(evidence in state.findings[id].evidence for id in reversed(state.known[team]))
 
@@ -49,6 +49,5 @@ class Book:
             listener(entry)
 
     def _spent(self, team: str) -> int:
-        path = self._team.path_of(team)
-        usage = self._team.run.journal.view.usage.get(path)
-        return usage.model_calls - self._earlier.get(path, 0) if usage else 0
+        """By key, since a nested portfolio has the same paths each time that it runs."""
+        return self._team.run.journal.view.model_calls[self.place_of(f"work/{team}")]

@@ -22,8 +22,8 @@ _SHAPES: dict[str, tuple[Sequence[int], Sequence[int], str]] = {
 def register_team(tx: Transaction, request: RegisterTeam) -> Outcome:
     tx.expect(request.expected_version)
     approach = request.charter
-    if approach.team in _names_taken(tx.state):
-        raise Refused("invalid", f"There is a team {approach.team!r} already.", approach.team)
+    if holder := _names_taken(tx.state).get(approach.team):
+        raise Refused("invalid", f"There is a team {approach.team!r} already.", holder)
     if approach.evidence:
         raise Refused("invalid", "Only a team that a change makes can start from findings.")
     _check_staff(tx.state, [approach], tx.state.head.policy.members)
@@ -66,25 +66,19 @@ def propose_change(tx: Transaction, change: ProposeChange) -> Outcome:
         goal_version=state.head.goal_version,
         before=tuple(old.id for old in before),
     )
-    if refusal := staleness(state, decision):
-        raise refusal
+    _check_fresh(state, decision)
     tx.put(decision)
     return tx.outcome("pending", decision.id, f"{decision.id} waits for a decision.")
 
 
-def staleness(state: State, decision: Decision) -> Refused | None:
-    """How the ground has moved under a proposal. A change to other teams leaves it standing."""
-    if decision.goal_version != state.head.goal_version:
-        return Refused("stale", "The goal has changed.", "goal")
-    for id in decision.before:
-        if state.charters[id].state != "active":
-            return Refused("stale", f"Charter {id} is {state.charters[id].state}.", id)
-    if decision.kind != "retask":
-        fresh = {approach.team for approach in decision.into} - {*decision.teams}
-        taken = _names_taken(state, retired=decision.kind != "rollback")
-        if name := min(fresh & taken, default=""):
-            return Refused("stale", f"The name {name!r} is taken.", name)
-    return None
+def needs_decider(state: State, decision: Decision) -> bool:
+    """Nobody is asked about a proposal that the host would refuse whatever the answer."""
+    try:
+        _check_fresh(state, decision)
+        _check_authority(state, decision)
+    except Refused:
+        return False
+    return decision.state == "pending"
 
 
 def apply_change(tx: Transaction, request: ApplyChange) -> Outcome:
@@ -94,11 +88,10 @@ def apply_change(tx: Transaction, request: ApplyChange) -> Outcome:
     tx.expect(request.expected_version)
     decision = decision.but(decider=request.decider, reason=request.reason)
     try:
-        if refusal := staleness(tx.state, decision):
-            raise refusal
+        _check_fresh(tx.state, decision)
+        _check_authority(tx.state, decision)
         if not request.approve:
             raise Refused("denied", request.reason or "It was rejected.")
-        _check_authority(tx.state, decision)
         into = _fund(tx, decision.teams, decision.into)
         _check_reserve(tx, decision)
     except Refused as refusal:
@@ -114,6 +107,19 @@ def summary(decision: Decision) -> str:
     made = ", ".join(approach.team for approach in decision.into)
     arrow = " into " if made and decision.teams else ""
     return f"{decision.kind} {', '.join(decision.teams)}{arrow}{made}"
+
+
+def _check_fresh(state: State, decision: Decision) -> None:
+    """The ground must not have moved under a proposal. Changes to other teams do not count."""
+    if decision.goal_version != state.head.goal_version:
+        raise Refused("stale", "The goal has changed.", "goal")
+    for id in decision.before:
+        if state.charters[id].state != "active":
+            raise Refused("stale", f"Charter {id} is {state.charters[id].state}.", id)
+    taken = _names_taken(state, retired=decision.kind != "rollback")
+    for name in (approach.team for approach in decision.into):
+        if name in taken and name not in decision.teams:
+            raise Refused("stale", f"The name {name!r} is taken.", taken[name])
 
 
 def _check_authority(state: State, decision: Decision) -> None:
@@ -157,13 +163,18 @@ def _fund(tx: Transaction, displaced: Sequence[str], into: Sequence[Approach]) -
 
 def _check_reserve(tx: Transaction, decision: Decision) -> None:
     state, reserve = tx.state, tx.state.head.policy.reserve
-    if any(state.findings[id].state == "verified" for id in decision.cites):
-        return
-    now: list[Approach] = [c for c in state.live.values() if tx.facts.is_available(state, c.team)]
+    cited = (state.findings[id] for id in decision.cites)
+    sound = [f for f in cited if f.state == "verified" and f.judged == f.review]
+    refuted = {charter for finding in sound for charter in finding.rules_out}
+    now: list[Approach] = [
+        charter
+        for charter in state.live.values()
+        if charter.id not in refuted and tx.facts.is_available(state, charter.team)
+    ]
     now += [approach for other in _draining(state) for approach in other.into]
     then = [approach for approach in now if approach.team not in decision.teams]
     if _variety([*then, *decision.into]) < min(reserve, _variety(now)):
-        reason = f"{reserve} approaches stay open until a verified finding is cited against one."
+        reason = f"{reserve} approaches stay open. Cite a verified finding that `rules_out` one."
         raise Refused("denied", reason)
 
 
@@ -175,9 +186,11 @@ def _draining(state: State) -> list[Decision]:
     return [decision for decision in state.unsettled.values() if decision.state == "draining"]
 
 
-def _names_taken(state: State, *, retired: bool = True) -> set[str]:
-    promised = {approach.team for decision in _draining(state) for approach in decision.into}
-    return promised.union(state.teams if retired else state.live)
+def _names_taken(state: State, *, retired: bool = True) -> dict[str, str]:
+    """By name, the charter that has it or the decision that is about to give it."""
+    promised = {new.team: decision.id for decision in _draining(state) for new in decision.into}
+    charters = state.teams if retired else state.live
+    return promised | {team: charter.id for team, charter in charters.items()}
 
 
 def _approach_of(charter: Approach) -> Approach:

@@ -1,26 +1,27 @@
 """Runs whatever the portfolio's records call for: stints, validations and decisions."""
 
 import asyncio
+import contextvars
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from victor.journal.records import MemberStarted
 from victor.journal.view import Usage
 from victor.portfolio import prompts
 from victor.portfolio import requests as r
 from victor.portfolio.book import Book
-from victor.portfolio.changes import staleness, summary
+from victor.portfolio.changes import needs_decider, summary
 from victor.portfolio.officers import Officers, Ruling
 from victor.portfolio.records import Conflict, Decision, Finding, Record, Stint
 from victor.portfolio.report import report
 from victor.portfolio.stints import is_due
 from victor.portfolio.tools import brief, lend
-from victor.portfolio.usage import read
+from victor.portfolio.usage import usage_of
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Stop
-from victor.streaming.narrator import Narrator
 
 
 class Driver:
@@ -36,6 +37,9 @@ class Driver:
         self._state = book.state
         self._officers = officers
         self._jobs: dict[str, asyncio.Task[Any]] = {}
+        self._busy: set[asyncio.Task[Any]] = set()
+        self._context = contextvars.copy_context()
+        """A job that a member's call brings about must not count as part of that member's work."""
         self._groups: dict[str, RunContext] = {}
         """Of the jobs that are under way and not dismissed."""
 
@@ -46,8 +50,8 @@ class Driver:
         try:
             kinds = (state.stints, state.findings, state.conflicts, state.decisions)
             self._attend([record for kind in kinds for record in kind.values()])
-            while busy := [job for job in jobs.values() if not job.done()]:
-                await asyncio.wait(busy)
+            while self._busy:
+                await asyncio.wait([self._busy.pop()])
         finally:
             self._book.listeners.clear()
             for job in jobs.values():
@@ -65,12 +69,13 @@ class Driver:
                     is_open = record.state == "running" and not record.fenced
                     self._keep(f"work/{record.id}", self._work, record, is_open)
                 case Finding() if record.review:
+                    self._dismiss(f"verify/{record.id}/{record.review - 1}")
                     key = f"verify/{record.id}/{record.review}"
                     self._keep(key, self._verify, record, record.judged < record.review)
                 case Conflict(kind="overlap"):
                     self._keep(f"rule/{record.id}", self._rule, record, record.resolution == "open")
                 case Decision():
-                    is_open = record.state == "pending" and not staleness(state, record)
+                    is_open = needs_decider(state, record)
                     self._keep(f"decide/{record.id}", self._decide, record, is_open)
                     text = f"{summary(record)}: {record.state}"
                     self._team.report(f"{record.id}/{record.state}", text)
@@ -95,7 +100,10 @@ class Driver:
 
         if key not in self._jobs:
             self._groups[key] = self._team.group()
-            self._jobs[key] = asyncio.create_task(run(self._groups[key]))
+            self._jobs[key] = asyncio.create_task(
+                run(self._groups[key]), context=self._context.copy()
+            )
+            self._busy.add(self._jobs[key])
         if not wanted:
             self._dismiss(key)
 
@@ -104,15 +112,17 @@ class Driver:
             group.dismiss()
 
     async def _work(self, group: RunContext, key: str, stint: Stint) -> list[Result]:
-        """The team's members work in turn, each with its own tools and nobody else's."""
+        """The team's members work in turn, each with its own tools and nobody else's.
+
+        Returns the work that holds the stint's files, which may be unfinished.
+        """
         book, charter = self._book, self._state.charters[stint.charter]
         if charter.members != (stint.team,):
             group.path = self._team.path_of(stint.team)
         share = _Share(group, lambda: book.facts.left(self._state, stint.team))
         group.bounds = (*group.bounds, ("", share))
         given = {"Portfolio": brief(book, group, stint, key)}
-        after = [result for id in charter.succeeds for result in await self._jobs[f"work/{id}"]]
-        results: list[Result] = []
+        after = [work for id in stint.follows for work in await self._jobs[f"work/{id}"]]
         ending = r.EndStint(stint=stint.id, how="ended")
         for id in charter.members:
             outcome = await group.attempt(
@@ -120,20 +130,23 @@ class Driver:
                 group.task,
                 key=f"{key}/{id}",
                 role=prompts.WORK,
-                given=given | {result.member: result.text for result in results},
+                given=given,
                 tools=lend(book, stint),
-                after=results[-1:] or after,
+                after=after,
+                afresh=True,
                 one_at_a_time=True,
             )
+            if group.run.journal.get(MemberStarted, place := book.place_of(f"{key}/{id}")):
+                after = [Result(id, None, place)]
             if not isinstance(outcome, Result):
                 group.tolerate([outcome])
                 ending = ending.but(
                     how="failed" if outcome else "stopped", error=str(outcome or "")
                 )
                 break
-            results.append(outcome)
+            given = given | {id: outcome.text}
         book.do(f"{key}/end", "host", ending)
-        return results[-1:] or after
+        return after
 
     async def _verify(self, group: RunContext, key: str, finding: Finding) -> None:
         if ruling := await self._officers.verify(group, key, finding):
@@ -151,7 +164,7 @@ class Driver:
         self._book.do(key, "decider", ruling)
 
     async def _decide(self, group: RunContext, key: str, decision: Decision) -> None:
-        """A proposal that goes stale is taken back from its decider, and recorded as stale."""
+        """A proposal that cannot be applied any more is taken back from its decider."""
         ruling = await _unless_dismissed(group, self._officers.decide(group, key, decision))
         approve, reason, by = ruling or Ruling(False, "", "")
         if not self._state.head.answer:
@@ -165,14 +178,15 @@ class Driver:
             self._book.do(key, "decider", verdict)
 
     async def _publish(self) -> None:
-        journal = self._team.run.journal
+        journal, state = self._team.run.journal, self._state
         await journal.flush()
-        narrator = Narrator(journal.run)
-        told = read(action for commit in journal.commits for action in narrator.tell(commit))
+        answer = state.findings.get(state.head.answer)
+        author = answer and journal.get(MemberStarted, answer.seat)
         self._team.details["portfolio"] = {
             "id": f"{journal.run}/{self._team.key}".rstrip("/"),
-            **report(self._state, self._book.facts),
-            "usage": told[self._team.key].usage(),
+            **report(state, self._book.facts),
+            "answered_by": author.member if author else "",
+            "usage": usage_of(journal, self._team.key),
         }
 
 

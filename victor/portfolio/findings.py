@@ -1,6 +1,6 @@
 """The rules for results: who gets them, what they support, and how they are judged."""
 
-from victor.portfolio.records import Conflict, Finding, Outcome
+from victor.portfolio.records import Conflict, Finding, Intent, Outcome, seat_of
 from victor.portfolio.requests import JudgeFinding, ShareFinding
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Refused, Transaction
@@ -18,9 +18,9 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
     is_held = intent.id in state.open and intent.owner == stint.team
     charter = stint.charter if is_held else intent.charter
     late = charter != stint.charter or not (state.stands(intent) and state.is_current(stint))
-    seen = [id for id in intent.uses if state.knows(stint.team, id)]
     share = share.but(
-        depends_on=tuple(dict.fromkeys([*share.depends_on, *seen])),
+        depends_on=_dependencies(tx, intent, share),
+        rules_out=tuple(tx.find(state.teams, "team", team).id for team in share.rules_out),
         to=tuple(team for team in dict.fromkeys(share.to + intent.followers) if team != stint.team),
         sealed=share.sealed or state.head.policy.sealed,
     )
@@ -29,10 +29,11 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         id=f"f{len(state.findings) + 1}",
         team=stint.team,
         charter=charter,
+        seat=seat_of(tx.key),
         state="observed" if share.evidence and not late else "proposed",
         late=late,
         independent=not late and _is_independent(state, stint.team, share),
-        review=int(share.answers or share.verify or late or bool(share.contradicts)),
+        review=int(any((share.answers, share.verify, share.contradicts, share.rules_out, late))),
     )
     tx.put(finding)
     tx.adopt(stint.team, finding.depends_on)
@@ -63,6 +64,14 @@ def _check_references(tx: Transaction, share: ShareFinding) -> None:
             raise Refused("recipient_unavailable", reason, state.teams[recipient].id)
 
 
+def _dependencies(tx: Transaction, intent: Intent, share: ShareFinding) -> tuple[str, ...]:
+    """Those declared, and those that the team started from or took its evidence from."""
+    state = tx.state
+    origins = (state.origin.get(id, "") for id in share.evidence)
+    ids = (*share.depends_on, *intent.uses, *state.charters[tx.stint.charter].evidence, *origins)
+    return tuple(id for id in dict.fromkeys(ids) if state.knows(tx.stint.team, id))
+
+
 def _is_independent(state: State, team: str, share: ShareFinding) -> bool:
     """Whether another team bears a finding out with evidence that owes nothing to it."""
     target = state.findings.get(share.supports)
@@ -89,8 +98,8 @@ def _dispute(tx: Transaction, finding: Finding, other: Finding) -> None:
         resolution="open",
     )
     tx.put(conflict)
-    if other.review == other.judged:
-        tx.put(other.but(review=other.review + 1))
+    # A validation under way has not seen this finding, so it starts again.
+    tx.put(other.but(review=other.review + 1))
 
 
 def judge_finding(tx: Transaction, verdict: JudgeFinding) -> Outcome:
@@ -103,7 +112,7 @@ def judge_finding(tx: Transaction, verdict: JudgeFinding) -> Outcome:
     notice = f"{finding.id} is {result}. {verdict.reason}".strip()
     if verdict.holds and finding.answers:
         tx.put(state.head.but(answer=state.head.answer or finding.id))
-    elif not verdict.holds or finding.verify:
+    elif not verdict.holds or finding.verify or finding.rules_out:
         for team in [team for team in state.live if state.knows(team, finding.id)]:
             tx.tell(team, notice)
     return tx.outcome("applied", finding.id, notice)

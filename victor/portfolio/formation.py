@@ -32,7 +32,7 @@ class Portfolio(Formation):
     charters: Sequence[Mapping[str, Any]] = ()
     """The first teams, each with the fields of `Approach`. By default, one for each member."""
     verifier: str | None = None
-    check: Callable[[str], Any] | None = None
+    check: Callable[..., Any] | None = None
     """Given an answer, returns True, False, a reason to refuse, or None to let the verifier."""
     decider: str | Callable[[dict[str, Any]], Any] | None = None
     """A member, a function that returns as `check` does, or by default a person."""
@@ -43,7 +43,7 @@ class Portfolio(Formation):
     """Model calls for all teams. By default, three quarters of `Limits.max_model_calls`."""
     max_teams: int = 6
     reserve: int = 2
-    """How many approaches stay open while no finding against them is verified."""
+    """How many approaches stay open unless a verified finding rules them out."""
     lease: float = 600.0
 
     def __post_init__(self) -> None:

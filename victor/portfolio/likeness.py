@@ -8,6 +8,9 @@ from victor.portfolio.requests import DeclareWork
 from victor.text import digest
 
 _ALIKE = 0.6
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 
 
 def fingerprint(work: DeclareWork) -> str:
@@ -17,7 +20,7 @@ def fingerprint(work: DeclareWork) -> str:
 
 
 def words(work: DeclareWork) -> set[str]:
-    return set(re.findall(r"\w+", f"{work.question} {work.method}".casefold()))
+    return set(_WORD.findall(f"{work.question} {work.method}".casefold()))
 
 
 def likeness(one: DeclareWork, other: DeclareWork) -> float:
@@ -33,11 +36,12 @@ def likeness(one: DeclareWork, other: DeclareWork) -> float:
 
 def contested(wanted: Iterable[str], held: Iterable[str]) -> list[str]:
     """The wanted artifacts that are, contain or lie inside a held one."""
-    taken = [_folder(name) for name in held]
+    taken = tuple(map(_folder, held))
+    folders = ((name, _folder(name)) for name in wanted if taken)
     return [
         name
-        for name in wanted
-        if any(_folder(name).startswith(path) or path.startswith(_folder(name)) for path in taken)
+        for name, folder in folders
+        if folder.startswith(taken) or any(path.startswith(folder) for path in taken)
     ]
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, StrictBool
 
-from victor.errors import ConfigurationError
+from victor.errors import StoreError
+from victor.formations.base import consult
 from victor.journal.records import Question, as_text
 from victor.portfolio import prompts
 from victor.portfolio.book import Book
 from victor.portfolio.records import Conflict, Decision, Finding
-from victor.runtime.assignment import Assignment
-from victor.runtime.bridge import call_user
+from victor.runtime.assignment import Assignment, Result
 from victor.runtime.context import RunContext
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
@@ -37,50 +37,47 @@ class Ruling(NamedTuple):
 class Officers:
     book: Book
     verifier: str | None
-    check: Callable[[str], Any] | None
+    check: Callable[..., Any] | None
     decider: str | Callable[[dict[str, Any]], Any] | None
     blind: bool
 
     async def verify(self, team: RunContext, key: str, finding: Finding) -> Ruling | None:
         """None where nobody can judge it. The check knows only the acceptance criterion."""
-        ruling = None
+        ruling, work = None, Result(finding.team, finding.claim, finding.seat)
         if self.check and finding.answers:
-            ruling = await _by_function(team, key, "check", self.check, finding.claim)
+            ruling = await _by_function(team, key, "check", self.check, work)
         if ruling is None and self.verifier:
-            items = filter(None, map(self.book.dossier.get, finding.evidence))
-            evidence = {f"Evidence {item.id}: {item.text}": item.content for item in items}
-            given = prompts.case(self.book.state, finding, evidence, self.blind)
-            ruling = await _by_member(team, key, self.verifier, prompts.VERIFY, given)
+            given = prompts.case(self.book.state, self.book.dossier, finding, self.blind)
+            options = {"role": prompts.VERIFY, "given": given, "after": [work]}
+            ruling = await _by_member(team, key, self.verifier, **options)
         return ruling
 
     async def decide(self, team: RunContext, key: str, matter: Decision | Conflict) -> Ruling:
         request = team.note(key, prompts.request(self.book.state, matter))
         if isinstance(self.decider, str):
             given = {"Request": request["description"], "Details": as_text(request["args"])}
-            return await _by_member(team, key, self.decider, prompts.DECIDE, given)
-        ruling = self.decider and await _by_function(team, key, "policy", self.decider, request)
+            return await _by_member(team, key, self.decider, role=prompts.DECIDE, given=given)
+        subject = Result(_Asker.id, request)
+        ruling = self.decider and await _by_function(team, key, "policy", self.decider, subject)
         return ruling or await _by_person(team, key, request)
 
 
-async def _by_member(
-    team: RunContext, key: str, id: str, role: str, given: dict[str, str]
-) -> Ruling:
-    options: dict[str, Any] = {"role": role, "given": given, "output": Judgement}
-    judgement = (await team.ask(team.member(id), team.task, key=f"{key}/{id}", **options)).value
+async def _by_member(team: RunContext, key: str, id: str, **options: Any) -> Ruling:
+    options |= {"key": f"{key}/{id}", "output": Judgement, "afresh": True}
+    judgement = (await team.ask(team.member(id), team.task, **options)).value
     return Ruling(judgement.accepted, judgement.reason, id)
 
 
 async def _by_function(
-    team: RunContext, key: str, name: str, function: Callable[[Any], Any], subject: object
+    team: RunContext, key: str, name: str, function: Callable[..., Any], subject: Result
 ) -> Ruling | None:
     async def call() -> bool | str | None:
         try:
-            answer = await call_user(function, subject)
+            return await consult(function, team, subject, name)
+        except StoreError:
+            raise
         except Exception as error:
             raise Failure(f"the {name} failed: {describe(error)}") from error
-        if answer is None or isinstance(answer, bool | str):
-            return answer
-        raise ConfigurationError(f"The {name} returned {answer!r}, not a bool, a reason or None.")
 
     answer = await team.step(f"{key}/{name}", call)
     reason = answer if isinstance(answer, str) else ""

@@ -30,7 +30,8 @@ def set_policy(tx: Transaction, policy: r.Policy) -> Outcome:
     active = [charter for charter in state.live.values() if gain and charter.state == "active"]
     for charter in active:
         tx.put(charter.but(limit=charter.limit + gain // len(active)))
-    return tx.outcome("applied", "policy", f"The budget is {state.head.policy.budget} model calls.")
+    reason = f"The budget is {state.head.policy.budget} model calls."
+    return tx.outcome("applied", "policy", reason, "goal")
 
 
 _RULES: dict[type[r.Value], tuple[str, Callable[[Transaction, Any], Outcome]]] = {
@@ -66,7 +67,7 @@ def operate(
     Nothing here awaits, so operations take effect one at a time, in the order of the journal.
     """
     role, rule = _RULES[type(request)]
-    tx = Transaction(state, facts, by)
+    tx = Transaction(state, facts, key, by)
     mark = digest(by, rule.__name__, request.model_dump(exclude_defaults=True))
     if earlier := state.entries.get(key):
         if earlier.digest == mark:

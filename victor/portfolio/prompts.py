@@ -1,6 +1,6 @@
 """What teams, verifiers and deciders are told. Each text is bounded, however long the run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -9,6 +9,7 @@ from victor.portfolio.records import Charter, Conflict, Decision, Finding, Inten
 from victor.portfolio.requests import Approach
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Facts
+from victor.runtime.evidence import Dossier
 from victor.text import shorten
 
 WORK = (
@@ -55,15 +56,18 @@ def briefing(state: State, facts: Facts, charter: Charter, letters: Iterable[Let
     return "\n\n".join(parts)
 
 
-def case(
-    state: State, finding: Finding, evidence: Mapping[str, str], blind: bool
-) -> dict[str, str]:
+def case(state: State, dossier: Dossier, finding: Finding, blind: bool) -> dict[str, str]:
     """What a verifier is given. Blind, it has neither the producer's reasoning nor its name."""
-    given = {"Claim": finding.claim, **evidence}
+    given = {"Claim": finding.claim, **_evidence(dossier, finding, "Evidence")}
     if finding.answers:
         given["It holds only if it answers the task and meets this"] = state.head.goal.acceptance
-    if finding.contradicts:
-        given["It contradicts"] = state.findings[finding.contradicts].claim
+    if finding.rules_out:
+        approaches = (f"- {state.charters[id].approach}" for id in finding.rules_out)
+        given["It holds only if it rules out each of these approaches"] = "\n".join(approaches)
+    challengers = islice(reversed(state.challengers[finding.id]), _LATEST)
+    for other in (state.findings[id] for id in (finding.contradicts, *challengers) if id):
+        given[f"Contrary claim {other.id}"] = other.claim
+        given |= _evidence(dossier, other, "Contrary evidence")
     if not blind:
         given[f"The reasoning of {finding.team}"] = finding.reasoning
     return given
@@ -91,6 +95,11 @@ def request(state: State, matter: Decision | Conflict) -> dict[str, Any]:
     return {"name": "apply_change", "description": description, "args": args}
 
 
+def _evidence(dossier: Dossier, finding: Finding, label: str) -> dict[str, str]:
+    items = filter(None, map(dossier.get, finding.evidence))
+    return {f"{label} {item.id}: {item.text}": item.content for item in items}
+
+
 def _charter(charter: Charter) -> str:
     fields = charter.model_dump(include={*Approach.model_fields} - {"share"}, exclude_defaults=True)
     return "\n".join(
@@ -105,5 +114,6 @@ def _intent(state: State, intent: Intent) -> str:
 
 
 def _finding(finding: Finding) -> str:
-    notes = ", ".join([finding.state, *finding.evidence])
+    refuted = (f"rules out {charter}" for charter in finding.rules_out)
+    notes = ", ".join([finding.state, *refuted, *finding.evidence])
     return f"{finding.id} of {finding.team} ({notes}): {finding.claim}"

@@ -15,8 +15,15 @@ from victor.portfolio.requests import (
     StintEnding,
     Value,
 )
+from victor.text import shorten
 
 EVENT = "portfolio"
+
+_OUTLINE = (
+    *("id", "state", "kind", "resolution", "team", "teams", "owner", "before", "after"),
+    *("approach", "question", "method", "inputs", "scope"),
+)
+_OUTLINED = 200
 
 Status: TypeAlias = Literal[
     "applied",
@@ -53,7 +60,7 @@ class Charter(Approach):
     limit: int
     """The team's count of model calls, over all its charters, at which it stops."""
     succeeds: tuple[str, ...] = ()
-    """The last stints of the teams that it displaced, whose files it starts from."""
+    """The last stints of the teams that it displaced."""
     state: Literal["active", "draining", "retired"] = "active"
 
 
@@ -65,6 +72,8 @@ class Stint(Value):
     charter: str
     number: int
     attempt: int = 0
+    follows: tuple[str, ...] = ()
+    """The stints whose files it starts from."""
     state: Literal["running"] | StintEnding = "running"
     error: str = ""
     fenced: bool = False
@@ -85,9 +94,13 @@ class Intent(DeclareWork):
 
 
 class Finding(ShareFinding):
+    """Its `rules_out` holds charters, so that it says nothing against a team's later approach."""
+
     id: str
     team: str
     charter: str
+    seat: str = ""
+    """The key of the assignment that produced it, whose files its judges get."""
     state: Literal["proposed", "observed", "verified", "contradicted"]
     late: bool = False
     independent: bool = False
@@ -152,8 +165,24 @@ class Outcome(Value):
     """The record that was made or, if there is none, the operation itself."""
     version: int
     reason: str
-    related: str = ""
-    """The conflicting or changed record."""
+    related: dict[str, str] = Field(default={})
+    """The conflicting or changed record, in outline."""
+
+
+def outline(record: Record) -> dict[str, str]:
+    """What any team may know of a record, in a bounded size. A finding's claim is not in it."""
+    if isinstance(record, Head):
+        return {"id": "goal", "acceptance": shorten(record.goal.acceptance, _OUTLINED)}
+    return {
+        name: shorten(value if isinstance(value, str) else ", ".join(value), _OUTLINED)
+        for name in _OUTLINE
+        if (value := getattr(record, name, None))
+    }
+
+
+def seat_of(key: str) -> str:
+    """The assignment that made an operation. A tool's key is `ASSIGNMENT#STEP`."""
+    return key.rpartition("#")[0]
 
 
 class Entry(Value):

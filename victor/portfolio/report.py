@@ -4,8 +4,10 @@ from collections import defaultdict
 from typing import Any
 
 from victor.portfolio.changes import summary
+from victor.portfolio.likeness import fingerprint
 from victor.portfolio.records import Conflict
 from victor.portfolio.state import State
+from victor.portfolio.stints import is_out_of_stints
 from victor.portfolio.transaction import Facts
 
 
@@ -68,6 +70,7 @@ def open_questions(state: State) -> list[str]:
             f"{intent.id} is {intent.state}: {intent.question}"
             for intent in state.intents.values()
             if intent.state != "completed"
+            and state.by_fingerprint.get(fingerprint(intent), intent).id == intent.id
         ),
         *(
             f"{finding.id} was not validated: {finding.claim}"
@@ -93,6 +96,7 @@ def uncovered(state: State, facts: Facts) -> list[str]:
     for team, charter in state.live.items():
         last = state.last_stint.get(team)
         is_done = last and last.charter == charter.id and last.state == "ended"
-        if not facts.left(state, team) and (not is_done or state.mail[team]):
+        is_out = not facts.left(state, team) or is_out_of_stints(state)
+        if is_out and (not is_done or state.mail[team]):
             gaps.append(f"{team} ran out of budget on: {charter.question or charter.approach}")
     return gaps

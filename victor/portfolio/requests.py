@@ -87,6 +87,8 @@ class ShareFinding(Value):
     """A finding that this one bears out."""
     contradicts: Text = ""
     """A finding that cannot hold if this one does."""
+    rules_out: Names = ()
+    """Teams, your own included, whose approach this refutes. That is verified with the claim."""
     to: Names = ()
     """Teams to send it to."""
     sealed: bool = False

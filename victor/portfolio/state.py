@@ -52,6 +52,12 @@ class State:
         """By team, the findings that it made or was delivered, in that order."""
         self.produced: defaultdict[str, dict[str, Finding]] = defaultdict(dict)
         """By intent."""
+        self.with_results: dict[str, None] = {}
+        """The teams that have made a finding."""
+        self.origin: dict[str, str] = {}
+        """By evidence, the first finding that cited it."""
+        self.challengers: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        """By finding, those that contradict it."""
         self.by_fingerprint: dict[str, Intent] = {}
         """The work that is open or completed."""
         self.by_word: defaultdict[str, deque[str]] = defaultdict(
@@ -79,8 +85,7 @@ class State:
             case Intent():
                 self._put_intent(record)
             case Finding():
-                self.findings[record.id] = self.produced[record.intent][record.id] = record
-                self.known[record.team].setdefault(record.id)
+                self._put_finding(record)
             case Letter():
                 self._put_letter(record)
             case Conflict():
@@ -90,6 +95,14 @@ class State:
             case Decision():
                 self.decisions[record.id] = record
                 _keep(self.unsettled, record.id, record, record.state in ("pending", "draining"))
+
+    def _put_finding(self, finding: Finding) -> None:
+        if finding.id not in self.findings:
+            self.known[finding.team][finding.id] = self.with_results[finding.team] = None
+            self.challengers[finding.contradicts][finding.id] = None
+            for evidence in finding.evidence:
+                self.origin.setdefault(evidence, finding.id)
+        self.findings[finding.id] = self.produced[finding.intent][finding.id] = finding
 
     def _put_letter(self, letter: Letter) -> None:
         self.letters[letter.id] = letter
@@ -106,6 +119,12 @@ class State:
         mark = fingerprint(intent)
         if self.by_fingerprint.get(mark, intent).id == intent.id:
             _keep(self.by_fingerprint, mark, intent, self.stands(intent))
+
+    def get(self, id: str) -> Record | None:
+        """Each kind of record has ids of its own form."""
+        kinds = self.charters, self.stints, self.intents, self.findings, self.conflicts
+        found = (kind[id] for kind in (*kinds, self.decisions) if id in kind)
+        return self.head if id == "goal" else next(found, None)
 
     def stands(self, intent: Intent) -> bool:
         """Whether doing this work again would be a repeat."""
@@ -128,9 +147,8 @@ class State:
 
     def deliverable(self, team: str) -> Iterator[Letter]:
         """The team's mail, less what a seal or a replication keeps from it."""
-        work, last = self.work_of(team), self.last_stint.get(team)
-        has_results = bool(last and (last.number > 1 or last.state != "running"))
-        unsealed = has_results and all(intent.state != "running" for intent in work)
+        work = self.work_of(team)
+        unsealed = team in self.with_results and all(intent.state != "running" for intent in work)
         may_see = [intent.uses for intent in work if intent.purpose == "replicate"]
         for letter in self.mail[team].values():
             is_hidden = letter.finding and any(letter.finding not in ids for ids in may_see)

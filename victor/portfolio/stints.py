@@ -16,8 +16,7 @@ def is_due(state: State, facts: Facts, team: str) -> bool:
     """A team works when its charter is new, when it was cut short, and when it has news."""
     if state.head.answer or state.running(team) or not facts.is_available(state, team):
         return False
-    # Teams of functions spend no model calls, and could otherwise write to each other for ever.
-    if len(state.stints) >= state.head.policy.budget:
+    if is_out_of_stints(state):
         return False
     last = state.last_stint.get(team)
     if last is None or last.charter != state.live[team].id or last.state != "ended":
@@ -25,14 +24,28 @@ def is_due(state: State, facts: Facts, team: str) -> bool:
     return any(state.deliverable(team))
 
 
+def is_out_of_stints(state: State) -> bool:
+    """Teams of functions spend no model calls, and could otherwise write to each other for ever."""
+    return len(state.stints) >= state.head.policy.budget
+
+
 def begin_stint(tx: Transaction, request: BeginStint) -> Outcome:
     state, team = tx.state, request.team
     if not is_due(state, tx.facts, team):
         raise Refused("denied", f"{team} has nothing to do.")
-    number = state.last_stint[team].number + 1 if team in state.last_stint else 1
-    id, charter, attempt = f"{team}/{number}", state.live[team].id, state.head.policy.attempt
-    tx.put(Stint(id=id, team=team, charter=charter, number=number, attempt=attempt))
-    return tx.outcome("applied", id, f"{team} starts work under {charter}.")
+    charter, last = state.live[team], state.last_stint.get(team)
+    number = last.number + 1 if last else 1
+    inherited = () if last and last.charter == charter.id else charter.succeeds
+    stint = Stint(
+        id=f"{team}/{number}",
+        team=team,
+        charter=charter.id,
+        number=number,
+        attempt=state.head.policy.attempt,
+        follows=(last.id, *inherited) if last else inherited,
+    )
+    tx.put(stint)
+    return tx.outcome("applied", stint.id, f"{team} starts work under {charter.id}.")
 
 
 def read_portfolio(tx: Transaction, _: ReadPortfolio) -> Outcome:

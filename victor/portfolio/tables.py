@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from victor.portfolio.changes import summary
 from victor.portfolio.report import is_open, support
 from victor.portfolio.state import State
-from victor.portfolio.usage import Reading, read
+from victor.portfolio.usage import Reading, Readings
 from victor.streaming.actions import RenderAction
 
 _Rows = Iterator[Mapping[str, object]]
@@ -25,7 +25,7 @@ class Table:
 def tables(actions: Iterable[RenderAction]) -> list[Table]:
     """The tables that have rows, for each portfolio in a run."""
     found = []
-    for key, reading in read(actions).items():
+    for key, reading in Readings().read(actions).items():
         state = reading.state
         for title, rows in {
             "Goal": _goal(state),
@@ -95,11 +95,12 @@ def _findings(state: State) -> _Rows:
         receipt = "adopted" if letter.adopted else "delivered" if letter.delivered else "waiting"
         receipts[letter.finding].append(f"{letter.to}: {receipt}")
     for finding in state.findings.values():
+        refuted = f" (rules out {', '.join(finding.rules_out)})" if finding.rules_out else ""
         yield {
             "Finding": finding.id,
             "From": f"{finding.charter} {finding.intent}{' (late)' * finding.late}",
             "State": finding.state,
-            "Claim": finding.claim,
+            "Claim": finding.claim + refuted,
             "Support": ", ".join([*finding.evidence, *backers[finding.id]]),
             "Sent to": ", ".join(receipts[finding.id]),
         }

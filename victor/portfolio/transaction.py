@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from victor.portfolio.records import Letter, Outcome, Record, Status, Stint
+from victor.portfolio.records import Letter, Outcome, Record, Status, Stint, outline
 from victor.portfolio.state import State
 from victor.text import shorten
 
@@ -54,6 +54,7 @@ class Transaction:
 
     state: State
     facts: Facts
+    key: str
     by: str
     """A stint's id, or a role: `host`, `person`, `decider` or `verifier`."""
     records: list[Record] = field(default_factory=list)
@@ -68,8 +69,14 @@ class Transaction:
         return record
 
     def outcome(self, status: Status, id: str, reason: str, related: str = "") -> Outcome:
-        version = self.state.head.version
-        return Outcome(status=status, id=id, version=version, reason=reason, related=related or id)
+        record = self.state.get(related or id)
+        return Outcome(
+            status=status,
+            id=id,
+            version=self.state.head.version,
+            reason=reason,
+            related=outline(record) if record else {},
+        )
 
     def advance(self, changed_by: str, **changes: Any) -> None:
         head = self.state.head

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Self
+from weakref import WeakKeyDictionary
 
-from victor.portfolio.records import EVENT, Entry
+from victor.journal.journal import Journal
+from victor.portfolio.records import EVENT, Entry, seat_of
 from victor.portfolio.state import State
 from victor.streaming.actions import RenderAction
+from victor.streaming.narrator import Narrator
 
 USES = ("independent", "replication", "repeats", "communication", "failed")
 
@@ -33,11 +38,12 @@ class Reading:
     """The stints whose last declaration was refused as a repeat."""
 
     def take(self, action: RenderAction) -> None:
+        """`action` is of this portfolio, or of an assignment inside it."""
         turn = self._last.get(action.key)
         if action.kind == EVENT and action.key == self.key:
             self._take_entry(Entry.of(action.data))
-        elif action.kind == "turn_start" and f"/{action.key}".startswith(self._prefix):
-            self._turns.append(self._begin(f"/{action.key}".removeprefix(self._prefix)))
+        elif action.kind == "turn_start":
+            self._turns.append(self._begin(action.key.removeprefix(self.key).lstrip("/")))
             self._last[action.key] = self._turns[-1]
         elif turn and action.kind == "turn_end":
             turn.tokens = action.data["input_tokens"] + action.data["output_tokens"]
@@ -57,10 +63,6 @@ class Reading:
             total["cost"] += turn.cost
         return totals
 
-    @property
-    def _prefix(self) -> str:
-        return f"/{self.key}/" if self.key else "/"
-
     def _begin(self, place: str) -> _Turn:
         job, team, number = place.split("/")[:3]
         if job != "work":
@@ -72,7 +74,7 @@ class Reading:
 
     def _take_entry(self, entry: Entry) -> None:
         self.state.apply(entry)
-        turn = self._last.get(entry.key.rpartition("#")[0])
+        turn = self._last.get(seat_of(entry.key))
         if turn is None:
             return
         turn.use = "communication"
@@ -94,12 +96,34 @@ class Reading:
         return "failed" if self.state.stints[turn.stint].state == "failed" else "independent"
 
 
-def read(actions: Iterable[RenderAction]) -> dict[str, Reading]:
+class Readings(dict[str, Reading]):
     """Every portfolio of a run, by its key."""
-    readings: dict[str, Reading] = {}
-    for action in actions:
-        if action.kind == EVENT and action.key not in readings:
-            readings[action.key] = Reading(action.key)
-        for reading in readings.values():
-            reading.take(action)
-    return readings
+
+    def read(self, actions: Iterable[RenderAction]) -> Self:
+        for action in actions:
+            if action.kind == EVENT and action.key not in self:
+                self[action.key] = Reading(action.key)
+            for key in {"", *accumulate(action.key.split("/"), "{}/{}".format)}:
+                if key in self:
+                    self[key].take(action)
+        return self
+
+
+@dataclass
+class _Follower:
+    narrator: Narrator
+    readings: Readings = field(default_factory=Readings)
+    position: int = 0
+
+
+_FOLLOWERS: WeakKeyDictionary[Journal, _Follower] = WeakKeyDictionary()
+"""A run may hold a portfolio for each of many items, and is read once for them all."""
+
+
+def usage_of(journal: Journal, key: str) -> dict[str, dict[str, float]]:
+    """The usage of the portfolio at `key`, as far as the journal is stored."""
+    follower = _FOLLOWERS.setdefault(journal, _Follower(Narrator(journal.run)))
+    for commit in journal.commits[follower.position :]:
+        follower.readings.read(follower.narrator.tell(commit))
+    follower.position = len(journal.commits)
+    return follower.readings[key].usage()
