@@ -9,6 +9,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from uuid import UUID
 
@@ -135,7 +136,16 @@ def open_pages(saver: BaseCheckpointSaver[Any], thread: str) -> Pages:
 
 def anchor(page: str) -> tuple[Any, Any]:
     """A page's checkpoint and its metadata, by which `list(filter=...)` finds pages of a kind."""
-    from langgraph.checkpoint.base import empty_checkpoint
-
+    # Spelled out, since importing LangGraph would take most of a command's time.
+    checkpoint = {
+        "v": 2,
+        "id": ANCHOR,
+        "ts": datetime.now(UTC).isoformat(),
+        "channel_values": {},
+        "channel_versions": {},
+        "versions_seen": {},
+        "pending_sends": [],
+        "updated_channels": None,
+    }
     metadata = {"source": "update", "step": -1, "parents": {}, "victor": page.split(".")[1]}
-    return {**empty_checkpoint(), "id": ANCHOR}, metadata
+    return checkpoint, metadata

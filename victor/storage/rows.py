@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Collection
-from datetime import UTC, datetime
 from sqlite3 import Connection
 
 import msgspec
 
+from victor.journal import pages
 from victor.journal.pages import ANCHOR, CHANNEL
 
 _IN_PAGE = f"FROM writes WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = '{ANCHOR}'"
@@ -53,17 +53,7 @@ def put_fenced(
 
 def anchor(connection: Connection, thread: str, page: str) -> None:
     """Give a page the empty checkpoint through which other savers find its values."""
-    checkpoint = {
-        "v": 2,
-        "id": ANCHOR,
-        "ts": datetime.now(UTC).isoformat(),
-        "channel_values": {},
-        "channel_versions": {},
-        "versions_seen": {},
-        "pending_sends": [],
-        "updated_channels": None,
-    }
-    metadata = {"source": "update", "step": -1, "parents": {}, "victor": page.split(".")[1]}
+    checkpoint, metadata = pages.anchor(page)
     connection.execute(
         """INSERT OR IGNORE INTO checkpoints
             (thread_id, checkpoint_ns, checkpoint_id, type, checkpoint, metadata)
