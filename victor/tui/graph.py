@@ -59,7 +59,8 @@ class GraphApp(VictorApp):
         self._graph, self._input, self._config = graph, input, config
         self._is_streaming = False
 
-    def on_mount(self) -> None:
+    def on_ready(self) -> None:
+        """The thread's runs are listed until a team enters."""
         self._enter(self._input)
 
     async def resume(self, session: Session) -> None:

@@ -45,15 +45,15 @@ class Rows(ScrollView, can_focus=False):
             self.lanes = lanes
             self._names = max((_name(lane).cell_len for lane in lanes), default=0)
             self.virtual_size = Size(0, len(lanes))
-        self.refresh()
+            self.refresh()
+        self.refresh_lines(0, len(lanes))
 
     def render_line(self, y: int) -> Strip:
         y, width = y + self.scroll_offset.y, self.scrollable_content_region.width
-        row = Text()
-        if y < len(self.lanes):
-            name = look.fit(_name(self.lanes[y]), min(self._names, width // 3)) + " "
-            row = self._row(y, name, width - name.cell_len)
-        line = Strip(row.render(self.app.console))
+        if y >= len(self.lanes):
+            return Strip.blank(self.size.width, self.rich_style)
+        name = look.fit(_name(self.lanes[y]), min(self._names, width // 3)) + " "
+        line = Strip(self._row(y, name, width - name.cell_len).render(self.app.console))
         return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
     def _row(self, index: int, name: Text, width: int) -> Text:
@@ -75,7 +75,7 @@ class Roster(Rows, can_focus=True):
     def action_move(self, by: int) -> None:
         self.cursor = max(0, min(self.cursor + by, len(self.lanes) - 1))
         self.scroll_to_region(Region(0, self.cursor, 1, 1), animate=False)
-        self.refresh()
+        self.refresh_lines(0, len(self.lanes))
         self.post_message(self.Moved())
 
     def on_mouse_down(self, event: events.MouseDown) -> None:

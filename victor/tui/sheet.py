@@ -70,9 +70,11 @@ class Sheet(ScrollView, can_focus=True):
             lines += reversed(known[piece])
             if enough and len(lines) > enough:
                 break
-        self._lines = lines[::-1]
-        self.virtual_size = Size(width, len(lines))
-        self.refresh()
+        lines.reverse()
+        pairs = enumerate(zip(self._lines, lines, strict=False))
+        same = next((y for y, (old, new) in pairs if old != new), min(len(lines), len(self._lines)))
+        self.refresh_lines(same, max(len(lines), len(self._lines)) - same)
+        self._lines, self.virtual_size = lines, Size(width, len(lines))
 
 
 class LaneView(Sheet):

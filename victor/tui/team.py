@@ -21,6 +21,8 @@ FRAME = 1 / 12
 TALL = 36
 WIDE = 120
 _METER = 10
+_DRAWING_SHARE = 0.25
+_SLOWEST_FRAME = 0.75
 
 
 class Header(Widget):
@@ -104,22 +106,32 @@ class TeamView(Widget):
         self._shown: object = None
         self._second: object = None
         self._result = ""
+        self._next_frame = 0.0
 
     def compose(self) -> ComposeResult:
         self._timeline.display = self._outcome.display = self._outcome.can_focus = False
         yield from (self._header, self._timeline, self.lanes, self._outcome)
 
     def on_mount(self) -> None:
-        self.set_interval(FRAME, self.sync)
+        self.set_interval(FRAME, self._frame)
 
-    async def sync(self) -> None:
+    async def _frame(self) -> None:
+        """Frames come less often where they are slow, since the run shares this thread."""
+        if (began := time.monotonic()) >= self._next_frame and await self.sync():
+            self.call_after_refresh(self._rest, began)
+
+    def _rest(self, began: float) -> None:
+        self._next_frame = began + min((time.monotonic() - began) / _DRAWING_SHARE, _SLOWEST_FRAME)
+
+    async def sync(self) -> bool:
+        """Draw what has changed, and say whether anything had."""
         state, now = self.state, self._clock()
         layout = self.size, self.lanes.zoomed, self._wants_timeline
         # Tokens change only their lane. The rest follows recorded events, and the clock.
         notices = state.status, state.result, len(state.requests), len(state.grants)
         second = state.seq, int(2 * state.clock(now)), notices, layout
         if not self.size or (self._shown, self._second) == (state.version, second):
-            return
+            return False
         self._shown = state.version
         await self.lanes.sync()
         if self._second != second:
@@ -128,6 +140,7 @@ class TeamView(Widget):
             self._header.refresh()
             self._sync_outcome()
             self._sync_timeline(now)
+        return True
 
     async def action_timeline(self) -> None:
         self._wants_timeline = not self._timeline.display
