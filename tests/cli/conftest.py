@@ -13,6 +13,7 @@ from victor.cli import main
 
 _PATIENT = "from victor.cli import driving, main; driving.GRACE = 600; main.main()"
 _UNSTABLE = {
+    r"a tool's own print\n": "",
     r"\b[0-9a-f]{16}\b": "<run>",
     r"\b[0-9a-f]{12}\b": "<request>",
     r"\b[0-9a-f]{8}\b": "<run id>",

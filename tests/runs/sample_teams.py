@@ -4,6 +4,8 @@ import asyncio
 import time
 from pathlib import Path
 
+from langchain.agents import create_agent
+
 from victor import Limits, Member, UnifiedTeamCoordinator
 from victor.runtime.limits import Price
 from victor.testing import ScriptedModel, call
@@ -31,7 +33,7 @@ def scripted(name, *steps):
 
 def send_mail(to: str, copies: int = 1) -> str:
     """Send the notice."""
-    print("a tool's own print")
+    print("a tool's own print\n", end="")
     log("sent.txt", f"{to!r} x{copies}")
     return f"Sent to {to}."
 
@@ -115,6 +117,9 @@ mailing = team("parallel", sender("first", "second", "third", "fourth"), busy)
 failing = team("pipeline", writer, fussy, on_failure="return")
 capped = team("pipeline", writer, parrot, limits=Limits(max_model_calls=1))
 chat = team("pipeline", parrot, keys={"task": "question"})
+agents = team(
+    "pipeline", Member("agent", agent=create_agent(scripted("agent", "We are down."))), parrot
+)
 relay = team("pipeline", writer, parrot)
 blocking = team("pipeline", writer, blocker)
 crossing = team(

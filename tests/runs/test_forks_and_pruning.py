@@ -56,6 +56,13 @@ async def test_an_approval_given_before_the_step_does_not_reach_a_call_that_ran_
     assert (waiting.request.question.kind, waiting.request.question.name) == ("approval", "hold")
 
 
+async def test_a_fork_keeps_a_graph_member_that_had_answered(runs):
+    fork = await runs.fork(await start(runs, "agents"), 1)
+
+    assert (await drive(runs, fork)).text.endswith("We are down.")
+    assert logged("calls.txt") == ["agent"]
+
+
 async def test_a_fork_takes_other_instructions(runs):
     fork = await runs.fork(await start(runs, "relay"), 1, instructions={"parrot": "Shout."})
 

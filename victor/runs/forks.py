@@ -66,7 +66,7 @@ def records_for_fork(source: Journal, at: int, run: str, current_files: bool) ->
     if not 0 <= at <= len(steps):
         raise ConfigurationError(f"Run {source.run} has no step {at}. Choose 0 to {len(steps)}.")
     first = next((n for n, x in enumerate(records) if isinstance(x, r.MemberStarted)), 1)
-    cuts = [first, *(step.records for step in steps)]
+    cuts = [first, *(_with_ending(records, step.records) for step in steps)]
     if site_of(source):
         known, advice = fork_points(source), ""
     else:
@@ -82,6 +82,22 @@ def records_for_fork(source: Journal, at: int, run: str, current_files: bool) ->
         )
     paused = r.RunEnded(status="paused", text=f"forked from {source.run} at step {at}")
     return [*_settled(records[: cuts[at]]), *fork_workspace(source, run), paused]
+
+
+def _with_ending(records: Sequence[r.AnyRecord], cut: int) -> int:
+    """`cut`, moved past the end of its step's assignment where only notes lie between.
+
+    A graph member's last reply is not enough to replay it without its checkpoints.
+    """
+    for index in range(cut, len(records)):
+        record = records[index]
+        if record.key != records[cut - 1].key:
+            break
+        if isinstance(record, r.MemberEnded) and record.status == "completed":
+            return index + 1
+        if not isinstance(record, r.Noted):
+            break
+    return cut
 
 
 def last_change(journal: Journal) -> int:
