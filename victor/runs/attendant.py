@@ -39,7 +39,7 @@ class Attendant:
 
     async def _wait(self, request: str) -> Mapping[str, Any]:
         """The run cancels this when an answer reaches it another way."""
-        answer = self._waiting[request] = asyncio.get_running_loop().create_future()
+        answer = self._waiting[request] = asyncio.Future[Mapping[str, Any]]()
         try:
             return await answer
         finally:
