@@ -7,6 +7,7 @@ GUARDED = [
     ".env",
     ".env.local",
     "app/.ENV",
+    "deploy/prod.env",
     ".git/config",
     "vendor/lib/.git",
     ".victor/project.db",

@@ -7,6 +7,7 @@ from victor import (
     Member,
     Reflection,
     SqliteCheckpointer,
+    TeamError,
     UnifiedTeamCoordinator,
     answer,
     approve,
@@ -129,3 +130,13 @@ def test_a_command_asks_first_and_answers_with_its_output(root):
     assert not (root / "ran").exists()
     done = team.invoke(answer(paused, *map(approve, requests(paused))), config)
     assert done["result"] == "$ touch ran; echo clean\nclean\n[Exit code 0.]"
+
+
+@pytest.mark.parametrize("program", ["no-such-runner", ".venv/bin/pytest"])
+def test_a_command_that_is_not_installed_costs_no_further_draft(root, program):
+    coder = Member("coder", model=ScriptedModel.always("Done."))
+    tests = Member("tests", agent=command_agent(f"{program} -q", ask=False))
+    team = UnifiedTeamCoordinator(Reflection(), [coder, tests])
+    with pytest.raises(TeamError, match=f"{program}: .* Put it on the PATH"):
+        team.invoke({"task": "Go."}, {"configurable": {"workspace": str(root)}})
+    assert len(coder.model.calls) == 1

@@ -1,13 +1,14 @@
 """What a member finds in its folder, and that the user's repository is left alone."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.workspaces.projects import THREAD, change, contents, git, run, team, worker, write
 from victor import SqliteCheckpointer
-from victor.errors import ConfigurationError
+from victor.errors import ConfigurationError, VictorError
 from victor.workspaces import Changes, WorkspaceIsolation, site
 
 
@@ -159,3 +160,21 @@ def test_what_cannot_work_is_refused_before_any_call(folder, monkeypatch):
         run(folder, "pipeline", member)
     assert not member.model.calls
     assert not list((folder / ".victor/workspaces").iterdir())
+
+
+def test_ignore_outranks_the_projects_own_rules(repo):
+    write(repo, {".gitignore": "*.log\n!*.csv\n", "needed.log": "", "other.log": "", "big.csv": ""})
+    workspace = WorkspaceIsolation(repo, ignore=["!needed.log", "big.csv"])
+    result, _ = run(repo, "pipeline", worker("w", "ls"), workspace=workspace)
+    assert result.split() == ["a.txt", "needed.log", "src"]
+
+
+def test_an_old_git_is_named_at_the_start_and_later(folder, tmp_path, monkeypatch):
+    changes = change(folder, "touch c")
+    script = 'case "$*" in *version) echo git version 2.34.1;; *merge-tree*) exit 128;; *) exec'
+    write(tmp_path, {"bin/git": f'#!/bin/sh\n{script} {shutil.which("git")} "$@";; esac\n'})
+    (tmp_path / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    for attempt in (changes.apply, lambda: change(folder, "true")):
+        with pytest.raises(VictorError, match=r"2\.38 or later, and this is .* 2\.34\.1\. Install"):
+            attempt()

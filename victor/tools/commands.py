@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -41,7 +40,7 @@ def shell_tool(root: Root = None, timeout: float = 120) -> BaseTool:
 
     async def run(command: str, config: RunnableConfig) -> str:
         folder = await in_thread(Folder.of, config, root)
-        status, output = await run_command(command, folder.root, timeout)
+        status, output = await run_command(command, folder, timeout)
         if status is None:
             raise Refusal(report(status, output, timeout))
         return report(status, output, timeout)
@@ -67,15 +66,17 @@ def report(status: int | None, output: str, seconds: float) -> str:
     return f"{output}[{end}.]"
 
 
-async def run_command(command: str, folder: Path, seconds: float) -> tuple[int | None, str]:
+async def run_command(command: str, folder: Folder, seconds: float) -> tuple[int | None, str]:
     """The exit code, which is None after a time-out, and the output in whole lines."""
     shell = await in_thread(shutil.which, "bash") or "/bin/sh"
     environment = {name: value for name, value in os.environ.items() if not is_secret(name)}
+    if folder.copy:
+        environment |= await in_thread(folder.copy.environment)
     transport, process = await asyncio.get_running_loop().subprocess_exec(
         _Process,
         *("/bin/sh", "-c", _WATCHED, shell, command),
         stderr=subprocess.STDOUT,
-        cwd=folder,
+        cwd=folder.root,
         env=environment,
         start_new_session=True,
     )

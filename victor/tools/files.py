@@ -100,6 +100,8 @@ def _change(tool: str, folder: Folder, **args: Any) -> str:
                 f"{path} has changed since its diff was shown for approval, so nothing was "
                 "written. Read it again."
             )
+        if folder.copy:
+            folder.copy.keep(change.file)
         change.make()
     return f"{'Created' if change.before is None else 'Changed'} {change.name}."
 

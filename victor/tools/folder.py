@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 from pathspec import GitIgnoreSpec
@@ -19,11 +19,20 @@ _Rules: TypeAlias = tuple[tuple[str, GitIgnoreSpec], ...]
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
 
 
+class Copy(Protocol):
+    """The copy of the project that an isolated member works in."""
+
+    def keep(self, file: Path) -> None: ...
+
+    def environment(self) -> dict[str, str]: ...
+
+
 @dataclass(frozen=True)
 class Folder:
     root: Path
     store: frozenset[str]
     """The store's files. Like all guarded names they ignore letter case, as many disks do."""
+    copy: Copy | None
 
     @classmethod
     def of(cls, config: RunnableConfig, root: Root) -> Self:
@@ -33,7 +42,9 @@ class Folder:
             raise Refusal(f"The workspace {folder} is not a folder.")
         store = settings.get("victor_store")
         files = [f"{Path(store).resolve()}{end}" for end in _STORE_SUFFIXES] if store else []
-        return cls(folder, frozenset(file.casefold() for file in files))
+        return cls(
+            folder, frozenset(file.casefold() for file in files), settings.get("victor_copy")
+        )
 
     def locate(self, path: str) -> Path:
         """Where `path` really leads. Both the name and its target must be open to tools."""
@@ -119,7 +130,8 @@ class Folder:
     def _guards(self, path: str) -> bool:
         path = path.casefold()
         name = path.rpartition(os.sep)[2]
-        return name in (".git", ".victor") or name.startswith(".env") or path in self.store
+        is_env = name.startswith(".env") or name.endswith(".env")
+        return name in (".git", ".victor") or is_env or path in self.store
 
 
 def require_file(file: Path, path: str) -> None:

@@ -4,13 +4,13 @@ import asyncio
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
-from langchain_core._api import suppress_langchain_beta_warning
 from langchain_core.tools import BaseTool, ToolException
 
 from victor.errors import ConfigurationError
@@ -100,7 +100,7 @@ class _Link:
         from fastmcp import Client
         from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
 
-        with suppress_langchain_beta_warning():
+        with warnings.catch_warnings(action="ignore"):  # LangChain calls this module a beta.
             from langchain.mcp import MCPAdapter
 
         server = self._server

@@ -1,8 +1,9 @@
 """What a run did to its files: to read, to apply to the user's folder, or to discard."""
 
+import itertools
 import shutil
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,23 @@ import msgspec
 from msgspec import Struct
 
 from victor.journal.journal import Journal
+from victor.journal.records import Noted
 from victor.text import nearest, shorten
 from victor.workspaces.applying import plan
-from victor.workspaces.folders import Folder
+from victor.workspaces.folders import Folder, leftovers
 from victor.workspaces.git import WorkspaceError, file_errors
 from victor.workspaces.merging import Conflict, conflicts, merge
-from victor.workspaces.notes import Files, files_of, site_of
+from victor.workspaces.notes import ANSWER, Files, files_of, site_of
 from victor.workspaces.site import Site
 
 _LISTED = 100
 
 
 class Changes(Struct, frozen=True, kw_only=True):
-    """The work of every finished assignment, merged. It stays on disk until `discard`."""
+    """The work that the answer rests on or, until there is one, all finished work.
+
+    The rest stays on disk as well, until `discard`.
+    """
 
     files: list[str]
     """The first hundred changed paths."""
@@ -32,6 +37,10 @@ class Changes(Struct, frozen=True, kw_only=True):
     """Each member that changed something, with the snapshot of the files as it left them."""
     unfinished: list[str]
     """Members with changes that are left out, because their assignment did not complete."""
+    unused: list[str]
+    """Members with finished work that is left out, such as those who were outvoted."""
+    ignored: list[str]
+    """The first hundred files that commands made and git ignores. They are in no diff."""
     snapshot: str
     site: Site
 
@@ -76,11 +85,11 @@ class Changes(Struct, frozen=True, kw_only=True):
         return planned.writes
 
     def is_merged(self) -> bool:
-        """Whether all work, finished or not, has reached the user's folder."""
+        """Whether all work, offered or not, has reached the user's folder."""
         self.site.check_visible()
-        if self.conflicts:
-            return all(map(self._has_arrived, self.members.values()))
-        return all(map(self._has_arrived, [self.snapshot, *map(self._work, self.unfinished)]))
+        offered = [self.snapshot, *map(self._work, [*self.unfinished, *self.unused])]
+        works = self.members.values() if self.conflicts else offered
+        return all(map(self._has_arrived, works)) and not _ignored(self.site)
 
     def discard(self) -> None:
         """Delete the run's folders and snapshots, merged or not. It cannot go on after this."""
@@ -114,19 +123,18 @@ def read_changes(journal: Journal) -> Changes | None:
     site = site_of(journal)
     if site is None or not site.is_visible():
         return None
-    snapshots = site.snapshots
-    finished: list[str] = []
-    unfinished: set[str] = set()
+    snapshots, everyone = site.snapshots, files_of(journal)
+    answer = journal.get(Noted, "", ANSWER)
+    merged = answer.value if answer else merge(snapshots, [site.base, *_finished(everyone)])
+    offered = set(snapshots.git.text("rev-list", merged).split())
     by_member: dict[str, list[str]] = {}
-    for key, files in files_of(journal).items():
-        work = _on_disk(site, key, files)
-        if work != files.start:
+    unfinished: set[str] = set()
+    unused: set[str] = set()
+    for key, files in everyone.items():
+        if (work := _on_disk(site, key, files)) != files.start:
             by_member.setdefault(files.member, []).append(work)
-            if files.done:
-                finished.append(work)
-            else:
-                unfinished.add(files.member)
-    merged = merge(snapshots, [site.base, *finished])
+            if work not in offered:
+                (unused if files.done else unfinished).add(files.member)
     paths = snapshots.changed(site.base, merged)
     return Changes(
         files=paths[:_LISTED],
@@ -134,6 +142,8 @@ def read_changes(journal: Journal) -> Changes | None:
         conflicts=conflicts(snapshots, merged),
         members={member: merge(snapshots, works) for member, works in by_member.items()},
         unfinished=sorted(unfinished),
+        unused=sorted(unused),
+        ignored=_ignored(site),
         snapshot=merged,
         site=site,
     )
@@ -147,14 +157,28 @@ def is_out_of_reach(journal: Journal) -> bool:
     return site.host != socket.gethostname() or not Path(site.home).parent.is_dir()
 
 
+def _finished(everyone: Mapping[str, Files]) -> Iterator[str]:
+    """A nested team that has finished stands for its members, and has chosen among their work."""
+    settled: set[str] = set()
+    for key, files in everyone.items():
+        if files.done or files.team in settled:
+            settled.add(key)
+            if files.team not in settled and files.now != files.start:
+                yield files.now
+
+
+def _ignored(site: Site) -> list[str]:
+    with file_errors():
+        return list(map(str, itertools.islice(leftovers(site), _LISTED)))
+
+
 def _on_disk(site: Site, key: str, files: Files) -> str:
     """A call that was cut short may have written more than the last snapshot holds."""
     if files.folder and not files.done:
         folder = Folder(site, files.folder)
         with file_errors():
             if folder.holds(files.claim(key)):
-                with site.snapshots.scratch_index(folder.path, files.now) as index:
-                    return index.capture(files.now, files.member)
+                return folder.peek(files.now, files.member)
     return files.now
 
 

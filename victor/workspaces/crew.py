@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -22,6 +23,7 @@ from victor.workspaces.site import Site
 
 if TYPE_CHECKING:
     from victor.runtime.assignment import Assignment, Result
+    from victor.runtime.context import RunContext
     from victor.runtime.run import Run
     from victor.runtime.seat import Seat
 
@@ -53,22 +55,25 @@ class Crew:
         self._busy = {files.folder for files in self._files.values() if not files.done}
         self._finished: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         """The snapshots that assignments ended with, by their team's key and their member."""
+        self._teams: dict[str, RunContext] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
     async def surround(self, seat: Seat, assignment: Assignment) -> AsyncIterator[None]:
         outer = _enclosing.get()
         outer = outer if outer and outer.run is self._run else None
+        self._teams[seat.team.key] = seat.team
         if seat.key not in self._files:
             with file_work(self._run):
                 await self._start(seat, assignment, outer)
         files = self._files[seat.key]
         if files.folder:
-            seat.configure(workspace=str(Folder(self._site, files.folder).workspace))
+            folder = Folder(self._site, files.folder)
+            seat.configure(workspace=str(folder.workspace), victor_copy=folder)
         if files.folder and not files.done:
             with file_work(self._run):
                 await self._open(seat.key)
-            seat.after_call = lambda _: self._after_call(seat.key)
+            seat.after_call = functools.partial(self._after_call, seat.key)
         token = _enclosing.set(seat)
         try:
             yield
@@ -93,6 +98,13 @@ class Crew:
         finally:
             self._busy.discard(name)
 
+    async def work_of(self, team: str, start: str) -> str:
+        """The work that a finished team's answer rests on, or else all that its members did."""
+        context, finished = self._teams.pop(team, None), self._finished.pop(team, {})
+        basis = [self._files[key].now for key in context.basis if key] if context else []
+        works = basis or itertools.chain(*finished.values())
+        return await in_thread(merge, self._site.snapshots, [start, *works])
+
     def _own(self, seat: Seat) -> list[str]:
         return self._finished[seat.team.key].setdefault(seat.member.id, [])
 
@@ -103,7 +115,7 @@ class Crew:
         if (seat.team.items is None or assignment.remember) and not assignment.afresh:
             sources += self._own(seat)
         start = await in_thread(merge, self._site.snapshots, sources)
-        files = Files(member=seat.path, start=start, now=start)
+        files = Files(member=seat.path, team=seat.team.key, start=start, now=start)
         if _needs_folder(seat):
             files = replace(files, folder=self._free_folder(seat.path), laid=start)
         self._note(seat.key, files)
@@ -122,7 +134,10 @@ class Crew:
         else:
             await self._lay_out(key)
 
-    async def _after_call(self, key: str) -> None:
+    async def _after_call(self, key: str, read_only: bool) -> None:
+        if read_only:
+            self._note(key, self._files[key])  # Tells a fork that the snapshot still holds.
+            return
         # The run has been told to pause, and the call's result must still be recorded.
         with suppress(Stop), file_work(self._run):
             async with self._locks[key]:
@@ -132,8 +147,7 @@ class Crew:
         async with self._locks[seat.key]:
             await self._save(seat.key)
             files = self._files[seat.key]
-            nested = itertools.chain(*self._finished.pop(seat.key, {}).values())
-            now = await in_thread(merge, self._site.snapshots, [files.now, *nested])
+            now = await self.work_of(seat.key, files.now)
             if outer and outer.key != seat.team.key and now != files.start:
                 await self._hand_back(now, outer.key)
             self._note(seat.key, replace(files, now=now, done=True))
@@ -158,7 +172,7 @@ class Crew:
             folder = Folder(self._site, files.folder)
             if not folder.holds(files.claim(key)):
                 raise WorkspaceError(f"{folder.path} is gone. Resume to restore its last snapshot.")
-            now = await in_thread(folder.index.capture, files.now, files.member)
+            now = await in_thread(folder.capture, files.now, files.member)
             self._note(key, replace(files, now=now))
 
     async def _lay_out(self, key: str, *, in_use: bool = False) -> None:

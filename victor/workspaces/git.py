@@ -42,7 +42,7 @@ class Git:
                 start_new_session=True,  # Ctrl-C pauses a run, and must not fail its snapshot.
             )
         except FileNotFoundError:
-            raise WorkspaceError(f"{_NEEDED}, and there is none on the PATH.") from None
+            raise WorkspaceError(f"{_NEEDED}, and there is none on the PATH. Install it.") from None
         if done.returncode and not may_fail:
             problem = shorten(done.stderr.decode(errors="replace").strip(), 1000)
             raise WorkspaceError(f"git {args[0]} failed in {self.folder}: {problem}")
@@ -58,7 +58,7 @@ class Git:
     def check_version(self) -> None:
         version = self.text("version")
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
-            raise WorkspaceError(f"{_NEEDED}, and this is {version}.")
+            raise WorkspaceError(f"{_NEEDED}, and this is {version}. Install a newer one.")
 
 
 def terminated(names: Iterable[str], end: str = "\0") -> str:

@@ -15,7 +15,7 @@ from victor.runtime.signals import Failure, Stop
 from victor.workspaces.changes import read_changes
 from victor.workspaces.crew import Crew, file_work
 from victor.workspaces.git import WorkspaceError
-from victor.workspaces.notes import CHANGES, SITE, note, site_of
+from victor.workspaces.notes import ANSWER, CHANGES, SITE, note, site_of
 from victor.workspaces.site import Site, create_site
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class WorkspaceIsolation:
     `directory` is where runs keep their files, by default `.victor/workspaces` in `root`.
     Relative paths start from the config's `workspace`, or else from the current folder.
     `ignore` holds gitignore patterns of untracked files that are neither copied nor offered.
+    They outrank the project's own, so `!name` brings an ignored file along.
     """
 
     root: str | Path = "."
@@ -47,7 +48,8 @@ class WorkspaceIsolation:
             # Every member has finished, so this replay needs no files.
             team.details["workspace"] = recorded
             return await formation(team)
-        crew = Crew(team.run, await self._site(team.run))
+        site = await self._site(team.run)
+        crew = Crew(team.run, site)
         team.surround, team.folder_of = crew.surround, crew.folder_of
         try:
             result = await formation(team)
@@ -56,6 +58,7 @@ class WorkspaceIsolation:
                 await _report(team)
             raise
         with file_work(team.run):
+            team.run.journal.append(note(ANSWER, await crew.work_of(team.key, site.base)))
             await _report(team)
         team.run.journal.append(note(CHANGES, team.details["workspace"]))
         return result

@@ -33,6 +33,7 @@ def merge_trees(snapshots: Snapshots, ours: str, theirs: str) -> tuple[str, list
     options = "--write-tree", "--name-only", "--no-messages", "-z"
     output = snapshots.git.names("merge-tree", *options, ours, theirs, may_fail=True)
     if not output:
+        snapshots.git.check_version()
         raise WorkspaceError(f"git could not merge {ours} and {theirs} in {snapshots.path}.")
     return output[0], output[1:]
 

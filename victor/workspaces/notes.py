@@ -10,6 +10,7 @@ from victor.workspaces.site import Site
 
 SITE = "workspace/site"
 FILES = "workspace/files"
+ANSWER = "workspace/answer"
 CHANGES = "workspace/changes"
 
 
@@ -17,6 +18,8 @@ class Files(Data, frozen=True, kw_only=True):
     """How an assignment's files stand. It keeps its `folder` until it is `done`."""
 
     member: str
+    team: str = ""
+    """The key of the assignment of the nested team that the member is in."""
     start: str
     now: str
     folder: str = ""

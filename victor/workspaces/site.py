@@ -17,10 +17,8 @@ from victor.workspaces.snapshots import Snapshots, listing, sizes
 
 MOST_FILES = 500_000
 MOST_BYTES = 10 * 10**9
-IGNORED = (
-    *(".victor/", ".env", ".env.*", "!.env.example"),
-    *(".venv/", "node_modules/", "__pycache__/", ".DS_Store"),
-)
+CACHES = (".venv/", "node_modules/", "__pycache__/", ".DS_Store")
+IGNORED = (".victor/", ".env", ".env.*", "!.env.example", *CACHES)
 
 
 class Site(Data, frozen=True, kw_only=True):
@@ -76,11 +74,12 @@ def create_site(
     own = [_pattern(directory, top, "/"), _pattern(store, top, ""), _pattern(store, top, "-*")]
     with _new_home(directory, run) as home:
         snapshots = Snapshots(home / "snapshots")
-        patterns = os.fsencode(terminated([*IGNORED, *own, *ignore], "\n"))
-        snapshots.create(b"\n".join([*(_ignored_by_user(top) if repository else ()), patterns]))
+        patterns = os.fsencode(terminated(IGNORED, "\n"))
+        users = _ignored_by_user(top) if repository else []
+        snapshots.create(b"\n".join([*users, patterns]), [*ignore, *own])
         with snapshots.scratch_index(top) as index:
             git = Git(top) if repository else index.git
-            files = sizes(top, listing(git, "--cached", snapshots.ignore_file))
+            files = sizes(top, listing(git, "--cached", snapshots.ignoring()))
             _check_size(top, files)
             index.record(list(files))
             base = snapshots.commit(index.git.text("write-tree"), "start")

@@ -40,16 +40,27 @@ class Snapshots:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.ignore_file = path / "info" / "exclude"
+        self._overrides = path / "info" / "overrides"
         self.git = self.git_in(path.parent)
 
     def git_in(self, folder: Path, **variables: str) -> Git:
         return Git(folder, {**_VARIABLES, "GIT_DIR": str(self.path), **variables})
 
-    def create(self, ignore: bytes) -> None:
+    def create(self, ignore: bytes, overrides: Iterable[str]) -> None:
+        """The project's .gitignore files outrank `ignore`, and `overrides` outrank them."""
         self.git.run("init", "--bare", "--template=")
         self.ignore_file.parent.mkdir()
+        self._overrides.write_bytes(os.fsencode(terminated(overrides)))
         self.ignore_file.write_bytes(ignore)
         self.ignore_file.with_name("attributes").write_text(_ATTRIBUTES)
+
+    def ignoring(self) -> list[str]:
+        """The options with which `ls-files` leaves out ignored files."""
+        return ["--exclude-standard", f"--exclude-from={self.ignore_file}", *self.overriding()]
+
+    def overriding(self) -> list[str]:
+        patterns = os.fsdecode(self._overrides.read_bytes()).split("\0")
+        return [f"--exclude={pattern}" for pattern in patterns if pattern]
 
     def commit(self, tree: str, message: str, *parents: str) -> str:
         options = (option for parent in parents for option in ("-p", parent))
@@ -77,7 +88,7 @@ class Index:
 
     def differing(self) -> list[str]:
         """Every path that is changed, gone, or new and not ignored."""
-        return list(listing(self.git, "--modified", self._snapshots.ignore_file))
+        return list(listing(self.git, "--modified", self._snapshots.ignoring()))
 
     def record(self, paths: Sequence[str]) -> None:
         """Take these paths as they are on disk, ignored or not."""
@@ -88,23 +99,22 @@ class Index:
             options = "--add", "--remove", "--replace", "-z", "--stdin"
             self.git.run("update-index", *options, feed=terminated(present))
 
-    def capture(self, parent: str, member: str) -> str:
+    def capture(self, parent: str, member: str, also: Iterable[str]) -> str:
         """The folder as a child of `parent`, or `parent` itself if nothing differs."""
-        self.record(self.differing())
+        self.record([*self.differing(), *also])
         tree = self.git.text("write-tree")
         if tree == self.git.text("rev-parse", f"{parent}^{{tree}}"):
             return parent
         return self._snapshots.commit(tree, member, parent)
 
 
-def listing(git: Git, known: str, ignore_file: Path) -> Iterator[str]:
+def listing(git: Git, known: str, ignoring: Sequence[str]) -> Iterator[str]:
     """The `known` files and the new ones. A repository inside counts as a folder of files."""
-    options = "--others", "--exclude-standard", f"--exclude-from={ignore_file}"
-    for name in git.names("ls-files", "-z", known, *options):
+    for name in git.names("ls-files", "-z", known, "--others", *ignoring):
         path = git.folder / name
         yield name.rstrip("/")
         if os.path.lexists(path / ".git") and not path.is_symlink():
-            inside = listing(Git(path, {"GIT_DIR": ".git"}), "--cached", ignore_file)
+            inside = listing(Git(path, {"GIT_DIR": ".git"}), "--cached", ignoring)
             yield from (f"{name.rstrip('/')}/{inner}" for inner in inside)
 
 

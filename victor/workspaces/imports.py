@@ -1,0 +1,51 @@
+"""Where the user's project is installed in place, makes a copy of it import its own code.
+
+A member's tests would otherwise run the user's files, and pass or fail whatever the member did.
+"""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+# Most editable installs are on `sys.path`. Setuptools may leave a finder with a map instead.
+_PLACES = """
+import os, sys
+maps = [getattr(m, "MAPPING", {}) for n, m in sys.modules.items() if n.startswith("__editable__")]
+print(*sys.path, *(os.path.dirname(path) for map in maps for path in map.values()), sep="\\n")
+"""
+_PATIENCE = 10
+
+
+def python_path(top: Path, copy: Path) -> dict[str, str]:
+    """A PYTHONPATH with the twin in `copy` of each folder of `top` that Python imports from."""
+    inside = (place.relative_to(top) for place in _places(top) if place.is_relative_to(top))
+    own = dict.fromkeys(place for place in inside if place.name != "site-packages")
+    twins = [str(copy / place) for place in own if (copy / place).is_dir()]
+    if not twins:
+        return {}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [*twins, os.environ.get("PYTHONPATH")]))}
+
+
+def link_node_packages(top: Path, copy: Path) -> None:
+    """Node looks upwards for node_modules, where a monorepo links to the user's own packages."""
+    for link in (*top.glob("node_modules/*"), *top.glob("node_modules/@*/*")):
+        package, twin = Path(os.path.realpath(link)), copy / link.relative_to(top)
+        if package.is_relative_to(top) and not package.is_relative_to(top / "node_modules"):
+            twin.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                twin.symlink_to(copy / package.relative_to(top))
+
+
+def _places(top: Path) -> Iterator[Path]:
+    pythons = shutil.which("python") or shutil.which("python3"), top / ".venv/bin/python"
+    for python in dict.fromkeys(map(str, filter(None, pythons))):
+        with suppress(OSError, subprocess.SubprocessError):
+            said = subprocess.run(
+                [python, "-c", _PLACES], input=b"", cwd=top, capture_output=True, timeout=_PATIENCE
+            )
+            yield from (
+                Path(os.fsdecode(line)).resolve() for line in said.stdout.splitlines() if line
+            )
