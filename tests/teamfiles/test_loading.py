@@ -1,12 +1,15 @@
 import json
+import sys
 from pathlib import Path
 
+import langchain.chat_models.base
 import pytest
 
 from tests.support.loopback import KEY, Loopback
 from victor import ConfigurationError, Consensus, Hierarchical, Limits, Parallel, Price
 from victor.portfolio.formation import Portfolio
-from victor.teamfiles import absolute_reference, load_team
+from victor.teamfiles import load_team
+from victor.teamfiles.equipment import PROVIDERS
 from victor.workspaces import WorkspaceIsolation
 
 CODE = """
@@ -70,7 +73,7 @@ def test_python_objects_are_found_beside_the_file_and_share_their_module(write):
 def test_a_python_team_imports_its_neighbours_and_is_found_from_any_folder(write, monkeypatch):
     write(CODE, "app/parts_of_a_test_team.py")
     write("from parts_of_a_test_team import team", "app/main.py")
-    reference = absolute_reference("app/main.py:team")
+    reference = str(Path("app/main.py:team").absolute())
     monkeypatch.chdir("app")
     first, second = load_team(reference, model="openai:other").members
     assert (first.model, second.model) == ("openai:other", None)
@@ -221,3 +224,26 @@ def test_a_missing_key_or_package_shows_at_the_start_of_a_run(write, model, fix)
     team = load_team(write(CLEAN), model=model)
     with pytest.raises(ConfigurationError, match=fix):
         team.invoke({"task": "Hi."})
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    write("def echo(task):\n    return task\n", "home/agents.py")
+    write("formation: pipeline\nmembers: [{id: a, agent: '~/agents.py:echo'}]", "home/inner.yaml")
+    file = write("""
+        formation: pipeline
+        workspace: {directory: ~/runs}
+        members: [{id: inner, team: ~/inner.yaml}]
+    """)
+    assert load_team(file).workspace.directory == tmp_path / "home/runs"
+
+
+def test_the_providers_are_langchains():
+    assert set(PROVIDERS) == set(langchain.chat_models.base._BUILTIN_PROVIDERS)
+
+
+def test_an_installed_provider_that_is_newer_than_the_list_is_accepted(write):
+    write("", "langchain_newcomer.py")
+    sys.path.append(str(Path.cwd()))
+    file = write("formation: pipeline\nmembers: [{id: a, model: 'newcomer:m'}]")
+    assert load_team(file).members[0].model == "newcomer:m"

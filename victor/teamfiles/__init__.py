@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from victor.teamfiles.discovery import TeamFile, find_team_files
 from victor.teamfiles.problems import Problem, TeamFileError
-from victor.teamfiles.references import absolute_reference
 from victor.teamfiles.starters import TEMPLATES, write_template
 
 if TYPE_CHECKING:
@@ -17,7 +16,6 @@ __all__ = [
     "Problem",
     "TeamFile",
     "TeamFileError",
-    "absolute_reference",
     "find_team_files",
     "load_team",
     "write_template",

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from victor.errors import ConfigurationError
 from victor.teamfiles.document import Node
 from victor.teamfiles.problems import Problem, TeamFileError
-from victor.teamfiles.references import Modules, split
+from victor.teamfiles.references import Modules, located, split
 from victor.teamfiles.spec import ENTRIES, alternatives, options_of
 from victor.text import nearest, shorten
 
@@ -128,7 +128,7 @@ class Checker:
             if Callable in kinds and (str not in kinds or split(node.value)):
                 return self.python(node, "a function", callable)
             if any(isinstance(kind, type) and issubclass(kind, PathLike) for kind in kinds):
-                return (node.file.parent / node.value).absolute()
+                return located(node.value, node.file.parent).absolute()
         return node.value
 
 

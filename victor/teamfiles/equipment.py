@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any, get_args
 
-from langchain.chat_models.base import _BUILTIN_PROVIDERS as PROVIDERS
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -23,6 +23,14 @@ from victor.teamfiles.references import split
 from victor.text import describe, is_secret, nearest
 
 TOOLS = {tool.name: tool for tool in (*built_in.file_tools(), built_in.shell)}
+PROVIDERS = (
+    *("anthropic", "anthropic_bedrock", "azure_ai", "azure_openai", "baseten", "bedrock"),
+    *("bedrock_converse", "bedrock_mantle_anthropic", "bedrock_mantle_openai", "cohere"),
+    *("deepseek", "fireworks", "google_anthropic_vertex", "google_genai", "google_vertexai"),
+    *("groq", "huggingface", "ibm", "langsmith", "litellm", "meta", "mistralai", "nvidia"),
+    *("ollama", "openai", "openrouter", "perplexity", "together", "upstage", "xai"),
+)
+"""LangChain's, which it does not publish. A later one is known by its installed package."""
 
 
 def model_settings(check: Checker, node: Node) -> dict[str, Any]:
@@ -60,10 +68,10 @@ def require_model_name(name: object) -> str:
     if not model.strip():
         given = f", not {name!r}" if isinstance(name, str) else ""
         raise ConfigurationError(f"Name a model as provider:model, such as openai:MODEL{given}.")
-    if provider.lower() not in PROVIDERS:
-        hint = nearest(provider.lower(), PROVIDERS)
-        raise ConfigurationError(f"There is no provider {provider!r}. {hint}")
-    return f"{provider.lower()}:{model.strip()}"
+    known = provider.lower()
+    if known not in PROVIDERS and not (known.isidentifier() and find_spec(f"langchain_{known}")):
+        raise ConfigurationError(f"There is no provider {provider!r}. {nearest(known, PROVIDERS)}")
+    return f"{known}:{model.strip()}"
 
 
 def with_model(member: Member, model: str) -> Member:

@@ -16,7 +16,7 @@ from victor.teamfiles import document, equipment, spec
 from victor.teamfiles.checker import Checker
 from victor.teamfiles.document import Node
 from victor.teamfiles.problems import TeamFileError
-from victor.teamfiles.references import existing, split
+from victor.teamfiles.references import existing, located, split
 from victor.teams.nesting import DEEPEST
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 from victor.tools import command_agent
@@ -70,7 +70,7 @@ class Loader:
             if not isinstance(team, UnifiedTeamCoordinator):
                 raise ConfigurationError(f"{reference} is not a UnifiedTeamCoordinator.")
             return team
-        file = existing(folder / reference)
+        file = existing(located(reference, folder))
         if (real := file.resolve()) in around.files:
             raise ConfigurationError(f"{reference} would be a member of itself.")
         if file not in self._documents:

@@ -1,5 +1,6 @@
 """Python objects named as `file.py:object`."""
 
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -19,9 +20,9 @@ def split(reference: str) -> tuple[str, str] | None:
     return (reference, "") if reference.endswith(".py") else None
 
 
-def absolute_reference(reference: str) -> str:
-    """A reference that finds the same team from any folder."""
-    return str(Path(reference).absolute())
+def located(path: str, folder: Path) -> Path:
+    """Where a path leads that is written in a file in `folder`."""
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def existing(file: Path) -> Path:
@@ -44,7 +45,7 @@ class Modules:
     def find(self, reference: str, folder: Path) -> Any:
         if not (parts := split(reference)):
             raise ConfigurationError(f"{reference!r} must have the form file.py:object.")
-        file, name = existing(folder / parts[0]), parts[1]
+        file, name = existing(located(parts[0], folder)), parts[1]
         if (real := file.resolve()) not in self._loaded:
             self._loaded[real] = _run(file, real)
         if isinstance(module := self._loaded[real], TeamFileError):
