@@ -57,10 +57,11 @@ def _build(model: str, options: Mapping[str, Any]) -> BaseChatModel:
         settings["timeout"] = _LONGEST_SILENCE
     if provider == "openai":
         settings["stream_usage"] = True
-    if provider in _KEYS and "api_key" not in options and not os.environ.get(_KEYS[provider]):
-        if "base_url" not in options:
+    if provider in _KEYS and "api_key" not in options:
+        if "base_url" in options:
+            settings["api_key"] = "unused"  # The client would send the provider's own key there.
+        elif not os.environ.get(_KEYS[provider]):
             raise ConfigurationError(f"The model {model!r} needs a key. Set {_KEYS[provider]}.")
-        settings["api_key"] = "unused"
     try:
         built: BaseChatModel = init_chat_model(model, **{**settings, **options})
     except ImportError as error:
