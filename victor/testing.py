@@ -149,14 +149,14 @@ class ScriptedModel(BaseChatModel):
 
     def _reply(self, messages: list[BaseMessage], options: dict[str, Any]) -> AIMessage:
         step = self._take(messages, options)
-        while callable(step):
+        while callable(step) and not isinstance(step, str):
             result = step(messages)
             step = _checked(asyncio.run(result) if inspect.iscoroutine(result) else result)
         return _message(step, messages)
 
     async def _areply(self, messages: list[BaseMessage], options: dict[str, Any]) -> AIMessage:
         step = self._take(messages, options)
-        while callable(step):
+        while callable(step) and not isinstance(step, str):
             # A sync step may block on a barrier, so it stays off the event loop.
             inline = inspect.iscoroutinefunction(step)
             result = step(messages) if inline else await asyncio.to_thread(step, messages)
