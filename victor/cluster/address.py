@@ -11,13 +11,14 @@ from victor.errors import ConfigurationError, StoreError
 from victor.text import without
 
 _SECRETS = ("password", "sslpassword", "oauth_client_secret")
-# Left alone, a connection to a server that has vanished hangs for many minutes.
 _DEFAULTS = {
+    "client_encoding": "utf8",
+    "fallback_application_name": "victor",
+    # Left alone, a connection to a server that has vanished hangs for many minutes.
     "connect_timeout": "5",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
     "tcp_user_timeout": "10000",
-    "fallback_application_name": "victor",
 }
 
 

@@ -1,6 +1,7 @@
 """Creates and migrates the tables: LangGraph's, those of DBOS, and Victor's own."""
 
 import asyncio
+import logging
 from importlib.resources import files
 from typing import Any
 
@@ -68,6 +69,8 @@ async def _migrate_libraries(connection: AsyncConnection[Any], address: Address)
     from sqlalchemy.exc import DBAPIError
 
     await AsyncPostgresSaver(connection).setup()
+    # DBOS warns of any role that may not enter the server's `postgres` database.
+    logging.getLogger("dbos").setLevel(logging.ERROR)
     try:
         await asyncio.to_thread(DBOS.migrate, dbos_url(address))
     except DBAPIError as error:

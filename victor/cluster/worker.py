@@ -86,6 +86,10 @@ class Worker:
             await self._units.perform(lease)
         except RunBusyError as error:
             _log.warning("%s", error)
+        except asyncio.CancelledError:
+            # DBOS keeps a cancelled unit for recovery, which one that was handed on does not need.
+            if not lease.is_released:
+                raise
 
     async def _take_over(self) -> None:
         if (dead := await find_dead(self._database, self.id)) and (n := await queues.recover(dead)):
