@@ -87,7 +87,10 @@ def test_a_broken_check_stops_the_comparison_and_keeps_what_was_measured():
     ("tasks", "words", "message"),
     [
         ("", (), "holds no tasks"),
-        (TASKS + "{oops", (), "tasks.jsonl:4: this is not JSON"),
+        (TASKS + "{oops", (), "tasks.jsonl:4:2: this is not JSON"),
+        ('[\n{"task": "2+2"}\n]', (), "one whole object on each line"),
+        ('{"task": "2+2", "expect": null}', (), 'give an "expect"'),
+        ('{"task": "2+2", "expect": ["4", "four"]}', (), 'give an "expect"'),
         ('["2+2"]', (), "tasks.jsonl:1: give an object"),
         ('{"task": "2+2"}', (), 'give an "expect"'),
         (TASKS, ("t.py:slwo",), "Did you mean 'slow'"),

@@ -79,6 +79,8 @@ async def test_a_person_decides_by_default_while_other_teams_go_on():
 
     output = (await app.ainvoke(answer(paused, approve(request)), CONFIG))["team_output"]
     assert decisions(output) == [("split a into x, y", "applied", "person")]
+    (decision,) = output["portfolio"]["decisions"]
+    assert decision["resources"] == {"a@1": -48, "x@1": 24, "y@1": 24}
     assert sum("team: a\n" in sent or "team: b\n" in sent for sent in prompts(member)) == 5
 
 
@@ -144,7 +146,7 @@ async def test_an_unclear_overlap_is_ruled_on_once_and_the_team_goes_on():
     team = portfolio([worker(a=first, b=script)], "ab", decider=lambda r: not asked.append(r))
     _, shown = await run(team)
     assert [request["name"] for request in asked] == ["allow_overlap"]
-    assert shown["Conflicts"] == (("c1", "overlap", "b and w1", "allowed", ""),)
+    assert shown["Conflicts"] == (("c1", "overlap", "b and w1", "allowed", "policy"),)
 
 
 @pytest.mark.parametrize("how", ["retask", "lease"])

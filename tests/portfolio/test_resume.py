@@ -1,12 +1,26 @@
 import asyncio
 import itertools
+import signal
+import sys
+from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
-from tests.contract.harness import World, failing, finish, new_thread, recorded_requests
-from tests.contract.stores import Store
-from tests.portfolio.scripts import TASK, declare, portfolio, propose, replier, share, solve, worker
+from tests.contract.harness import FileWorld, World, failing, finish, new_thread, recorded_requests
+from tests.contract.stores import Store, open_store
+from tests.portfolio import killed
+from tests.portfolio.scripts import (
+    TASK,
+    always,
+    declare,
+    portfolio,
+    propose,
+    replier,
+    share,
+    solve,
+    worker,
+)
 from victor import Member, StoreError, answer, requests, respond
 from victor.testing import call
 
@@ -58,6 +72,57 @@ async def test_a_portfolio_stopped_at_any_write_repeats_nothing_and_doubles_noth
         claims = [finding["claim"] for finding in report["findings"]]
         assert len(claims) == len(set(claims))
     assert number > 15
+
+
+async def test_a_split_that_is_killed_while_it_drains_waits_until_the_old_call_is_settled(tmp_path):
+    place, log = tmp_path / "runs.db", tmp_path / "world.jsonl"
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", killed.__name__, place, log, cwd=Path(__file__).parents[2]
+    )
+    assert await child.wait() == -signal.SIGKILL
+    async with open_store("victor", place) as store:
+        world = FileWorld(log)
+        app = killed.build(world).graph(store.saver)
+        paused = await app.ainvoke(TASK, killed.CONFIG)
+        (request,) = requests(paused)
+        assert (request["kind"], [*world.count("effect")]) == ("outcome_unknown", ["a writes"])
+        done = await app.ainvoke(answer(paused, world.decide(request)), killed.CONFIG)
+    assert world.count("effect") == {"a writes": 1, "y writes": 1}
+    assert [d["state"] for d in done["team_output"]["portfolio"]["decisions"]] == ["applied"]
+
+
+async def test_a_call_that_a_crash_and_a_stop_left_unsettled_is_reported():
+    writing, fenced = asyncio.Event(), asyncio.Event()
+
+    async def write() -> str:
+        """Write to the database."""
+        writing.set()
+        await asyncio.Event().wait()
+
+    async def stop_a(seen):
+        await writing.wait()
+        return propose("retire", "a", open_work="stop")(seen)
+
+    async def until_fenced(seen):
+        if "a (draining" in seen.text:
+            fenced.set()
+            return "Done."
+        return call("read_portfolio")
+
+    member = worker(tools=[write], a=[call("write")], b=[stop_a, *[until_fenced] * 30])
+    team = portfolio([member], "ab", {"on_failure": "return"}, decider=always, reserve=1)
+    app, config = team.graph(InMemorySaver()), new_thread()
+    running = asyncio.create_task(app.ainvoke(TASK, config))
+    await fenced.wait()
+    running.cancel()
+    await asyncio.wait([running])
+
+    report = (await app.ainvoke(None, config))["team_output"]["portfolio"]
+    assert report["teams"]["a"]["state"] == "retired"
+    assert (
+        "a/worker's call of write was cut short, and may have had an effect"
+        in report["open_questions"]
+    )
 
 
 async def test_a_cancelled_portfolio_keeps_its_claims_and_asks_about_the_call_under_way():

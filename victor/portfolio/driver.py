@@ -13,11 +13,11 @@ from victor.portfolio import requests as r
 from victor.portfolio.book import Book
 from victor.portfolio.changes import needs_decider, summary
 from victor.portfolio.officers import Officers, Ruling
+from victor.portfolio.reading import reading_of
 from victor.portfolio.records import Conflict, Decision, Finding, Record, Stint
 from victor.portfolio.report import report
 from victor.portfolio.stints import is_due
 from victor.portfolio.tools import brief, lend
-from victor.portfolio.usage import usage_of
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits
@@ -58,7 +58,8 @@ class Driver:
                 job.cancel()
             await asyncio.gather(*jobs.values(), return_exceptions=True)
         await self._publish()
-        with suppress(*(Failure, MemberApprovalPause, Stop) if state.head.answer else ()):
+        moot = (Failure, MemberApprovalPause, Stop) if state.head.answer else ()
+        with suppress(*moot):
             await self._team.gather(jobs.values())
 
     def _attend(self, changed: Iterable[Record]) -> None:
@@ -180,13 +181,14 @@ class Driver:
     async def _publish(self) -> None:
         journal, state = self._team.run.journal, self._state
         await journal.flush()
+        reading = reading_of(journal, self._team.key)
         answer = state.findings.get(state.head.answer)
         author = answer and journal.get(MemberStarted, answer.seat)
         self._team.details["portfolio"] = {
             "id": f"{journal.run}/{self._team.key}".rstrip("/"),
-            **report(state, self._book.facts),
+            **report(state, self._book.facts, reading.unended.values()),
             "answered_by": author.member if author else "",
-            "usage": usage_of(journal, self._team.key),
+            "usage": reading.usage(),
         }
 
 

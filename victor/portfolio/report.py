@@ -1,6 +1,7 @@
 """Where a portfolio stands: what is known, what is open, and what was never looked at."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from victor.portfolio.changes import summary
@@ -9,10 +10,18 @@ from victor.portfolio.records import Conflict
 from victor.portfolio.state import State
 from victor.portfolio.stints import is_out_of_stints
 from victor.portfolio.transaction import Facts
+from victor.streaming.actions import RenderAction
+
+_INTERNAL = {"expected_version", "into", "held"}
 
 
-def report(state: State, facts: Facts) -> dict[str, Any]:
+def report(state: State, facts: Facts, unended: Iterable[RenderAction] = ()) -> dict[str, Any]:
+    """`unended` holds the starts of the tool calls that have no result."""
     head, backers = state.head, support(state)
+    unknown = [
+        f"{call.member}'s call of {call.data['name']} was cut short, and may have had an effect"
+        for call in unended
+    ]
     return {
         "version": head.version,
         "answer": head.answer,
@@ -20,17 +29,17 @@ def report(state: State, facts: Facts) -> dict[str, Any]:
             team: {"charter": charter.id, "state": charter.state, "spent": facts.spent(team)}
             for team, charter in state.teams.items()
         },
+        "unallocated": facts.free(state),
         "findings": [
-            finding.model_dump(include={"id", "charter", "claim", "state"})
+            finding.model_dump(include={"id", "charter", "claim", "state", "verdict"})
             | {"support": backers[finding.id]}
             for finding in state.findings.values()
         ],
         "decisions": [
-            {"change": summary(decision)}
-            | decision.model_dump(include={"id", "state", "why", "decider", "reason"})
+            {"change": summary(decision)} | decision.model_dump(mode="json", exclude=_INTERNAL)
             for decision in state.decisions.values()
         ],
-        "open_questions": open_questions(state),
+        "open_questions": [*unknown, *open_questions(state)],
         "uncovered": uncovered(state, facts),
     }
 

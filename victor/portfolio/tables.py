@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from victor.portfolio.changes import summary
+from victor.portfolio.reading import Reading, Readings
+from victor.portfolio.records import Conflict, Decision
 from victor.portfolio.report import is_open, support
 from victor.portfolio.state import State
-from victor.portfolio.usage import Reading, Readings
 from victor.streaming.actions import RenderAction
 
 _Rows = Iterator[Mapping[str, object]]
@@ -114,7 +115,7 @@ def _conflicts(state: State) -> _Rows:
             "Kind": conflict.kind,
             "Between": f"{conflict.finding or conflict.team} and {conflict.other}",
             "Resolution": "validated" if is_settled else conflict.resolution,
-            "Reason": conflict.reason,
+            "Decided by": _ruling(conflict),
         }
 
 
@@ -126,8 +127,12 @@ def _decisions(state: State) -> _Rows:
             "Change": summary(decision),
             "State": decision.state,
             "Why": decision.why + cites,
-            "Decided by": ": ".join(filter(None, (decision.decider, decision.reason))),
+            "Decided by": _ruling(decision),
         }
+
+
+def _ruling(matter: Conflict | Decision) -> str:
+    return ": ".join(filter(None, (matter.decider, matter.reason)))
 
 
 def _usage(reading: Reading) -> _Rows:

@@ -68,21 +68,29 @@ def read_cases(file: Path, *, need_expect: bool) -> list[Case]:
         lines = file.read_text("utf-8-sig").split("\n")
     except (OSError, ValueError) as error:
         raise ConfigurationError(f"{file} cannot be read as UTF-8 text: {error}") from error
-    cases = []
-    for number, line in ((n, line) for n, line in enumerate(lines, 1) if line.strip()):
-        try:
-            case = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise ConfigurationError(f"{file}:{number}: this is not JSON: {error}") from None
-        task = case.get("task") if isinstance(case, dict) else None
-        if not isinstance(task, str) or not task.strip():
-            raise ConfigurationError(f'{file}:{number}: give an object like {{"task": "..."}}.')
-        if need_expect and "expect" not in case:
-            raise ConfigurationError(f'{file}:{number}: give an "expect", or use --check.')
-        cases.append(case)
+    numbered = ((f"{file}:{number}", line) for number, line in enumerate(lines, 1))
+    cases = [_case(line, place, need_expect) for place, line in numbered if line.strip()]
     if not cases:
         raise ConfigurationError(f"{file} holds no tasks.")
     return cases
+
+
+def _case(line: str, place: str, need_expect: bool) -> Case:
+    try:
+        case = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        if isinstance(error, json.JSONDecodeError):
+            place += f":{error.colno}"
+        raise ConfigurationError(
+            f"{place}: this is not JSON ({getattr(error, 'msg', error)}). "
+            "Write one whole object on each line, and nothing else."
+        ) from None
+    if not (isinstance(case, dict) and isinstance(case.get("task"), str) and case["task"].strip()):
+        raise ConfigurationError(f'{place}: give an object like {{"task": "..."}}.')
+    # Any other value would fail every team alike, after all the trials had been paid for.
+    if need_expect and not isinstance(case.get("expect"), str | int | float):
+        raise ConfigurationError(f'{place}: give an "expect" of text or a number, or use --check.')
+    return case
 
 
 def matches(answer: str, case: Case) -> bool:
@@ -165,8 +173,6 @@ def standings(trials: Sequence[Trial]) -> list[Standing]:
 
 def wilson(passed: int, trials: int) -> tuple[float, float]:
     """The 95% Wilson score interval, which stays wide where few trials all end alike."""
-    middle = passed + _Z**2 / 2
-    half = _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4)
-    return max(0.0, (middle - half) / (trials + _Z**2)), min(
-        1.0, (middle + half) / (trials + _Z**2)
-    )
+    middle = (passed + _Z**2 / 2) / (trials + _Z**2)
+    half = _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4) / (trials + _Z**2)
+    return max(0.0, middle - half), min(1.0, middle + half)

@@ -1,4 +1,4 @@
-"""What a portfolio's model calls went on, worked out from the run's events."""
+"""A portfolio as the run's events tell it: its state, and what its model calls went on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -28,10 +28,12 @@ class _Turn:
 
 @dataclass
 class Reading:
-    """One portfolio as its run's events tell it. `key` is the place of its team in the run."""
+    """`key` is the place of the portfolio's team in the run."""
 
     key: str
     state: State = field(default_factory=State)
+    unended: dict[tuple[str, str], RenderAction] = field(default_factory=dict)
+    """The starts of the tool calls that have no result."""
     _turns: list[_Turn] = field(default_factory=list)
     _last: dict[str, _Turn] = field(default_factory=dict)
     _repeating: set[str] = field(default_factory=set)
@@ -50,8 +52,12 @@ class Reading:
             turn.cost = action.data["cost"]
         elif turn and action.kind == "turn_error":
             turn.use = "failed"
-        elif turn and action.kind == "tool_start" and not action.data["free"]:
-            turn.has_worked = True
+        elif action.kind == "tool_start" and not action.data["free"]:
+            self.unended[action.key, action.data["call"]] = action
+            if turn:
+                turn.has_worked = True
+        elif action.kind == "tool_end":
+            self.unended.pop((action.key, action.data["call"]), None)
 
     def usage(self) -> dict[str, dict[str, float]]:
         """Each model call counts under exactly one use."""
@@ -120,10 +126,10 @@ _FOLLOWERS: WeakKeyDictionary[Journal, _Follower] = WeakKeyDictionary()
 """A run may hold a portfolio for each of many items, and is read once for them all."""
 
 
-def usage_of(journal: Journal, key: str) -> dict[str, dict[str, float]]:
-    """The usage of the portfolio at `key`, as far as the journal is stored."""
+def reading_of(journal: Journal, key: str) -> Reading:
+    """The portfolio at `key`, as far as the journal is stored."""
     follower = _FOLLOWERS.setdefault(journal, _Follower(Narrator(journal.run)))
     for commit in journal.commits[follower.position :]:
         follower.readings.read(follower.narrator.tell(commit))
     follower.position = len(journal.commits)
-    return follower.readings[key].usage()
+    return follower.readings[key]
