@@ -11,7 +11,6 @@ from tests.delegation.rig import (
     Run,
     charges,
     delegate,
-    orders,
     play,
     saying,
     scripted,
@@ -25,9 +24,6 @@ from victor import (
     Limits,
     Member,
     UnifiedTeamCoordinator,
-    answer,
-    approve,
-    requests,
 )
 from victor.journal.records import Charged, MemberEnded, MemberStarted
 from victor.testing import ScriptedModel, call
@@ -64,6 +60,11 @@ async def test_a_batch_overlaps_and_reports_in_the_order_asked():
     assert kinds == [MemberStarted, Charged, *[MemberStarted] * 3, *[MemberEnded] * 4]
     labels = [dict(event.labels) for event in run.events if event.member == "a"]
     assert len(labels) > 3
+    story = [
+        e.data.get("text", e.member) for e in run.events if e.kind in ("progress", "member_start")
+    ]
+    ended = "batch 1: b completed, a completed, c completed"
+    assert story == ["lead", "batch 1: b, a, c", "b", "a", "c", ended]
     assert all(label == {"batch_id": "b1", "delegation_id": "d2"} for label in labels)
 
 
@@ -187,12 +188,15 @@ async def test_any_kind_of_member_can_work():
         team_of(scripted("head", delegate(a="x"), "from a team"), saying("a"), name="team"),
         Member("toolless", model=GenericFakeChatModel(messages=iter(["from a model"]))),
     ]
-    lead = scripted("lead", delegate(function="hi", graph="x", team="x", toolless="x"), "Done.")
+    batch = delegate(function="hi", graph="x", team="x", toolless="x")
+    lead = Member("lead", model=Listening(batch, "Done."))
     output = await play(lead, *members, max_batch=4)
 
     contents = [slot["content"] for slot in told(lead)[0]["results"]]
     assert contents == ["HI", "from a graph", "from a team", "from a model"]
     assert output["usage"]["delegations"] == 5
+    lines = lead.model.offered[0]["description"].splitlines()[-4:]
+    assert ["Does not see its earlier" in line for line in lines] == [True, False, True, False]
 
 
 async def test_one_slot_is_enough_for_nested_supervisors_and_a_person():
@@ -208,25 +212,6 @@ async def test_one_slot_is_enough_for_nested_supervisors_and_a_person():
     lead = scripted("lead", delegate(inner="x"), "Done.")
     output = await play(lead, inner, limits=Limits(max_parallel=1), approver=approver)
     assert (output["status"], told(sender)) == ("completed", ["sent"])
-
-
-async def test_a_functions_concurrent_batches_keep_their_order_on_replay():
-    first_is = ["one"]
-
-    async def lead(task, ctx):
-        keys = sorted(["one", "two"], key=lambda key: key != first_is[0])
-        texts = await asyncio.gather(*(ctx.use(k, "delegate", orders(a=k)) for k in keys))
-        await ctx.approve("publish")
-        return {k: json.loads(text)["batch_id"] for k, text in zip(keys, texts, strict=True)}
-
-    a, run = scripted("a", "1", "2"), Run()
-    assert await run.go(team_of(lead, a)) is None
-    first_is[0] = "two"
-    output = await run.go(team_of(lead, a), answer(run.state, *map(approve, requests(run.state))))
-
-    assert output["value"] == {"one": "b1", "two": "b2"}
-    assert [message.text for message in a.model.calls[-1].messages] == ["one", "1", "two"]
-    assert charges(output) == (2, 2, 2)
 
 
 @pytest.mark.parametrize(

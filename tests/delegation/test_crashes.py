@@ -3,63 +3,50 @@
 import asyncio
 import json
 import random
+import signal
+import sys
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from tests.contract.harness import failing, stop_at_every_write
+from tests.contract.harness import (
+    TASK,
+    FileWorld,
+    World,
+    failing,
+    finish,
+    new_thread,
+    resume_and_compare,
+    stop_at_every_write,
+)
 from tests.contract.stores import open_store
-from tests.delegation.rig import ACCEPT, OBJECT, TASK, Run, broken, delegate, note, saying, team_of
-from victor import Limits, Member, StoreError, idempotent
+from tests.delegation.reviewed import reviewed_team
+from tests.delegation.rig import ACCEPT, OBJECT, Run, delegate, note, saying, team_of
+from victor import Limits, StoreError, idempotent
 from victor.journal.records import Charged, MemberEnded, MemberStarted, ModelStarted, Noted, Replied
 from victor.testing import call
 
 
-def reviewed_team(world):
-    """Requests are known by position, since ids and pointers vary from run to run."""
-
-    def member(id, *steps):
-        def reply(messages):
-            step = steps[sum(message.type == "ai" for message in messages)]
-            return step(messages) if callable(step) else step
-
-        model = world.model(id, reply, by_position=True)
-        return Member(id, model=model, tools=[world.act, world.gated], policy={"gated": "ask"})
-
-    def cite(messages):
-        made = json.loads(messages[-1].text.partition("\n")[0])
-        return call("update_register", text="Sales rose.", evidence=[made["id"]])
-
-    def waive(messages):
-        assert messages[-1].text.count('"member":"a"') == 2, "the board lost a pointer"
-        review = delegate(critic="Review.")
-        return [call("waive", delegation_id="d3", reason="Optional."), review, review]
-
-    def conclude(messages):
-        told = [json.loads(m.text.partition("\n")[0]) for m in messages if m.type == "tool"]
-        slots = [slot for result in told for slot in result.get("results", ())]
-        entries = [(e["text"], e["revision"], len(e["evidence"])) for e in told[-1]["entries"]]
-        return str([[(slot["delegation_id"], slot["status"]) for slot in slots], entries])
-
-    lead = member(
-        "lead",
-        delegate(a="Research.", b="Write.", c="Fetch."),
-        waive,
-        "Too early.",
-        [delegate(b="Mend."), delegate(critic="Review."), call("read_register")],
-        conclude,
-    )
-    a = member("a", [call("act", what="search"), note("Sales table")], cite, "Found.")
-    b = member("b", call("gated", what="write"), "Draft.", call("act", what="mend"), "Mended.")
-    critic = member("critic", OBJECT, ACCEPT)
-    c = Member("c", agent=idempotent(broken("c").agent))
-    return team_of(lead, a, b, c, critic, reviewers=["critic"])
-
-
-async def test_batches_reviews_and_board_survive_a_stop_at_any_write(tmp_path):
-    async with open_store("victor", tmp_path / "store.db") as store:
+@pytest.mark.parametrize("kind", ["victor", "memory"])
+async def test_batches_reviews_and_board_survive_a_stop_at_any_write(kind, tmp_path):
+    async with open_store(kind, tmp_path / "store.db") as store:
         assert await stop_at_every_write(reviewed_team, store) > 20
+
+
+@pytest.mark.parametrize(("kind", "at"), [("victor", 6), ("sqlite", 11)])
+async def test_a_reviewed_run_survives_sigkill(kind, at, tmp_path):
+    config, place, log = new_thread(), tmp_path / "store.db", tmp_path / "world.jsonl"
+    arguments = map(str, (kind, place, log, "reviewed", config["configurable"]["thread_id"], at))
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "tests.delegation.reviewed", *arguments, cwd=Path(__file__).parents[2]
+    )
+    assert await child.wait() == -signal.SIGKILL
+    async with open_store(kind, place) as store:
+        unbroken, world = World(), FileWorld(log)
+        expected = await finish(reviewed_team, unbroken, store, new_thread())
+        await resume_and_compare(reviewed_team, world, store, config, unbroken, expected, TASK)
 
 
 WORKERS, REVIEWERS = ("a", "b", "flaky"), ("critic", "auditor")

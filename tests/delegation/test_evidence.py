@@ -18,6 +18,7 @@ from tests.delegation.rig import (
 )
 from victor import Member, StoreError, UnifiedTeamCoordinator, answer, approve, requests
 from victor.journal.pages import Pages
+from victor.journal.records import encode
 from victor.runtime.evidence import Dossier, Quota, tools_for
 from victor.testing import call
 
@@ -78,6 +79,26 @@ async def test_an_artifact_is_free_read_in_pages_and_reported():
     assert charges(output) == (5, 1, 1)
 
 
+@pytest.mark.parametrize("by_function", [False, True])
+async def test_a_task_and_an_artifact_are_stored_once_and_read_back(by_function):
+    task, text = "t" * 5000, "c" * 5000
+    calls = [note("Other"), note("Draft", text), delegate(a=task)]
+
+    async def function(task, ctx):
+        for number, made in enumerate(calls):
+            await ctx.use(f"{number}", made.name, made.args)
+
+    lead, run = function if by_function else scripted("lead", calls, "Done."), Run()
+    a = scripted("a", ValueError("Outage."), call("read_evidence", id="e2"), "Read.")
+    await run.go(team_of(lead, a))
+    output = await run.go(team_of(lead, a), None)
+
+    assert a.model.calls[-1].messages[0].text == task
+    assert told(a)[0]["content"] == output["evidence"][1]["content"] == text
+    stored = encode(await run.records()).decode()
+    assert (stored.count(task), stored.count(text)) == (1, 1)
+
+
 async def test_simultaneous_updates_of_one_entry_all_survive():
     barrier = asyncio.Barrier(3)
 
@@ -125,6 +146,11 @@ async def test_a_hidden_item_cannot_be_read_or_listed():
     steps = note("A"), call("update_register", text="B"), call("read_evidence", id="e1")
     results = await alone(*steps, call("read_register"), visible=lambda seat, item: False)
     assert results[2:] == ["There is no evidence or artifact with the id 'e1'.", {"entries": []}]
+
+
+async def test_a_pointer_to_an_entry_leads_to_the_register():
+    results = await alone(call("update_register", text="B"), call("read_evidence", id="r1"))
+    assert "read_register" in results[1]
 
 
 async def test_a_long_register_comes_in_pages():

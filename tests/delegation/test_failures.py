@@ -1,5 +1,4 @@
 import asyncio
-import json
 
 import pytest
 
@@ -17,7 +16,7 @@ from tests.delegation.rig import (
     team_of,
     told,
 )
-from victor import Member, UnifiedTeamCoordinator
+from victor import UnifiedTeamCoordinator
 from victor.testing import call
 
 
@@ -52,6 +51,21 @@ async def test_neither_other_work_nor_a_siblings_success_makes_up_for_a_failure(
     assert [failure["task"] for failure in output["failures"]] == ["Fetch."]
 
 
+@pytest.mark.parametrize(
+    ("remedy", "left"),
+    [
+        (delegate(b="Report."), ["d1"]),
+        (delegate(c="Report."), ["d2"]),
+        (replacing("d2", "c", "Report."), ["d1"]),
+        (delegate(c="Report.", a="Report."), ["d4"]),
+    ],
+)
+async def test_a_reassignment_takes_over_one_failure(remedy, left):
+    lead = scripted("lead", delegate(a="Report.", b="Report."), remedy, *["Done."] * 3)
+    output = await play(lead, broken("a"), scripted("b", "", "", "", "Well."), saying("c"))
+    assert [failure["delegation_id"] for failure in output["failures"]] == left
+
+
 async def test_a_waiver_needs_a_failure_and_a_reason_and_shows_in_the_outcome():
     tries = [("d1", " "), ("d2", "Why not."), ("d1", "The source is optional."), ("d1", "Twice.")]
     waivers = [call("waive", delegation_id=id, reason=reason) for id, reason in tries]
@@ -84,6 +98,16 @@ async def test_a_failure_that_the_supervisor_has_seen_is_not_retried_by_a_resume
     assert (await run.go(team_of(lead, flaky)))["status"] == "failed"
     assert (await run.go(team_of(lead, flaky), None))["status"] == "completed"
     assert tries == ["x"]
+
+
+async def test_a_failed_nested_team_keeps_its_report_across_a_resume():
+    inner = team_of(scripted("head", delegate(a="x"), *["Done."] * 3), broken("a"), name="inner")
+    waive = call("waive", delegation_id="d1", reason="Optional.")
+    lead, run = scripted("lead", delegate(inner="x"), ValueError("Outage."), waive, "Done."), Run()
+    before = await run.go(team_of(lead, inner))
+    after = await run.go(team_of(lead, inner), None)
+    assert after["teams"] == before["teams"]
+    assert (after["status"], len(after["teams"]["inner"]["failures"])) == ("completed", 1)
 
 
 async def swallowing(task, ctx):
@@ -126,17 +150,6 @@ async def test_a_model_failure_stops_the_run_and_a_resume_loses_nothing(by_funct
     assert charges(output) == (4 if by_function else 6, 3, 2)
 
 
-async def test_a_function_cannot_finish_over_a_failure():
-    def lead(task, ctx):
-        return json.loads(ctx.use("all", "delegate", orders(a="x")))["results"][0]["status"]
-
-    run, team = Run(), team_of(lead, broken("a"))
-    for input in ({"task": "Go."}, None):
-        output = await run.go(team, input)
-        assert output["status"] == "failed"
-        assert "d1, given to 'a', failed" in output["error"]
-
-
 async def test_a_time_out_is_a_failed_slot():
     async def hang(messages):
         await asyncio.Event().wait()
@@ -144,20 +157,3 @@ async def test_a_time_out_is_a_failed_slot():
     lead = scripted("lead", delegate(a="x"), delegate(b="x"), "Done.")
     await play(lead, saying("a", hang, timeout=0.01), saying("b"))
     assert statuses(lead) == [["failed"], ["completed"]]
-
-
-async def test_a_function_that_cancels_a_batch_does_not_complete():
-    started = asyncio.Event()
-
-    async def hang(messages):
-        started.set()
-        await asyncio.Event().wait()
-
-    async def lead(task, ctx):
-        batch = asyncio.ensure_future(ctx.use("all", "delegate", orders(a="x")))
-        await started.wait()
-        batch.cancel()
-        return "Done."
-
-    output = await play(Member("lead", agent=lead), scripted("a", hang))
-    assert (output["status"], "cancelled a call" in output["error"]) == ("failed", True)

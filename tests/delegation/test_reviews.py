@@ -20,18 +20,18 @@ from tests.delegation.rig import (
     told,
 )
 from victor import (
-    Changes,
     Limits,
     Member,
     TeamChangedError,
     UnifiedTeamCoordinator,
-    WorkspaceIsolation,
     answer,
     approve,
+    idempotent,
+    read_only,
     requests,
 )
 from victor.testing import call
-from victor.tools import read_file, write_file
+from victor.tools import file_tools
 
 WRITE, REVIEW = delegate(writer="Write."), delegate(critic="Review.")
 
@@ -68,7 +68,9 @@ async def test_an_objection_blocks_until_mended_work_is_accepted():
     ],
 )
 async def test_any_change_after_an_acceptance_calls_for_a_new_review(change):
-    lead = scripted("lead", WRITE, REVIEW, change, "Stale.", REVIEW, "Done.", tools=[edit])
+    lead = scripted(
+        "lead", WRITE, REVIEW, change, "Stale.", REVIEW, "Done.", tools=[idempotent(edit)]
+    )
     members = saying("writer"), broken("spare"), saying("critic", ACCEPT)
     output = await play(lead, *members, reviewers=["critic"])
 
@@ -81,6 +83,47 @@ async def test_reading_and_saying_the_same_again_change_nothing():
     lead = scripted("lead", note("A fact"), REVIEW, looks, "Done.")
     output = await play(lead, saying("critic", ACCEPT), reviewers=["critic"])
     assert (output["status"], len(output["evidence"])) == ("completed", 1)
+
+
+async def test_a_read_neither_makes_a_review_stale_nor_counts_as_progress(tmp_path):
+    (tmp_path / "a.txt").write_text("The draft.")
+    reads = [call("read_file", path="a.txt"), call("edit")]
+    steps = REVIEW, reads, REVIEW, WRITE, REVIEW, reads, "Done."
+    lead = scripted("lead", *steps, tools=[*file_tools(tmp_path), idempotent(read_only(edit))])
+    members = saying("writer"), scripted("critic", OBJECT, ACCEPT)
+    output = await play(lead, *members, reviewers=["critic"])
+
+    assert "The draft." in told(lead)[-2]
+    assert statuses(lead) == [["objected"], ["progress_required"], ["completed"], ["accepted"]]
+    assert output["status"] == "completed"
+
+
+async def test_a_reviewer_is_asked_in_the_same_words_as_often_as_the_work_changes():
+    drafts = [[note(f"Draft {n}"), REVIEW] for n in range(5)]
+    lead, critic = scripted("lead", *drafts, "Done."), scripted("critic", *[OBJECT] * 4, ACCEPT)
+    assert (await play(lead, critic, reviewers=["critic"]))["status"] == "completed"
+
+
+async def test_a_review_is_given_every_new_result_and_a_bounded_part_of_the_rest():
+    briefs = []
+
+    async def lead(task, ctx):
+        for n in range(60):
+            await ctx.use(f"note {n}", "record_evidence", note(f"<fact {n}> {'x' * 1900}").args)
+            await ctx.use(f"work {n}", "delegate", orders(writer=f"<{n}>"))
+        for key in ("first", "second"):
+            await ctx.use(key, "delegate", orders(critic="Review."))
+
+    async def critic(task):
+        briefs.append(task)
+        return ACCEPT
+
+    await play(lead, saying("writer", "y" * 10_000), critic, reviewers=["critic"])
+
+    first, second = briefs
+    assert all(f"<{n}>" in first for n in range(60))
+    assert all(part in second for part in ("<59>", "<fact 59>", "[50 older ones left out]"))
+    assert not any(part in second for part in ("<0>", "<fact 0>"))
 
 
 async def test_a_change_during_a_review_makes_it_stale_but_not_its_authors():
@@ -171,30 +214,3 @@ async def test_nothing_starts_ahead_of_a_member_that_waits(gated):
     assert run.of("member_start")[-1].member == gated
     output = await run.go(team, answer(run.state, *map(approve, requests(run.state))))
     assert (output["status"], charges(output)) == ("completed", (6, 3, 2))
-
-
-async def test_with_isolation_everyone_sees_the_work_before_them(tmp_path):
-    options = {"tools": [read_file, write_file], "policy": {"write_file": "allow"}}
-    reads = [call("read_file", path=f"{id}.txt") for id in "ab"]
-
-    def writer(id, *later):
-        write = call("write_file", path=f"{id}.txt", content=f"by {id}")
-        return scripted(id, write, "Written.", *later, **options)
-
-    steps = delegate(a="x", b="x"), delegate(a="Read."), reads, REVIEW, "Done."
-    lead, a = scripted("lead", *steps, **options), writer("a", reads, "Read.")
-    critic, workspace = scripted("critic", reads, ACCEPT, **options), WorkspaceIsolation(tmp_path)
-    output = await play(lead, a, writer("b"), critic, reviewers=["critic"], workspace=workspace)
-
-    for member in (a, lead, critic):
-        assert all(f"by {id}" in str(told(member)) for id in "ab")
-    assert list(Changes.of(output).files) == ["a.txt", "b.txt"]
-
-
-async def test_with_isolation_a_reviewers_edit_makes_the_others_review_stale(tmp_path):
-    fix = call("write_file", path="fix.txt", content="Unreviewed.")
-    auditor = scripted("auditor", fix, ACCEPT, tools=[write_file], policy={"write_file": "allow"})
-    lead = scripted("lead", delegate(critic="x", auditor="x"), "Stale.", REVIEW, "Done.")
-    options = {"reviewers": ["critic", "auditor"], "workspace": WorkspaceIsolation(tmp_path)}
-    output = await play(lead, saying("critic", ACCEPT), auditor, **options)
-    assert output["members"]["lead"]["result"] == "Done."

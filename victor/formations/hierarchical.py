@@ -41,26 +41,15 @@ class Hierarchical(Formation):
 
     async def run(self, team: RunContext) -> Result:
         supervision = self._supervision(team)
-        standing = supervision.standing
         try:
-            try:
-                answer = await supervision.supervise()
-            except MemberFailed as failure:
-                await supervision.catch_up()
-                if failure.cause == "stuck" and (reviews := standing.open_reviews()):
-                    raise Unresolved(
-                        "not_accepted", f"{' '.join(reviews)} ({failure})"
-                    ) from failure
-                raise
-            # A model has passed this gate already. A function cannot be sent back to work.
-            await supervision.catch_up()
-            if failures := standing.open_failures():
-                raise Unresolved("failed", " ".join(failures))
-            if reviews := standing.open_reviews():
-                raise Unresolved("not_accepted", " ".join(reviews))
-            return answer
+            return await supervision.supervise()
+        except MemberFailed as failure:
+            if failure.cause == "stuck" and (reviews := supervision.standing.open_reviews()):
+                unsaid = [review for review in reviews if review not in failure.reason]
+                raise Unresolved("not_accepted", " ".join([str(failure), *unsaid])) from failure
+            raise
         finally:
-            team.details |= standing.details()
+            team.details |= supervision.standing.details()
 
     def _supervision(self, team: RunContext) -> Supervision:
         staff = {member.id: cast(Member, member) for member in team.members}

@@ -12,7 +12,7 @@ MOST_REPEATS = 3
 
 
 def admit(
-    orders: Sequence[Order], staff: Collection[str], size: int, standing: Standing, position: int
+    call: str, orders: Sequence[Order], staff: Collection[str], size: int, standing: Standing
 ) -> Batch:
     if not 1 <= len(orders) <= size:
         raise Refusal(f"Nobody started. A batch holds 1 to {size} assignments, not {len(orders)}.")
@@ -20,7 +20,7 @@ def admit(
         raise Refusal(" ".join(["Nobody started.", *problems]))
     numbered = enumerate(orders, len(standing.slots) + 1)
     delegations = tuple(_delegation(f"d{number}", order, standing) for number, order in numbered)
-    return Batch(standing.batches + 1, delegations, position, standing.calls)
+    return Batch(standing.batches + 1, call, delegations, standing.position, standing.edits)
 
 
 def require_failure(id: str, standing: Standing) -> None:
@@ -56,6 +56,6 @@ def _no_failure(id: str, standing: Standing) -> str:
 def _delegation(id: str, order: Order, standing: Standing) -> Delegation:
     member = order.member_id
     if member not in standing.reviewers:
-        return Delegation(id, member, order.task, order.replaces)
+        return Delegation(id, member, order.replaces)
     starts = not standing.lacks_progress(member)
-    return Delegation(id, member, order.task, revision=standing.revision(member), starts=starts)
+    return Delegation(id, member, revision=standing.revision(member), starts=starts)

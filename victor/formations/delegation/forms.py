@@ -46,19 +46,22 @@ class Delegation(Data, frozen=True):
 
     id: str
     member: str
-    task: str
     replaces: str | None = None
     revision: int = 0
     starts: bool = True
+    task: str = ""
+    """Stored only in the arguments of the batch's `call`."""
 
 
 class Batch(Data, frozen=True, tag=True):
-    """`position` is the board's, and `calls` is how many tools of its own the supervisor ran."""
-
     number: int
+    call: str
+    """The supervisor's step."""
     delegations: tuple[Delegation, ...]
     position: int
-    calls: int
+    """The board's."""
+    edits: int
+    """The supervisor's own so far."""
 
     @property
     def id(self) -> str:

@@ -1,19 +1,19 @@
 """How the work stands after the supervisor's moves so far, and what keeps it from completion."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from victor.formations.delegation.files import changed_files
 from victor.formations.delegation.forms import Batch, Delegation, Review, Waiver
-from victor.journal.records import Noted
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.evidence import Dossier, Item
 from victor.runtime.evidence.dossier import latest
 from victor.runtime.signals import MemberFailed
 from victor.text import shorten
-from victor.workspaces.notes import FILES
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ class Slot:
 
 class Standing:
     def __init__(
-        self, team: RunContext, supervisor: str, reviewers: Sequence[str], dossier: Dossier
+        self, team: RunContext, supervisor_key: str, reviewers: Sequence[str], dossier: Dossier
     ) -> None:
         self._team = team
-        self._supervisor_key = f"{team.key}/{supervisor}".lstrip("/")
+        self._supervisor_key = supervisor_key
         self._dossier = dossier
         self.reviewers = reviewers
         self.batches = 0
@@ -63,33 +63,40 @@ class Standing:
         """The slots of members other than reviewers."""
         self.results: dict[str, Result] = {}
         """The latest result of each of those members."""
-        self.failures: dict[str, str] = {}
-        """The open failures, each with the first wording of the task that it leaves undone."""
+        self.failures: dict[str, Delegation] = {}
+        """Those that are neither reassigned nor waived."""
         self.waivers: dict[str, str] = {}
         self.reviews: dict[str, Slot] = {}
         """Each reviewer's latest attempt."""
         self.reviewed: dict[str, int] = {}
         """How much of `work` each reviewer has judged."""
-        self._editors: list[str] = []
+        self._authors: Counter[str] = Counter()
+        """By member, its changes to the dossier before `_counted`, and a reviewer's to files."""
+        self._counted = 0
         self._asked: set[tuple[str, str]] = set()
-        self._repeats: Counter[tuple[str, str]] = Counter()
-        self._calls = 0
+        self._repeats: Counter[tuple[str, str, int]] = Counter()
+        self._edits = 0
 
     @property
-    def calls(self) -> int:
-        """The supervisor's own tool calls. Nothing tells which of them change the work."""
+    def edits(self) -> int:
+        """Grows as a call of the supervisor's own starts and as it ends, unless it only reads."""
         return self._team.run.journal.view.calls[self._supervisor_key]
 
-    def changes(self, position: int | None = None) -> list[Item]:
+    @property
+    def position(self) -> int:
+        return len(self._dossier.changes)
+
+    def changes(self, start: int = 0, end: int | None = None) -> list[Item]:
         """This team's part of the dossier, which it may share with an enclosing one."""
-        return [item for item in self._dossier.changes[:position] if item.is_within(self._team.key)]
+        return [item for item in self._dossier.changes[start:end] if item.is_within(self._team.key)]
 
     def revision(self, reviewer: str) -> int:
         """The number of changes to the work. A reviewer's own are none, to that reviewer."""
-        own = f"{self._team.path_of(reviewer)}/"
-        notes = sum(not f"{item.member}/".startswith(own) for item in self.changes())
-        edits = sum(editor != reviewer for editor in self._editors)
-        return len(self.work) + len(self.waivers) + self.calls + notes + edits
+        for item in self.changes(self._counted):
+            self._authors[item.member.removeprefix(self._team.path_of("")).partition("/")[0]] += 1
+        self._counted = self.position
+        by_others = self._authors.total() - self._authors[reviewer]
+        return len(self.work) + len(self.waivers) + self.edits + by_others
 
     def lacks_progress(self, reviewer: str) -> bool:
         """A failure may have changed things, so it counts in the revision. It is no progress."""
@@ -101,15 +108,14 @@ class Standing:
 
     def repeats(self, member: str, task: str) -> int:
         """How often this was asked since the supervisor last asked or did anything new."""
-        return self._repeats[member, task] if self.calls == self._calls else 0
+        revision = self.revision(member) if member in self.reviewers else 0
+        return self._repeats[member, task, revision] if self.edits == self._edits else 0
 
     def close(self, batch: Batch, slots: Sequence[Slot]) -> None:
         self.batches += 1
         self._count_repeats(batch)
-        # Judged beforehand: a sibling's success on the same task is no reassignment.
-        retried = [self._retried_by(delegation) for delegation in batch.delegations]
-        failures = {}
-        for slot, tasks in zip(slots, retried, strict=True):
+        self._reassign([d for d in batch.delegations if d.member not in self.reviewers])
+        for slot in slots:
             delegation = slot.delegation
             self.slots[delegation.id] = slot
             if delegation.member in self.reviewers:
@@ -118,10 +124,8 @@ class Standing:
             self.work.append(slot)
             if isinstance(slot.outcome, Result):
                 self.results[delegation.member] = slot.outcome
-                self.failures = {id: t for id, t in self.failures.items() if t not in tasks}
             else:
-                failures[delegation.id] = tasks[0] if tasks else delegation.task
-        self.failures |= failures
+                self.failures[delegation.id] = delegation
 
     def waive(self, waiver: Waiver) -> None:
         del self.failures[waiver.delegation]
@@ -129,9 +133,9 @@ class Standing:
 
     def open_failures(self) -> list[str]:
         return [
-            f"{id}, given to {self.slots[id].delegation.member!r}, failed: delegate it again with "
+            f"{id}, given to {failed.member!r}, failed: delegate it again with "
             f"replaces={id!r}, or waive it."
-            for id in self.failures
+            for id, failed in self.failures.items()
         ]
 
     def open_reviews(self) -> list[str]:
@@ -149,33 +153,36 @@ class Standing:
             "register": [item.outline() for item in items if item.is_entry],
         }
 
-    def _retried_by(self, delegation: Delegation) -> list[str]:
-        return [
-            task
-            for id, task in self.failures.items()
-            if id == delegation.replaces or self.slots[id].delegation.task == delegation.task
+    def _reassign(self, delegations: Sequence[Delegation]) -> None:
+        """Each takes over one earlier failure at most: the one that it names, or else one with
+        the same task, its own member's first.
+        """
+        matches = [
+            (new, old)
+            for new, old in itertools.product(delegations, self.failures.values())
+            if (new.replaces == old.id if new.replaces else new.task == old.task)
         ]
+        matches.sort(key=lambda pair: (not pair[0].replaces, pair[0].member != pair[1].member))
+        matched = set()
+        for new, old in matches:
+            if new.id not in matched and self.failures.pop(old.id, None):
+                matched.add(new.id)
 
     def _close_review(self, slot: Slot) -> None:
         if slot.outcome:
             self.reviews[slot.delegation.member] = slot
         if slot.review:
             self.reviewed[slot.delegation.member] = len(self.work)
-        if isinstance(slot.outcome, Result) and self._changed_files(slot.outcome):
-            self._editors.append(slot.delegation.member)
-
-    def _changed_files(self, result: Result) -> bool:
-        """Only isolated workspaces can tell."""
-        files = self._team.run.journal.get(Noted, result.key, FILES)
-        return files is not None and files.value["now"] != files.value["start"]
+        if isinstance(slot.outcome, Result) and changed_files(self._team, slot.outcome):
+            self._authors[slot.delegation.member] += 1
 
     def _count_repeats(self, batch: Batch) -> None:
         asked = {(delegation.member, delegation.task) for delegation in batch.delegations}
-        if batch.calls != self._calls or not asked <= self._asked:
+        if batch.edits != self._edits or not asked <= self._asked:
             self._repeats.clear()
-        self._calls = batch.calls
+        self._edits = batch.edits
         self._asked |= asked
-        self._repeats.update(asked)
+        self._repeats.update((d.member, d.task, d.revision) for d in batch.delegations)
 
     def _open_review(self, reviewer: str) -> str | None:
         slot = self.reviews.get(reviewer)

@@ -1,11 +1,15 @@
 """Carries out a supervisor's moves: each is judged once, recorded, and then played in order."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
+
+from msgspec.structs import replace
 
 from victor.formations.delegation import briefs
 from victor.formations.delegation.admission import admit, require_failure
+from victor.formations.delegation.files import conflicts_after
 from victor.formations.delegation.forms import Batch, Delegation, Orders, Review, Waiver, Waiving
 from victor.formations.delegation.standing import Slot, Standing
 from victor.journal.records import Charged, as_text
@@ -14,10 +18,10 @@ from victor.members.member import Member
 from victor.runtime.assignment import Result, TeamTool
 from victor.runtime.context import RunContext
 from victor.runtime.evidence import Board, Dossier, dossier_lent_to, tools_for
-from victor.runtime.evidence.log import Log, is_decided, once
+from victor.runtime.evidence.log import Log, arguments_of, is_decided, once
 from victor.runtime.excerpts import LONGEST
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Failure, MemberFailed, Stop
+from victor.runtime.signals import Dismissed, Failure, MemberFailed, Stop
 from victor.text import shorten
 
 _SHORTEST_EXCERPT = 500
@@ -38,13 +42,14 @@ class Supervision:
     ) -> None:
         self._team = team
         self._supervisor = supervisor
+        self._key = self._key_of(supervisor.id)
         self._staff = staff
         self._size = size
         inherited = dossier_lent_to(team)
         self._dossier = inherited or Dossier(team)
         self._shared_tools = [] if inherited else tools_for(self._dossier)
-        self.standing = Standing(team, supervisor.id, reviewers, self._dossier)
-        self._moves: Log[Batch | Waiver] = Log(team, "move", Batch | Waiver)
+        self.standing = Standing(team, self._key, reviewers, self._dossier)
+        self._moves: Log[Batch | Waiver] = Log(team, "move", Batch | Waiver, self._with_tasks)
         self._answers: list[str] = []
         self._lock = asyncio.Lock()
         self._interruption: BaseException | None = None
@@ -56,25 +61,30 @@ class Supervision:
             TeamTool("delegate", description, Orders, self._delegate),
             TeamTool("waive", briefs.WAIVE, Waiving, self._waive),
         ]
-        return await self._team.ask(
-            supervisor,
-            self._team.task,
-            role=briefs.supervisor(reviewers),
-            tools=[*tools, *self._shared_tools],
-            one_at_a_time=True,
-            hints=self._board(supervisor.id, 0),
-            veto=self._veto,
-        )
+        try:
+            answer = await self._team.ask(
+                supervisor,
+                self._team.task,
+                role=briefs.supervisor(reviewers),
+                tools=[*tools, *self._shared_tools],
+                one_at_a_time=True,
+                hints=self._board(supervisor.id, 0),
+                veto=self._veto,
+            )
+        except (MemberFailed, Dismissed):
+            await self._catch_up()
+            raise
+        await self._catch_up()
+        return answer
 
-    async def catch_up(self) -> None:
+    async def _catch_up(self) -> None:
         """Play the moves on record that the supervisor did not make again."""
         async with self._lock:
             await self._play(len(self._moves.entries))
 
     async def _delegate(self, seat: Seat, step: str, orders: Orders) -> str:
         def decide() -> Batch:
-            position = len(self._dossier.changes)
-            batch = admit(orders.assignments, self._staff, self._size, self.standing, position)
+            batch = admit(step, orders.assignments, self._staff, self._size, self.standing)
             calls = len(batch.delegations)
             starts = sum(delegation.starts for delegation in batch.delegations)
             self._team.admit(Usage(tool_calls=calls, delegations=starts))
@@ -95,7 +105,8 @@ class Supervision:
         def judge() -> list[str]:
             return self.standing.open_failures() + self.standing.open_reviews()
 
-        obstacles = once(seat, f"answer/{turn}", judge)
+        async with self._floor(seat, step := f"answer/{turn}"):
+            obstacles = once(seat, step, judge)
         return " ".join(["You cannot finish yet.", *obstacles]) if obstacles else None
 
     async def _move(self, seat: Seat, step: str, decide: Callable[[], Batch | Waiver]) -> str:
@@ -104,13 +115,26 @@ class Supervision:
             self._moves.append(decide())
             return len(self._moves.entries)
 
+        async with self._floor(seat, step):
+            count = once(seat, step, record)
+            await self._play(count)
+        return self._answers[count - 1]
+
+    @asynccontextmanager
+    async def _floor(self, seat: Seat, step: str) -> AsyncIterator[None]:
+        """One step has it at a time, and a new one is judged after every move on record."""
         with seat.shift.idle():
             async with self._lock:
                 if not is_decided(seat, step):
                     await self._play(len(self._moves.entries))
-                count = once(seat, step, record)
-                await self._play(count)
-        return self._answers[count - 1]
+                yield
+
+    def _with_tasks(self, move: Batch | Waiver) -> Batch | Waiver:
+        if isinstance(move, Waiver):
+            return move
+        orders = arguments_of(self._team, self._key, move.call)["assignments"]
+        pairs = zip(move.delegations, orders, strict=True)
+        return replace(move, delegations=tuple(replace(d, task=o["task"]) for d, o in pairs))
 
     async def _play(self, count: int) -> None:
         """A batch that is cut short holds back every later move, until the next replay."""
@@ -135,12 +159,18 @@ class Supervision:
 
     async def _run(self, batch: Batch) -> dict[str, Any]:
         team = self._team
+        self._report(batch, "start", (delegation.member for delegation in batch.delegations))
         slots = await team.gather(self._fill(batch, d) for d in batch.delegations)
+        conflicts = await conflicts_after(team, batch.id, self._key)
         team.tolerate(slot.outcome for slot in slots)
         self.standing.close(batch, slots)
-        summary = ", ".join(f"{slot.delegation.member} {slot.status}" for slot in slots)
-        team.report(batch.id, f"batch {batch.number}: {summary}", batch_id=batch.id)
-        return {"batch_id": batch.id, "results": [self._told(slot, len(slots)) for slot in slots]}
+        self._report(batch, "end", (f"{slot.delegation.member} {slot.status}" for slot in slots))
+        answer = {"batch_id": batch.id, "results": [self._told(slot, len(slots)) for slot in slots]}
+        return answer | ({"conflicts": conflicts} if conflicts else {})
+
+    def _report(self, batch: Batch, moment: str, parts: Iterable[str]) -> None:
+        text = f"batch {batch.number}: {', '.join(parts)}"
+        self._team.report(f"{batch.id}/{moment}", text, batch_id=batch.id)
 
     async def _fill(self, batch: Batch, delegation: Delegation) -> Slot:
         if not delegation.starts:
@@ -171,9 +201,11 @@ class Supervision:
 
     def _board(self, key: str, start: int) -> Board:
         """The members of a nested team share one assignment, and are no peers of each other."""
-        team = self._team.key
-        own = f"{team}/{key}".lstrip("/")
+        team, own = self._team.key, self._key_of(key)
         return Board(self._dossier, start, lambda _, i: i.is_within(team) and not i.is_within(own))
+
+    def _key_of(self, place: str) -> str:
+        return f"{self._team.key}/{place}".lstrip("/")
 
     def _told(self, slot: Slot, among: int) -> dict[str, Any]:
         content = whole = slot.content

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from victor.journal.records import Data
 from victor.runtime.assignment import Refusal
 from victor.runtime.context import RunContext
-from victor.runtime.evidence.log import Log
+from victor.runtime.evidence.log import Log, arguments_of
 from victor.runtime.seat import Seat
 
 Kind: TypeAlias = Literal["evidence", "artifact", "finding", "question"]
@@ -19,7 +19,8 @@ Status: TypeAlias = Literal["open", "resolved"]
 class Item(Data, frozen=True, kw_only=True):
     """Evidence or an artifact, which never changes, or one revision of a register entry.
 
-    `member` is the path of its author, and `key` the assignment in which it was written.
+    `member` is the path of its author, and `key` the assignment in which it was written. The
+    `content` is stored only in the arguments of that assignment's `call`.
     """
 
     id: str = ""
@@ -27,6 +28,7 @@ class Item(Data, frozen=True, kw_only=True):
     text: str
     member: str = ""
     key: str = ""
+    call: str = ""
     source: str = ""
     content: str = ""
     status: Status = "open"
@@ -66,7 +68,8 @@ class Dossier:
     """On replay it is ahead of its members, so a tool decides nothing from it except `once`."""
 
     def __init__(self, team: RunContext, quota: Quota | None = None) -> None:
-        self._log = Log(team, "dossier", Item)
+        self._team = team
+        self._log = Log(team, "dossier", Item, self._with_content)
         self._quota = quota or Quota()
         self._characters = 0
         self._latest: dict[str, Item] = {}
@@ -99,10 +102,15 @@ class Dossier:
             epoch = seat.journal.epoch
             number = f"{len(self._latest) + 1}" + (f".{epoch}" if epoch > 1 else "")
             item = replace(item, id=("r" if item.is_entry else "e") + number)
-        item = replace(item, member=seat.path, key=seat.key)
+        item = replace(item, member=seat.path, key=seat.key, content="")
         item = self._log.append(item, "register" if item.is_entry else "evidence")
         self._learn(item)
         return item
+
+    def _with_content(self, item: Item) -> Item:
+        if item.is_entry:
+            return item
+        return replace(item, content=arguments_of(self._team, item.key, item.call)["content"])
 
     def _admit(self, item: Item) -> None:
         quota = self._quota

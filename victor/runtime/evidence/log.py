@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Callable
 from types import UnionType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from victor.journal.records import Noted, plain
+from victor.journal.records import CallStarted, Noted, Replied, plain
 from victor.runtime.assignment import Refusal
 from victor.runtime.context import RunContext
 from victor.runtime.seat import Seat
@@ -18,18 +18,36 @@ T = TypeVar("T")
 class Log(Generic[T]):
     """A team's numbered notes. It holds all that are on record, however far replay has come."""
 
-    def __init__(self, team: RunContext, name: str, kind: type[T] | UnionType) -> None:
+    def __init__(
+        self,
+        team: RunContext,
+        name: str,
+        kind: type[T] | UnionType,
+        complete: Callable[[T], T] = lambda entry: entry,
+    ) -> None:
+        """`complete` gives an entry what it leaves out because the journal holds it already."""
         self._team = team
         self._name = name
-        self._kind = kind
+        self._read = lambda note: complete(msgspec.convert(note, kind))
         notes = (team.recall(f"{name}/{number}") for number in itertools.count())
-        self.entries: list[T] = [msgspec.convert(n, kind) for n in itertools.takewhile(bool, notes)]
+        self.entries: list[T] = list(map(self._read, itertools.takewhile(bool, notes)))
 
     def append(self, entry: T, event: str = "") -> T:
         """Returns the entry as it will read back."""
         note = self._team.note(f"{self._name}/{len(self.entries)}", plain(entry), event=event)
-        self.entries.append(msgspec.convert(note, self._kind))
+        self.entries.append(self._read(note))
         return self.entries[-1]
+
+
+def arguments_of(team: RunContext, key: str, step: str) -> dict[str, Any]:
+    """Those of a call on record: a function's are in its start mark, and a model's in its reply."""
+    started = team.run.journal.get(CallStarted, key, step)
+    if started and started.args is not None:
+        return started.args
+    turn, index = map(int, step.split("/"))
+    reply = team.run.journal.get(Replied, key, turn)
+    assert reply
+    return reply.calls[index].args
 
 
 def is_decided(seat: Seat, step: str) -> bool:

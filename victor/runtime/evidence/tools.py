@@ -96,7 +96,9 @@ class _Clerk:
     visible: Visible
 
     def record_evidence(self, seat: Seat, step: str, new: NewEvidence) -> object:
-        item = Item(kind=new.kind, text=new.summary, source=new.source, content=new.content)
+        item = Item(
+            kind=new.kind, text=new.summary, source=new.source, content=new.content, call=step
+        )
 
         def record() -> str:
             return (self.dossier.twin_of(seat, item) or self.dossier.write(seat, item)).id
@@ -145,10 +147,13 @@ class _Clerk:
 
     def _find(self, seat: Seat, id: str, *, entry: bool = False) -> Item:
         item = self.dossier.get(id)
-        if item is None or item.is_entry != entry or not self.visible(seat, item):
-            what = "register entry" if entry else "evidence or artifact"
-            raise Refusal(f"There is no {what} with the id {shorten(id, 80)!r}.")
-        return item
+        if item and self.visible(seat, item):
+            if item.is_entry == entry:
+                return item
+            if item.is_entry:
+                raise Refusal(f"{id!r} is no evidence, but an entry that read_register lists.")
+        what = "register entry" if entry else "evidence or artifact"
+        raise Refusal(f"There is no {what} with the id {shorten(id, 80)!r}.")
 
 
 def _filling_a_page(entries: Iterable[Item]) -> list[dict[str, Any]]:
