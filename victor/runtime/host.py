@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import copy
 import functools
+import inspect
 import itertools
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langchain_core.tools.base import _format_output
 from langgraph._internal import _constants as keys
@@ -27,7 +29,7 @@ from langgraph.types import interrupt
 from victor.errors import StoreError
 from victor.journal.pages import PageStore, store_errors
 from victor.journal.records import Visit
-from victor.runtime.bridge import in_thread
+from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.savers import threaded
 from victor.storage.checkpointer import SqliteCheckpointer
 from victor.text import digest
@@ -52,6 +54,8 @@ class Host:
         self.state = state
         self._conf = conf = config["configurable"]
         self._context = contextvars.copy_context()
+        # `interrupt()` looks here, and a later step of a chain or another thread finds it unset.
+        self._context.run(var_child_runnable_config.set, config)
         self.runtime: Runtime[Any] = conf[keys.CONFIG_KEY_RUNTIME]
         self.answers_taken: int | None = None
         self.thread = str(conf.get("thread_id", ""))
@@ -242,6 +246,35 @@ def routed(node: ToolNode, around: Callable[..., Awaitable[Any]]) -> ToolNode:
     async def intercept(request: ToolCallRequest, input_type: Any, config: RunnableConfig) -> Any:
         return await around(request, functools.partial(execute, input_type))
 
+    async def wrap_in_thread(request: ToolCallRequest, inner: Callable[..., Any]) -> Any:
+        loop = asyncio.get_running_loop()
+        return await in_thread(wrap, request, lambda changed: block_on(inner(changed), loop))
+
     twin = copy.copy(node)
     vars(twin).update(afunc=twin._afunc, _execute_tool_async=intercept)
+    wrap: Any = node._wrap_tool_call
+    if wrap and (node._awrap_tool_call is None or _ends_in_stub(node._awrap_tool_call)):
+        twin._awrap_tool_call = wrap_in_thread
     return twin
+
+
+def only_blocks(node: object) -> bool:
+    """Whether `node` calls an agent's model through middleware that has no async hook."""
+    function = getattr(node, "afunc", None)
+    return getattr(function, "__name__", "") == "amodel_node" and _ends_in_stub(function)
+
+
+def _ends_in_stub(function: Any) -> bool:
+    """An agent keeps its middleware only in closures, where a missing hook is one that raises."""
+    found, seen = [function], set()
+    while found:
+        function = found.pop()
+        if inspect.ismethod(function):
+            if function.__qualname__.startswith("AgentMiddleware.awrap_"):
+                return True
+        elif inspect.isfunction(function) and function not in seen:
+            seen.add(function)
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):  # The cell is empty.
+                    found.append(cell.cell_contents)
+    return False
