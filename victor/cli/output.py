@@ -9,6 +9,7 @@ from enum import IntEnum
 import msgspec
 from rich.cells import cell_len
 from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
 from victor.streaming.visible import visible
@@ -102,3 +103,14 @@ class Output:
             if self.stdout.is_terminal:
                 text.truncate(max(self.stdout.width, sum(widths) + 30), overflow="ellipsis")
             yield text
+
+    def prose_table(self, header: Sequence[str], rows: Iterable[Sequence[Text]]) -> Iterable[Text]:
+        """For cells that hold sentences. In a terminal they wrap, and nothing is cut."""
+        if not self.stdout.is_terminal:
+            return self.table(header, rows)
+        columns = (Column(name, overflow="fold") for name in header)
+        table = Table(*columns, box=None, pad_edge=False, header_style="dim")
+        for row in rows:
+            table.add_row(*row)
+        drawn = self.stdout.render_lines(table, pad=False)
+        return (Text.assemble(*((s.text, s.style or "") for s in row)) for row in drawn)

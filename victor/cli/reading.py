@@ -96,7 +96,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         yield from out.table(("MEMBER", "STATE", "SPENT"), _members(state))
         for table in tables:
             yield from (Text(), line(table.title, "bold"))
-            yield from out.table(table.columns, ([*map(line, row)] for row in table.rows))
+            yield from out.prose_table(table.columns, ([*map(line, row)] for row in table.rows))
         for request in requests:
             yield from (Text(), *wording.request_lines(request))
             yield from wording.answer_lines(out, request)
