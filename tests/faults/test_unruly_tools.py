@@ -1,13 +1,25 @@
 """Tools that hang, resist cancellation, or deal in odd or huge values."""
 
 import asyncio
+import os
+import threading
 from contextlib import suppress
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.teams.kit import CONFIG, TASK, team_of
-from victor import Member, TeamError, answer, approve, reject, requests
+from victor import (
+    Member,
+    SqliteCheckpointer,
+    TeamError,
+    answer,
+    approve,
+    idempotent,
+    reject,
+    requests,
+    respond,
+)
 from victor.testing import ScriptedModel, call
 
 
@@ -121,3 +133,78 @@ async def test_a_number_beyond_64_bits_reaches_the_graph(value):
     app = team_of(Member("f", agent=lambda task: value)).graph(InMemorySaver())
     done = await app.ainvoke(TASK, CONFIG)
     assert (await app.aget_state(CONFIG)).values["result"] == done["result"]
+
+
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_a_hung_tool_holds_no_sibling_back_and_a_person_can_supply_its_result(blocking):
+    over, calls = threading.Event(), []
+
+    def blocks() -> str:
+        """Hang."""
+        calls.append(1)
+        return str(over.wait(100))
+
+    async def awaits() -> str:
+        """Hang."""
+        calls.append(1)
+        return await asyncio.Future()
+
+    tool = blocks if blocking else awaits
+    model = ScriptedModel.by_turn(call(tool.__name__), lambda messages: messages[-1].text)
+    sibling = ScriptedModel("Fine.")
+    members = Member("m", model=model, tools=[tool], timeout=0.5), Member("s", model=sibling)
+    app = team_of(*members, formation="parallel").graph(InMemorySaver())
+    try:
+        paused = await app.ainvoke(TASK, CONFIG)
+        sibling.assert_done()
+        done = await app.ainvoke(answer(paused, respond(*requests(paused), "Given.")), CONFIG)
+    finally:
+        over.set()
+    assert (done["team_output"]["members"]["m"]["result"], calls) == ("Given.", [1])
+
+
+async def test_a_hung_idempotent_tool_fails_its_member_and_runs_again_on_resuming():
+    is_up = asyncio.Event()
+
+    @idempotent
+    async def fetch() -> str:
+        """Fetch."""
+        return str(await is_up.wait())
+
+    app = app_of(fetch, call("fetch"), timeout=0.5)
+    with pytest.raises(TeamError, match="time-out"):
+        await app.ainvoke(TASK, CONFIG)
+    is_up.set()
+    assert (await app.ainvoke(None, CONFIG))["result"] == "Done."
+
+
+@pytest.mark.parametrize("raises", [False, True])
+async def test_a_result_of_100_mb_is_cut_for_the_store_and_for_the_model(tmp_path, raises):
+    def dump() -> str:
+        """Dump."""
+        text = os.urandom(5_000_000).hex() * 10
+        if raises:
+            raise ValueError(text)
+        return text
+
+    def measure(messages):
+        return str(len(messages[-1].text))
+
+    with SqliteCheckpointer(tmp_path / "store.db") as saver:
+        done = await app_of(dump, call("dump"), measure, saver=saver).ainvoke(TASK, CONFIG)
+    assert 1000 < int(done["result"]) < 100_000
+    assert (tmp_path / "store.db").stat().st_size < 1_500_000
+
+
+async def test_a_safe_call_that_times_out_does_not_hide_a_siblings_unknown_outcome():
+    bank = Bank()
+
+    @idempotent
+    async def fetch() -> str:
+        """Fetch."""
+        return await asyncio.Future()
+
+    model = ScriptedModel([call("pay"), call("fetch")])
+    member = Member("m", model=model, tools=[bank.pay, fetch], timeout=0.5)
+    paused = await team_of(member).graph(InMemorySaver()).ainvoke(TASK, CONFIG)
+    assert [(r["name"], r["kind"]) for r in requests(paused)] == [("pay", "outcome_unknown")]
