@@ -139,6 +139,9 @@ class Driver:
             )
             if group.run.journal.get(MemberStarted, place := book.place_of(f"{key}/{id}")):
                 after = [Result(id, None, place)]
+            if isinstance(outcome, Failure) and outcome.cause == "model" and not group.scope.signal:
+                # The stint stays open. A new one would not know what this one has done.
+                raise outcome
             if not isinstance(outcome, Result):
                 group.tolerate([outcome])
                 ending = ending.but(

@@ -19,7 +19,7 @@ from victor.journal.journal import Journal
 from victor.journal.pages import open_pages
 from victor.journal.pointer import find_journal
 from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted, packable
-from victor.runtime.assignment import as_data, render
+from victor.runtime.assignment import render
 from victor.runtime.context import RunContext
 from victor.runtime.host import Host
 from victor.runtime.limits import Limits
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> tuple[str, dict[str, Any]]:
     """The run's result and `team_output`. Raises where the graph is to stop or to wait."""
     await team.prepare()
-    with host.place(team.shape, as_data(job.task), as_data(job.items)) as place:
+    with host.place(team.shape, *job.identity) as place:
         journal = await _find(host, place)
         require_unchanged(journal, team.shape, team.everyone)
         async with journal.entered():

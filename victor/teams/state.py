@@ -9,11 +9,12 @@ from langgraph.channels import BaseChannel, LastValue
 from langgraph.graph import add_messages
 
 from victor.errors import ConfigurationError
-from victor.runtime.assignment import render
+from victor.runtime.assignment import as_data, render
 from victor.text import nearest
 
 MOST_ITEMS = 100_000
 LONGEST_TASK = 10_000_000
+_ATTACHED = "victor-attachments"
 
 Channels = Mapping[str, BaseChannel[Any, Any, Any]]
 
@@ -33,6 +34,12 @@ class Job:
     task: Any
     items: Sequence[Any] | None = None
     history: Sequence[BaseMessage] = ()
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """What makes it this job. The history is left out, since giving a task again adds to it."""
+        attached = [message.content for message in self.history[-1:] if message.id == _ATTACHED]
+        return as_data(self.task), as_data(self.items), *attached
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +137,8 @@ def _last_request(entries: Sequence[Any]) -> tuple[str, list[BaseMessage]]:
         if (message := messages[index]).type == "human":
             blocks = () if isinstance(message.content, str) else message.content
             media: list[Any] = [b for b in blocks if isinstance(b, dict) and b["type"] != "text"]
-            return str(message.text), messages[:index] + [HumanMessage(media)] * bool(media)
+            attached = [HumanMessage(media, id=_ATTACHED)] if media else []
+            return str(message.text), [*messages[:index], *attached]
     return "", []
 
 

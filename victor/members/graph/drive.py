@@ -98,6 +98,7 @@ class Drive:
             except asyncio.CancelledError:
                 for call in calls.values():
                     call.cancel()
+                self._meter.forget_replies()
                 raise
             except StoreError:
                 self._meter.forget_replies()

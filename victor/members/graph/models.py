@@ -51,7 +51,7 @@ class ModelMeter(Hooks):
             self._seat.journal.append(reply)
 
     def forget_replies(self) -> None:
-        """The graph has failed to store them."""
+        """The graph may not have stored them."""
         self._replies.clear()
 
     @property
