@@ -247,3 +247,12 @@ def test_an_installed_provider_that_is_newer_than_the_list_is_accepted(write):
     sys.path.append(str(Path.cwd()))
     file = write("formation: pipeline\nmembers: [{id: a, model: 'newcomer:m'}]")
     assert load_team(file).members[0].model == "newcomer:m"
+
+
+@pytest.mark.parametrize(("provider", "path"), [("openai", "/v1"), ("anthropic", "")])
+def test_the_providers_own_key_does_not_go_to_another_server(write, monkeypatch, provider, path):
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", KEY)
+    with Loopback("Hello.") as server:
+        model = {"name": f"{provider}:m", "base_url": server.url + path}
+        load_team(write(json.dumps({**AS_JSON, "model": model}))).invoke({"task": "Hi."})
+    assert KEY not in server.requests[0].key

@@ -260,3 +260,22 @@ def test_any_value_anywhere_gives_a_team_or_a_report(write, draw, key, value, is
 )
 def test_any_slip_of_the_keyboard_gives_a_team_or_a_report(write, start, removed, typed):
     loads(write, VALID[:start] + typed + VALID[start + removed :])
+
+
+@pytest.mark.parametrize(
+    ("rest", "said"),
+    [
+        ("    command:", "'command' is blank"),
+        ("    command: ' '", "A command must be"),
+        ("    agent:", "'agent' is blank"),
+        ("    team:", "'team' is blank"),
+        ("workspace:\n  # ignore: [dist/]", "'workspace' is blank"),
+        ("    policy: {*: deny}", 'Quote a star, as in "*"'),
+    ],
+)
+def test_a_blank_does_not_turn_off_a_check_or_isolation(write, mistakes, rest, said):
+    (mistake,) = mistakes(
+        write(f"formation: pipeline\nmodel: openai:m\nmembers:\n  - id: a\n{rest}")
+    )
+    assert mistake.startswith("team.yaml:5: ")
+    assert said in mistake

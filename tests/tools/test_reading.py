@@ -121,3 +121,13 @@ def test_the_workspace_wins_over_the_root_and_the_root_over_the_current_folder(
     assert list_files.invoke({}) == "a.txt"
     assert rooted.invoke({}) == "deep/a.txt"
     assert rooted.invoke({}, config) == "inner/deep/a.txt"
+
+
+def test_a_glob_may_have_alternatives(use, put):
+    for name in ("app/a.ts", "app/b.tsx", "lib/c.ts", "lib/d.js", "old/e.ts", "{{name}}/f.md"):
+        put(name)
+    found = use(list_files, glob="{app,lib}/*.{ts,tsx}")
+    assert found.split() == ["app/a.ts", "app/b.tsx", "lib/c.ts"]
+    assert use(list_files, glob="{{name}}/*") == "{{name}}/f.md"
+    with pytest.raises(Refusal, match="not a glob"):
+        use(list_files, glob="{a,b}" * 40)

@@ -18,6 +18,8 @@ from victor.text import nearest, shorten
 
 T = TypeVar("T")
 
+_NEVER_BLANK = ("workspace", "agent", "team", "command")
+"""Taken as absent, these would turn isolation off, or put a model in the place of a check."""
 _EXPECTED = {
     "string_type": "text",
     "int_type": "a whole number",
@@ -67,7 +69,11 @@ class Checker:
 
     def given(self, spec: type[BaseModel], node: Node) -> dict[str, Node]:
         """Like `valid`, without the keys that are null."""
-        return {k: n for k, n in self.valid(spec, node).items() if n.value is not None}
+        entries = self.valid(spec, node)
+        for key, entry in node.children.items():
+            if key in _NEVER_BLANK and key in spec.model_fields and entry.value is None:
+                self.report(entry, f"{key!r} is blank. Give it a value, or take the line out.")
+        return {key: entry for key, entry in entries.items() if entry.value is not None}
 
     def choice(self, node: Node, what: str, names: Collection[str]) -> str | None:
         """One of `names`, in whichever letter case it is written."""

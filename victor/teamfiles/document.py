@@ -182,6 +182,8 @@ def _syntax(error: MarkedYAMLError) -> tuple[int, str]:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     if "'\\t'" in problem:
         return line, f"{message}. Indent with spaces."
+    if "alias" in message:
+        return line, f'{message}. Quote a star, as in "*", unless it refers to an anchor.'
     if problem.startswith("mapping values"):
         return line, f"{message}. Check the indentation, and quote text that holds ': '."
     return line, f"{message}."

@@ -175,8 +175,9 @@ class Loader:
             return {"agent": check.python(entry, "a function, graph or team", _is_agent)}
         if kind == "command":
             settings = _values(entries, "ask", "timeout")
-            return {"agent": command_agent(entry.value, **settings), "timeout": None}
-        if kind == "team":
+            with check.at(entry):
+                return {"agent": command_agent(entry.value, **settings), "timeout": None}
+        elif kind == "team":
             inner = replace(around, level=around.level + 1)
             with check.at(entry):
                 if isinstance(entry.value, str):

@@ -1,6 +1,9 @@
 """The folder in which a tool works, and the places that file tools keep out of."""
 
+import itertools
+import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +20,7 @@ _Rules: TypeAlias = tuple[tuple[str, GitIgnoreSpec], ...]
 """The .gitignore files in force, innermost first, each with the prefix of its folder."""
 
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
+_MOST_ALTERNATIVES = 200
 
 
 class Copy(Protocol):
@@ -84,7 +88,7 @@ class Folder:
         if not glob:
             return names
         try:
-            wanted = GitIgnoreSpec.from_lines([glob.removeprefix("./")])
+            wanted = GitIgnoreSpec.from_lines(_alternatives(glob.removeprefix("./")))
         except ValueError:
             raise Refusal(f"{glob!r} is not a glob. Use one like *.py or src/**/*.ts.") from None
         return (n for n in names if wanted.match_file(n) or wanted.match_file(n[len(prefix) :]))
@@ -148,6 +152,15 @@ def explained(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Refusal(f"{path}: {error.strerror}.") from error
+
+
+def _alternatives(glob: str) -> list[str]:
+    """Models write `*.{ts,tsx}`, which as a line of .gitignore would match nothing."""
+    pieces = re.split(r"\{([^{},]*,[^{}]*)\}", glob)
+    choices = [piece.split(",") if n % 2 else [piece] for n, piece in enumerate(pieces)]
+    if math.prod(map(len, choices)) > _MOST_ALTERNATIVES:
+        raise ValueError(glob)
+    return ["".join(choice) for choice in itertools.product(*choices)]
 
 
 def _ignored(name: str, rules: _Rules) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from victor.errors import ConfigurationError
 from victor.members.function import MemberContext
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import in_thread
@@ -22,6 +23,8 @@ def command_agent(
     Asked for a verdict, it accepts on exit code 0. It asks a person first, since the command may
     run code that a model wrote.
     """
+    if not command.strip():
+        raise ConfigurationError("A command must be given: an empty one would accept any work.")
 
     async def agent(task: Any, context: MemberContext) -> Any:
         async def run(command: str) -> dict[str, Any]:

@@ -29,6 +29,7 @@ members:
 
   - id: tests
     # Put your test command here. Exit code 0 accepts the work. Otherwise the coder gets the output.
+    # The copy has no .venv, so activate yours before the run.
     command: python -m pytest -q
     # It runs code that the model wrote. Set this to false to run it unasked.
     ask: true
