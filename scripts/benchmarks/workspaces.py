@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from victor import Member, UnifiedTeamCoordinator
-from victor.testing import ScriptedModel, call
-from victor.tools import write_file
+from victor.testing import Call, ScriptedModel, call
+from victor.tools import read_file, write_file
 from victor.workspaces import Changes, WorkspaceIsolation
 
 _CALLS = 20
 
 
 def main(quick: bool) -> None:
-    print(f"{'files':>7} {'first call':>11} {'each call':>10} {'finish':>9} {'apply':>9}")
+    columns = "first call", "each write", "each read", "finish", "apply"
+    print(f"{'files':>7} ", *(f"{column:>10}" for column in columns))
     for files in (100,) if quick else (100, 1_000, 10_000):
         with tempfile.TemporaryDirectory() as folder:
             _project(Path(folder), files)
@@ -38,20 +39,23 @@ def _project(root: Path, files: int) -> None:
 def _measure(root: Path) -> Iterator[float]:
     turns: list[float] = []
 
-    def reply(messages: object) -> object:
+    def reply(messages: object) -> Call | str:
         turns.append(time.perf_counter())
-        done = len(turns) > _CALLS
-        return "Done." if done else call("write_file", path=f"new{len(turns)}", content="text")
+        if len(turns) <= _CALLS:
+            return call("write_file", path=f"new{len(turns)}", content="text")
+        unread = 2 * _CALLS + 1 - len(turns)
+        return call("read_file", path=f"new{unread}") if unread else "Done."
 
     model, policy = ScriptedModel.always(reply), {"write_file": "allow"}
-    member = Member("writer", model=model, tools=[write_file], policy=policy)
+    member = Member("writer", model=model, tools=[read_file, write_file], policy=policy)
     team = UnifiedTeamCoordinator("pipeline", [member], workspace=WorkspaceIsolation(root))
     started = time.perf_counter()
     changes = Changes.of(team.invoke({"task": "Write."})["team_output"])
     finished = time.perf_counter()
     assert len(changes.apply()) == _CALLS
     applied = time.perf_counter()
-    yield from (turns[0] - started, (turns[-1] - turns[0]) / _CALLS)
+    yield turns[0] - started
+    yield from ((turns[_CALLS] - turns[0]) / _CALLS, (turns[-1] - turns[_CALLS]) / _CALLS)
     yield from (finished - turns[-1], applied - finished)
 
 

@@ -178,3 +178,10 @@ def test_an_old_git_is_named_at_the_start_and_later(folder, tmp_path, monkeypatc
     for attempt in (changes.apply, lambda: change(folder, "true")):
         with pytest.raises(VictorError, match=r"2\.38 or later, and this is .* 2\.34\.1\. Install"):
             attempt()
+
+
+def test_a_repository_of_dotfiles_does_not_bring_the_home_folder_along(folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder.parent))
+    git(folder.parent, "init")
+    write(folder.parent, {"private.txt": "not the team's"})
+    assert seen(change(folder, "true")) == contents(folder)

@@ -86,7 +86,7 @@ class Crew:
 
     @asynccontextmanager
     async def folder_of(self, result: Result) -> AsyncIterator[str]:
-        """Lend a folder with the files of `result`. What is written there is not kept."""
+        """Lend a folder with the files of `result`. What is written there is not offered."""
         files = self._files[result.key]
         name = self._free_folder(files.member)
         try:

@@ -108,12 +108,13 @@ def _new_home(directory: Path, run: str) -> Iterator[Path]:
 
 
 def _repository_of(root: Path) -> Path | None:
-    """A folder that its repository ignores counts as being outside git."""
+    """A folder is outside git if its repository ignores it, or is the whole home folder."""
     git = Git(root)
     top = git.text("rev-parse", "--show-toplevel", may_fail=True)
-    if not top or (Path(top) != root and git.text("check-ignore", ".", may_fail=True)):
+    if not top:
         return None
-    return Path(top)
+    is_apart = Path(top) == Path.home().resolve() or git.text("check-ignore", ".", may_fail=True)
+    return None if is_apart and Path(top) != root else Path(top)
 
 
 def _pattern(path: Path | None, top: Path, ending: str) -> str:
