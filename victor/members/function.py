@@ -50,10 +50,11 @@ class FunctionWorker:
         pass
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
-        output = assignment.output
+        output, caller = assignment.output, asyncio.current_task()
+        assert caller
 
         async def run(args: Args, config: RunnableConfig) -> Any:
-            context = MemberContext(seat, assignment)
+            context = MemberContext(seat, assignment, caller)
             task = assignment.prompt() if assignment.given else assignment.task
             try:
                 extra = [context] if self._takes_context else []
@@ -87,7 +88,7 @@ class MemberContext:
     Await its methods in an async function, and just call them in a blocking one.
     """
 
-    def __init__(self, seat: Seat, assignment: Assignment) -> None:
+    def __init__(self, seat: Seat, assignment: Assignment, caller: asyncio.Task[Any]) -> None:
         self.member = seat.path
         self.assignment = assignment
         self.config = seat.config
@@ -97,6 +98,8 @@ class MemberContext:
         self._failed: list[str] = []
         self._open: set[asyncio.Task[Any]] = set()
         self._signals: list[BaseException] = []
+        self._caller = caller
+        self._cancellations = caller.cancelling()
 
     async def __aenter__(self) -> None:
         pass
@@ -203,6 +206,10 @@ class MemberContext:
         return followed if is_current(self._loop) else block_on(followed, self._loop)
 
     async def _follow(self, work: Coroutine[Any, Any, Any]) -> Any:
+        if self._signals or self._caller.cancelling() > self._cancellations:
+            # The function is being left, to go on later. Its `finally` must not act yet.
+            work.close()
+            raise max(self._signals, key=rank, default=asyncio.CancelledError())
         task = asyncio.create_task(self._watch(work))
         self._open.add(task)
         task.add_done_callback(self._open.discard)
