@@ -23,6 +23,11 @@ def test_a_portfolio_that_cannot_work_is_refused_at_construction(options, messag
         portfolio([worker()], **options)
 
 
+def test_a_team_cannot_have_the_name_of_a_member_that_is_not_all_of_it():
+    with pytest.raises(ConfigurationError, match="'judge' is a member"):
+        portfolio([worker(), worker("judge")], ["judge"], verifier="judge")
+
+
 async def test_shares_beyond_the_budget_are_refused_before_anything_is_spent():
     member, charters = worker(), [{"team": team, "approach": team, "share": 6} for team in "ab"]
     with pytest.raises(ConfigurationError, match="Only 4 model calls are left"):

@@ -139,10 +139,8 @@ def _check_staff(state: State, into: Sequence[Approach], allowed: Sequence[str])
         if not approach.members or not set(approach.members) <= set(allowed):
             choice = ", ".join(dict.fromkeys(allowed))
             raise Refused("denied", f"The members of {approach.team} must be among: {choice}.")
-        # A team's name heads its members' paths, by which spending and grants are kept.
-        is_member = approach.team in (*policy.members, *policy.officers)
-        if is_member and approach.members != (approach.team,):
-            raise Refused("denied", f"{approach.team!r} is a member. Give the team another name.")
+        if clash := approach.name_clash((*policy.members, *policy.officers)):
+            raise Refused("denied", clash)
 
 
 def _fund(tx: Transaction, displaced: Sequence[str], into: Sequence[Approach]) -> list[Approach]:

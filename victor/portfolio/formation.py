@@ -64,9 +64,11 @@ class Portfolio(Formation):
         if not staff:
             raise ConfigurationError("A portfolio needs members besides its verifier and decider.")
         approaches = self._approaches(dict.fromkeys(staff, ""))
-        for id in (id for approach in approaches for id in approach.members):
-            if id not in staff:
+        for approach in approaches:
+            if id := next((id for id in approach.members if id not in staff), None):
                 raise ConfigurationError(f"No team can have {id!r}. {nearest(id, staff)}")
+            if clash := approach.name_clash(members):
+                raise ConfigurationError(clash)
         if len(approaches) > self.max_teams:
             raise ConfigurationError(f"Raise max_teams to start with {len(approaches)} teams.")
         # The decider is left out, so that a person can take over from a model that is down.

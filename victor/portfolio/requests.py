@@ -1,5 +1,6 @@
 """What can be asked of a portfolio. Models see some of these as the schemas of their tools."""
 
+from collections.abc import Container
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -40,6 +41,12 @@ class Approach(Value):
     """Findings that the team starts from."""
     share: Annotated[int, Field(ge=0)] = 0
     """Its model calls. By default, an equal part of what is there."""
+
+    def name_clash(self, members: Container[str]) -> str:
+        """Why it cannot have its name, which heads its members' paths. Empty if it can."""
+        if self.team in members and self.members != (self.team,):
+            return f"{self.team!r} is a member. Give the team another name."
+        return ""
 
 
 class RegisterTeam(Value):
