@@ -110,3 +110,27 @@ async def test_a_step_that_worked_is_done_whatever_it_returned(result):
 
     assert (await app_of(work).ainvoke(TASK, CONFIG))["result"] == "made"
     assert made == [1]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_leaving_a_function_to_wait_does_not_run_its_cleanup_steps(is_cancelled):
+    log, asked, saver = [], asyncio.Event(), InMemorySaver()
+
+    async def locked(task, ctx):
+        await ctx.step("lock", lambda: log.append("lock"))
+        try:
+            await ctx.step("work", lambda: log.append("work"), ask=True)
+        finally:
+            await ctx.step("unlock", lambda: log.append("unlock"))
+
+    async def approver(request):
+        asked.set()
+        return await asyncio.Future() if is_cancelled else None
+
+    running = asyncio.create_task(app_of(locked, saver, approver=approver).ainvoke(TASK, CONFIG))
+    await asked.wait()
+    if is_cancelled:
+        running.cancel()
+    await asyncio.wait([running])
+    await app_of(locked, saver, approver=approve).ainvoke(None, CONFIG)
+    assert log == ["lock", "work", "unlock"]
