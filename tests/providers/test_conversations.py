@@ -3,10 +3,11 @@
 import json
 
 import pytest
+from langchain.agents import create_agent
 from pydantic import BaseModel
 
 from tests.support.anthropic_wire import signature
-from tests.support.loopback import KEY, Loopback, RawCall, Reply
+from tests.support.loopback import KEY, HttpError, Loopback, RawCall, Reply
 from victor import (
     ConfigurationError,
     Member,
@@ -101,11 +102,33 @@ def test_a_faulty_turn_runs_nothing_and_can_be_corrected(client, reply, problem)
     assert client.effects == []
 
 
-def test_unclosed_arguments_run_only_where_the_client_hides_that_it_closed_them(client):
-    with Loopback(RawCall("add", '{"a": 1, "b": 2'), "Done") as server:
-        client.run(client.member(server))
+@pytest.mark.parametrize("kind", ["model", "graph"])
+@pytest.mark.parametrize("mode", ["setting", "custom", "messages"])
+async def test_a_streamed_call_that_the_client_had_to_close_does_not_run(provider, mode, kind):
+    paid = []
+
+    def pay(amount: int):
+        """Pay."""
+        paid.append(amount)
+
+    with Loopback([RawCall("pay", '{"amount": 12'), call("pay", amount=3)], "Done") as server:
+        model = server.model(provider, **{"streaming": True} if mode == "setting" else {})
+        member = Member("m", model=model, tools=[pay])
+        member = Member("m", agent=create_agent(model, [pay])) if kind == "graph" else member
+        team = UnifiedTeamCoordinator("pipeline", [member])
+        modes = "values" if mode == "setting" else mode
+        assert [e async for e in team.astream({"task": "Go"}, stream_mode=modes, subgraphs=True)]
     server.assert_done()
-    assert client.effects == [(1, 2)] * (client.provider == "openai" and client.streamed)
+    assert paid == [3]
+    assert "not valid JSON" in json.dumps(server.requests[-1].messages)
+
+
+def test_a_graph_runs_no_call_of_a_reply_that_was_cut_off(client):
+    with Loopback(Reply(calls=[ADD], end="cut_off"), "Done") as server:
+        model = server.model(client.provider, streaming=client.streamed)
+        client.run(Member("m", agent=create_agent(model, client.member(server).tools)))
+    server.assert_done()
+    assert ("cut off" in told(server), client.effects) == (True, [])
 
 
 def test_an_answer_that_is_always_cut_off_is_never_complete(client):
@@ -166,3 +189,45 @@ def test_calls_made_by_one_provider_are_carried_on_by_the_other(client):
         member = client.member(server, "anthropic:loopback")
         assert client.run(member, answer(paused, approve(*requests(paused))))["result"] == "3"
     server.assert_done()
+
+
+@pytest.mark.parametrize("first", ["openai:loopback", "anthropic:loopback", "anthropic:another"])
+@only_anthropic
+def test_a_thinking_model_takes_over_in_the_middle_of_a_tool_loop(client, first):
+    theirs = Reply("Adding.", [ADD], thinking="Theirs." if "another" in first else "")
+    own = Reply(calls=[call("add", a=3, b=4)], thinking="Once more.")
+    with Loopback(theirs, own, "7") as server:
+        paused = client.run(client.member(server, first, policy={"add": "ask"}))
+        member = client.member(server, options=THINKING)
+        assert client.run(member, answer(paused, approve(*requests(paused))))["result"] == "7"
+    server.assert_done()
+    sent = json.dumps(server.requests[-1].messages)
+    assert client.effects == [(1, 2), (3, 4)]
+    assert ("Adding." in sent, "Theirs." in sent) == (True, False)
+    assert signature("loopback", own.thinking) in sent
+
+
+@only_anthropic
+def test_a_tool_loop_goes_on_once_its_only_thinking_block_is_left_out(client):
+    def read() -> str:
+        """Read."""
+        return "x" * 1000
+
+    steps = [Reply(calls=[call("read")], thinking="Read on."), *[call("read")] * 5, "Done"]
+    with Loopback(*steps) as server:
+        member = client.member(server, tools=[read], options=THINKING, context_tokens=1600)
+        assert client.run(member)["result"] == "Done"
+    server.assert_done()
+    assert "Read on." not in json.dumps(server.requests[-1].messages)
+
+
+@only_anthropic
+def test_thinking_that_the_provider_refuses_to_take_back_is_left_out(client):
+    """Some models bind a block to all that came before it, which new instructions change."""
+    refusal = HttpError(400, "messages.1.content.0: Invalid `signature` in `thinking` block.")
+    thought = Reply(calls=[ADD], thinking="The tool can do this.")
+    with Loopback(thought, refusal, thought, "3") as server:
+        assert client.run(client.member(server, options=THINKING))["result"] == "3"
+    server.assert_done()
+    signed = ["signature" in json.dumps(request.messages) for request in server.requests]
+    assert signed == [False, True, False, False]

@@ -82,7 +82,7 @@ async def test_a_retried_stream_is_a_second_attempt_at_one_turn(provider):
     assert tokens == [(1, 1, "Stale"), (1, 2, "Fresh")]
 
 
-@pytest.mark.parametrize("kind", ["string", "object", "graph", "chain"])
+@pytest.mark.parametrize("kind", ["string", "object", "fallbacks", "graph", "chain"])
 @pytest.mark.parametrize("streamed", [False])
 def test_a_key_that_the_provider_quotes_reaches_neither_store_nor_traceback(client, kind):
     with Loopback(BadKey()) as server:
@@ -90,6 +90,7 @@ def test_a_key_that_the_provider_quotes_reaches_neither_store_nor_traceback(clie
         member = {
             "string": lambda: client.member(server),
             "object": lambda: Member("m", model=model),
+            "fallbacks": lambda: Member("m", model=model.with_fallbacks([])),
             "graph": lambda: Member("m", agent=create_agent(model)),
             "chain": lambda: Member("m", agent=model | (lambda message: message.text)),
         }[kind]()

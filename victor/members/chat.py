@@ -1,10 +1,12 @@
 """A member's chat model: built from a string if need be, with what Victor must know about it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
 from victor.errors import ConfigurationError
@@ -21,8 +23,11 @@ class Chat:
     """Building one may import a provider's package, so it blocks."""
 
     def __init__(self, model: Any, options: Mapping[str, Any], context_tokens: int | None) -> None:
-        self.model: BaseChatModel = _build(model, options) if isinstance(model, str) else model
-        client = getattr(self.model, "bound", self.model)
+        self.model: Any = _build(model, options) if isinstance(model, str) else model
+        client: Any = self.model
+        bound: dict[str, Any] = {}
+        while isinstance(client, RunnableBindingBase):
+            client, bound = client.bound, {**client.kwargs, **bound}
         kind = getattr(client, "_llm_type", type(client).__name__)
         name = getattr(client, "model_name", None) or getattr(client, "model", "")
         self.author = f"{kind}:{name}" if isinstance(name, str) else kind
@@ -34,11 +39,31 @@ class Chat:
         self.always_finishes = (
             kind in _ALWAYS_FINISH and getattr(client, "require_finish_signal", None) is not False
         )
+        self.may_stream = not isinstance(client, BaseChatModel) or bool(
+            bound.get("stream") or getattr(client, "streaming", False)
+        )
+        """Whether it may stream though no handler asks for that."""
+        thinking = bound.get("thinking") or getattr(client, "thinking", None)
+        self.thinks_first = isinstance(thinking, Mapping) and thinking.get("type") == "enabled"
+        """Whether it refuses a tool loop that does not begin with a thinking block of its own."""
+        bind = getattr(client, "bind_tools", BaseChatModel.bind_tools)
+        self.calls_tools = getattr(bind, "__func__", bind) is not BaseChatModel.bind_tools
         self.secrets = [
             value.get_secret_value()
             for value in vars(client).values()
             if isinstance(value, SecretStr)
         ]
+
+
+def with_tools(model: Any, specs: Sequence[Any]) -> Runnable[Any, Any]:
+    """Binds beneath wrappers: `bind_tools` drops what `bind` set, and `with_retry` lacks it."""
+    if isinstance(model, RunnableBindingBase):
+        kwargs = {k: v for k, v in model.kwargs.items() if k not in ("tools", "tool_choice")}
+        return model.model_copy(update={"bound": with_tools(model.bound, specs), "kwargs": kwargs})
+    if not hasattr(model, "bind_tools"):
+        raise NotImplementedError
+    bound: Runnable[Any, Any] = model.bind_tools(specs)
+    return bound
 
 
 def _build(model: str, options: Mapping[str, Any]) -> BaseChatModel:

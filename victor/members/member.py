@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable
@@ -98,7 +98,7 @@ class Member:
 
     @property
     def team(self) -> Team | None:
-        return self.agent if self.worker is self.agent else None
+        return cast(Team, self.worker) if self.worker is self.agent else None
 
     @property
     def shape(self) -> Shape:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
+from langgraph.pregel import Pregel
+
 from victor.errors import ConfigurationError
 from victor.members.chat import Chat
 from victor.members.loop import Loop, Persona
@@ -23,6 +25,8 @@ class ModelWorker:
 
     def __init__(self, member: Member) -> None:
         if not isinstance(member.model, str):
+            if isinstance(member.model, Pregel):
+                raise ConfigurationError(f"The model of {member.id!r} is a graph. Use agent=.")
             if not hasattr(member.model, "ainvoke"):
                 raise ConfigurationError(
                     f"The model of {member.id!r} is {member.model!r}. "
@@ -47,6 +51,10 @@ class ModelWorker:
             settings = member.model, member.model_options, member.context_tokens
             named = isinstance(member.model, str)
             chat = await in_thread(Chat, *settings) if named else Chat(*settings)
+            if member.tools and not chat.calls_tools:
+                raise ConfigurationError(
+                    f"{member.id!r} has tools, which its model cannot call: it lacks bind_tools()."
+                )
             self._persona = Persona(chat, member.instructions, self._toolbox, member.price)
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:

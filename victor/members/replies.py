@@ -1,16 +1,16 @@
 """A model's message as a record, and the record as a message again."""
 
-import json
 import re
-from collections.abc import Iterator
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from victor.journal.records import Replied, ToolCall, plain, text_of
 from victor.runtime.limits import Price
 
 FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "status")
+UNCLOSED = "unclosed_calls"
+"""In a reply's metadata, the ids of the calls whose arguments the model did not finish."""
 
 _CUT_OFF = {"length", "max_tokens", "model_context_window_exceeded", "incomplete", "pause_turn"}
 _REFUSED = {"refusal", "content_filter", "safety", "guardrail_intervened", "prohibited_content"}
@@ -19,8 +19,9 @@ _CALL_OPTIONS = {"tool_calls", "function_call"}
 _FORMAT_KEYS = ("model_provider", "output_version")
 
 
-def record_of(message: AIMessage, key: str, turn: int, author: str, price: Price | None) -> Replied:
+def record_of(said: BaseMessage, key: str, turn: int, author: str, price: Price | None) -> Replied:
     """Calls are stored once: clients rebuild their own forms of them from `tool_calls`."""
+    message = said if isinstance(said, AIMessage) else AIMessage(said.content)
     content, ending = _content(message.content), ending_of(message)
     options = {k: v for k, v in message.additional_kwargs.items() if v and k not in _CALL_OPTIONS}
     extras = {}
@@ -28,7 +29,7 @@ def record_of(message: AIMessage, key: str, turn: int, author: str, price: Price
         metadata = message.response_metadata
         form = {name: metadata[name] for name in _FORMAT_KEYS if name in metadata}
         extras = plain({"additional_kwargs": options, "response_metadata": form})
-    tokens, cost = usage_of(message, price)
+    tokens, cost = _usage(message, price)
     return Replied(
         key=key,
         step=turn,
@@ -42,7 +43,7 @@ def record_of(message: AIMessage, key: str, turn: int, author: str, price: Price
     )
 
 
-def usage_of(message: AIMessage, price: Price | None) -> tuple[tuple[int, int], float]:
+def _usage(message: AIMessage, price: Price | None) -> tuple[tuple[int, int], float]:
     """Input and output tokens, and their cost."""
     if not (usage := message.usage_metadata):
         return (0, 0), 0.0
@@ -98,7 +99,7 @@ def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:
     """A client completes the JSON of a call that was cut off, so no call of such a reply runs."""
     unfinished = "" if ending == "done" else "Your reply was cut off, so this call did not run."
     malformed = unfinished or "The arguments were not valid JSON, so this call did not run."
-    problems = dict.fromkeys(_completed(message), malformed)
+    problems = dict.fromkeys(message.response_metadata.get(UNCLOSED, ()), malformed)
     made = [
         (c["id"], c["name"], plain(c["args"]), problems.get(c["id"], unfinished))
         for c in message.tool_calls
@@ -110,16 +111,6 @@ def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:
         unique = id if id and id not in calls else f"call_{turn}_{len(calls)}"
         calls[unique] = ToolCall(unique, name or "unnamed", args, problem)
     return tuple(calls.values())
-
-
-def _completed(message: AIMessage) -> Iterator[str | None]:
-    """The ids of streamed calls whose JSON the client had to complete, where it shows that."""
-    for block in () if isinstance(message.content, str) else message.content:
-        if isinstance(block, dict) and block.get("partial_json"):
-            try:
-                json.loads(block["partial_json"], strict=False)
-            except ValueError:
-                yield block.get("id")
 
 
 def legal_name(name: str) -> str:

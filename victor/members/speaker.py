@@ -1,27 +1,25 @@
 """Gets one reply from a model: within the limits, on record, and tried again where that helps."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
 from victor.errors import StoreError
 from victor.journal.records import ModelFailed, ModelStarted, Replied
 from victor.journal.view import Usage
-from victor.members.chat import Chat
+from victor.members.chat import Chat, with_tools
 from victor.members.replies import FINISH_KEYS, record_of
-from victor.members.tokens import TokenRelay
+from victor.members.tokens import CallCheck, TokenRelay, heard_by
 from victor.members.toolbox import Kit
-from victor.members.transcript import Transcript
+from victor.members.transcript import Transcript, retold, unsigned
 from victor.runtime.assignment import Hints
 from victor.runtime.limits import Price
-from victor.runtime.retries import is_overflow, retry_delay
+from victor.runtime.retries import back_off, is_overflow, reason_for, refuses_thinking
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
-from victor.text import describe
 
 CHARACTERS_PER_TOKEN = 2.5
 """Fewer than in most text, which leaves room for the reply."""
@@ -40,8 +38,11 @@ class Speaker:
         self._hints = hints
         self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN) - len(system)
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
-        self._config = self._relay.attached(seat.config) if self._relay else seat.config
-        self._bound: Runnable[Any, AIMessage] = chat.model
+        self._config = seat.config
+        if self._relay or seat.run.host.is_traced or chat.may_stream:
+            self._config = heard_by(seat.config, CallCheck(), self._relay)
+        self._sends_thinking = True
+        self._bound: Runnable[Any, BaseMessage] = chat.model
         self._offered = self._offer_size = 0
 
     async def reply(self, turn: int, transcript: Transcript, kit: Kit) -> Replied:
@@ -54,17 +55,15 @@ class Speaker:
             except StoreError:
                 raise
             except Exception as error:
-                reason = describe(error, self._chat.secrets)
+                reason = reason_for(error, self._chat.secrets)
                 seat.journal.append(ModelFailed(key=seat.key, step=turn, error=reason))
                 if is_overflow(error) and self._make_room(transcript):
                     continue
-                delay = retry_delay(error, retries)
-                if delay is None or retries >= seat.team.limits.model_retries:
-                    # The provider's own error is left out of the chain, since it may quote the key.
-                    raise Failure(reason, "model") from None
-            retries += 1
-            async with seat.shift.deadline():
-                await asyncio.sleep(delay)
+                if refuses_thinking(error) and self._sends_thinking:
+                    self._sends_thinking = False
+                    continue
+                await back_off(seat, error, retries, self._chat.secrets)
+                retries += 1
 
     async def _attempt(self, turn: int, transcript: Transcript) -> Replied:
         seat, chat = self._seat, self._chat
@@ -90,7 +89,8 @@ class Speaker:
         if self._hints and messages[-1].type == "tool" and (hint := self._hints(self._seat, turn)):
             *earlier, last = transcript.window(room - len(hint))
             messages = [*earlier, last.model_copy(update={"content": _joined(last.content, hint)})]
-        return self._system + messages
+        messages = messages if self._sends_thinking else unsigned(messages)
+        return self._system + (retold(messages) if self._chat.thinks_first else messages)
 
     def _make_room(self, transcript: Transcript) -> bool:
         half = transcript.size // 2
@@ -98,14 +98,14 @@ class Speaker:
         return transcript.shrink(half)
 
     def _bind(self, kit: Kit) -> None:
-        specs = kit.specs
+        chat, specs = self._chat, kit.specs
         if len(specs) != self._offered:
             self._offered, self._offer_size = len(specs), len(str(specs))
             try:
-                self._bound = self._chat.model.bind_tools(specs)
+                self._bound = with_tools(chat.model, specs)
             except NotImplementedError:
                 if kit.has_tools:
-                    raise Failure(f"its model, {self._chat.author}, cannot call tools.") from None
+                    raise Failure(f"its model, {chat.author}, cannot call tools.") from None
 
 
 def _joined(content: str | Sequence[Any], text: str) -> str | list[Any]:

@@ -1,30 +1,58 @@
-"""Passes a model's tokens on to those who watch the run."""
+"""Listeners to a model's stream."""
 
+import json
+from collections import defaultdict
 from typing import Any, TypeVar
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from victor.journal.records import text_of, thinking_of
+from victor.members.replies import UNCLOSED
 from victor.runtime.seat import Seat
 
 T = TypeVar("T")
 
 
+def heard_by(config: RunnableConfig, *handlers: BaseCallbackHandler | None) -> RunnableConfig:
+    """Only the callbacks are merged, since merging brings in the enclosing node's config."""
+    merged = merge_configs(config, {"callbacks": [*filter(None, handlers)]})
+    return {**config, "callbacks": merged["callbacks"]}
+
+
+class CallCheck(BaseCallbackHandler):
+    """Marks a reply's calls whose JSON stops short, which LangChain closes without a trace."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._chunks: defaultdict[UUID, list[AIMessageChunk]] = defaultdict(list)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
+        if getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
+            self._chunks[run_id].append(chunk.message)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        if chunks := self._chunks.pop(run_id, None):
+            calls = add_ai_message_chunks(*chunks).tool_call_chunks
+            if ids := [call["id"] for call in calls if not _is_json(call["args"] or "{}")]:
+                generation: Any = response.generations[0][0]
+                generation.message.response_metadata[UNCLOSED] = ids
+
+
 class TokenRelay(BaseCallbackHandler):
-    """A model streams when one of its handlers has the two `tap_output` methods."""
+    """Passes tokens on to watchers. Its two `tap_output` methods are what make a model stream."""
 
     run_inline = True
 
     def __init__(self, seat: Seat) -> None:
         self._seat = seat
         self._has_streamed = False
-
-    def attached(self, config: RunnableConfig) -> RunnableConfig:
-        return merge_configs(config, {"callbacks": [self]})
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         self._has_streamed = False
@@ -50,3 +78,11 @@ class TokenRelay(BaseCallbackHandler):
             seat.run.emit(seat.key, "thinking", thinking)
         if text := text_of(content):
             seat.run.emit(seat.key, "token", text)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text, strict=False)
+    except ValueError:
+        return False
+    return True

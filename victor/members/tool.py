@@ -9,6 +9,7 @@ from typing import Any, cast
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import Tool as SimpleTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ValidationError
 
@@ -41,7 +42,9 @@ class Tool:
         self._policy = policy
         self._traits = traits_of(tool)
         self._injector = Injector(tool)
-        self._shown = tool.tool_call_schema
+        # A `Tool` of one string reports the signature of LangChain's own `_run` as its schema.
+        is_simple = isinstance(tool, SimpleTool) and tool.args_schema is None
+        self._shown = None if is_simple else tool.tool_call_schema
         self.schema = _json_schema(self._shown, spec)
         self._function = _bare_function(tool, self.schema)
 

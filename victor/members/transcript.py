@@ -116,6 +116,39 @@ class Transcript:
         self._size += entry.size
 
 
+def unsigned(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    """With only the text and the calls of each reply."""
+    return [
+        AIMessage(str(m.text) if m.text.strip() else "", tool_calls=m.tool_calls)
+        if isinstance(m, AIMessage)
+        else m
+        for m in messages
+    ]
+
+
+def retold(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    """With the calls that come before a tool loop's first thinking block told as text.
+
+    They are another model's, or the turn that held their thinking has left the window.
+    """
+    told: list[BaseMessage] = []
+    calls: dict[str | None, str] = {}
+    has_thought = False
+    for message in messages:
+        if isinstance(message, AIMessage):
+            has_thought = has_thought or not isinstance(message.content, str)
+            calls = {c["id"]: f"{c['name']}({as_text(c['args'])})" for c in message.tool_calls}
+            if has_thought or message.text:
+                told.append(message if has_thought else AIMessage(message.content))
+        elif isinstance(message, ToolMessage) and not has_thought:
+            note = f"[Your call {calls[message.tool_call_id]} ended in {message.status}.]"
+            told += [HumanMessage(note), *[HumanMessage(message.content)] * _says(message)]
+        else:
+            has_thought = has_thought and message.type == "tool"
+            told.append(message)
+    return told
+
+
 def edit_notice(ended: CallEnded) -> str:
     return f"A person changed the arguments to {as_text(ended.edited)}.\n" if ended.edited else ""
 
@@ -127,6 +160,10 @@ def is_media(result: object) -> bool:
         and bool(result)
         and all(isinstance(block, dict) and "type" in block for block in result)
     )
+
+
+def _says(message: BaseMessage) -> bool:
+    return is_media(message.content) or bool(message.text.strip())
 
 
 def _size(content: str | list[Any]) -> int:

@@ -1,32 +1,61 @@
 """Which failures of a model call are worth another try, and when."""
 
+import asyncio
 import random
+import re
 import time
+from collections.abc import Iterable
 from email.utils import mktime_tz, parsedate_tz
 
 from langchain_core.exceptions import ContextOverflowError, ModelError
 
+from victor.runtime.seat import Seat
+from victor.runtime.signals import Failure
+from victor.text import describe
+
 _TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, 529})
 _TRANSIENT_IN_STREAM = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
 _OVERFLOW = ("context_length_exceeded", "exceed_context_size_error")
+_KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{12,}")
 _FIRST_DELAY = 0.5
-LONGEST_DELAY = 120.0
+_LONGEST_DELAY = 120.0
 
 
-def retry_delay(error: BaseException, retries: int) -> float | None:
-    """Seconds to wait before another try, or None if none would help."""
-    if not _is_transient(error):
-        return None
-    asked = _retry_after(error)
-    if asked is None:
-        return min(_FIRST_DELAY * 2.0**retries, 30.0) * random.uniform(0.5, 1.0)
-    return max(asked, 0.0) if asked <= LONGEST_DELAY else None
+async def back_off(seat: Seat, error: Exception, retries: int, secrets: Iterable[str] = ()) -> None:
+    """Wait until a failed call may be made again, or raise `Failure`."""
+    delay = _delay(error, retries)
+    if delay is None or retries >= seat.team.limits.model_retries:
+        # The provider's own error is left out of the chain, since it may quote the key.
+        raise Failure(reason_for(error, secrets), "model") from None
+    async with seat.shift.deadline():
+        await asyncio.sleep(delay)
+
+
+def reason_for(error: BaseException, secrets: Iterable[str] = ()) -> str:
+    """Without anything in a refusal that may be the key, since a wrapped model's is hidden."""
+    is_refusal = getattr(error, "status_code", None) in (401, 403)
+    return describe(error, [*secrets, *(_KEY_LIKE.findall(str(error)) if is_refusal else ())])
 
 
 def is_overflow(error: BaseException) -> bool:
     """LangChain goes by an error's text, which leaves out the code that OpenAI's API sends."""
     names = {str(getattr(error, field, "")) for field in ("code", "type")}
     return isinstance(error, ContextOverflowError) or not names.isdisjoint(_OVERFLOW)
+
+
+def refuses_thinking(error: BaseException) -> bool:
+    """Anthropic may bind a thinking block to the instructions, tools and messages before it."""
+    return getattr(error, "status_code", None) == 400 and "`thinking` block" in str(error)
+
+
+def _delay(error: BaseException, retries: int) -> float | None:
+    """Seconds to wait before another try, or None if none would help."""
+    if not _is_transient(error):
+        return None
+    asked = _retry_after(error)
+    if asked is None:
+        return min(_FIRST_DELAY * 2.0**retries, 30.0) * random.uniform(0.5, 1.0)
+    return max(asked, 0.0) if asked <= _LONGEST_DELAY else None
 
 
 def _is_transient(error: BaseException) -> bool:

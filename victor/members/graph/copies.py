@@ -15,8 +15,7 @@ from langgraph.pregel import Pregel
 
 from victor.journal.journal import Journal
 from victor.journal.pages import store_errors
-from victor.members.graph.models import secrets_in
-from victor.text import describe
+from victor.runtime.retries import reason_for
 
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 Node: TypeAlias = Runnable[Any, Any]
@@ -113,6 +112,6 @@ def guarded(
 def _redacted(writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Any]]:
     """LangGraph stores a failed node's error, in which a provider may quote the key."""
     return [
-        (channel, describe(value, secrets_in(value)) if isinstance(value, BaseException) else value)
+        (channel, reason_for(value) if isinstance(value, BaseException) else value)
         for channel, value in writes
     ]

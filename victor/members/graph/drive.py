@@ -16,15 +16,16 @@ from victor.journal.view import Usage
 from victor.members.graph.copies import Graph, Node, guarded, supervised
 from victor.members.graph.direct import DirectCalls
 from victor.members.graph.hooks import BlockingCall
-from victor.members.graph.models import ModelMeter, secrets_in
+from victor.members.graph.models import ModelMeter
 from victor.members.graph.pauses import Pauses
 from victor.members.graph.presence import Presence
 from victor.members.graph.tools import GraphTools, ToolRouter
-from victor.runtime.host import graph_config, routed
-from victor.runtime.retries import retry_delay
+from victor.runtime.bridge import call_user
+from victor.runtime.host import graph_config, only_blocks, routed
+from victor.runtime.retries import back_off
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Overdue, Parked, Stop
-from victor.text import describe, digest
+from victor.text import digest
 
 
 class _Carried(GraphBubbleUp):
@@ -73,21 +74,12 @@ class Drive:
             except Exception as error:
                 if error is not self._meter.error:
                     raise
-                await self._back_off(error)
+                await back_off(self._seat, error, self._meter.retries)
+                self._meter.retries += 1
                 input = None
 
     async def _resume(self, interrupts: Sequence[Interrupt]) -> Command[Any] | None:
         return Command(resume=await self._pauses.answers(interrupts)) if interrupts else None
-
-    async def _back_off(self, error: Exception) -> None:
-        seat, meter = self._seat, self._meter
-        delay = retry_delay(error, meter.retries)
-        if delay is None or meter.retries >= seat.team.limits.model_retries:
-            # The provider's own error is left out of the chain, since it may quote the key.
-            raise Failure(describe(error, secrets_in(error)), "model") from None
-        meter.retries += 1
-        async with seat.shift.deadline():
-            await asyncio.sleep(delay)
 
     async def _invoke(self, input: Any) -> Any:
         """Returns only once every call that the graph began has ended."""
@@ -141,7 +133,8 @@ class Drive:
                 async with seat.shift.deadline(outer=True):
                     return await routed(node, self._router.route).ainvoke(input, config)
             async with seat.shift.deadline():
-                output = await node.ainvoke(input, config)
+                invoke = node.invoke if only_blocks(node) else node.ainvoke
+                output = await call_user(invoke, input, config)
             # The checkpoint waits for this commit, which fails if the run has been taken over.
             seat.journal.append(Noted(key=seat.key, step="alive"))
             return output

@@ -20,6 +20,7 @@ class Hooks(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self) -> None:
+        super().__init__()
         self._loop = asyncio.get_running_loop()
 
     def gate(self, work: Callable[..., Coroutine[Any, Any, None]]) -> Any:

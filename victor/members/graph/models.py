@@ -1,29 +1,28 @@
 """The model calls inside a graph: admitted, counted, priced and shown as a member's turns."""
 
 import itertools
-import re
+from collections.abc import Callable, Coroutine
 from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
 
 from victor.journal.records import ModelFailed, ModelStarted, Replied
 from victor.journal.view import Usage
 from victor.members.graph.hooks import Hooks
+from victor.members.graph.tools import note_problems
 from victor.members.replies import record_of
-from victor.members.tokens import TokenRelay
+from victor.members.tokens import CallCheck, TokenRelay, heard_by
 from victor.runtime.limits import Price
+from victor.runtime.retries import reason_for
 from victor.runtime.seat import Seat
-from victor.text import describe
 
-_KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{12,}")
 _ONE_CALL = Usage(model_calls=1)
 
 
-class ModelMeter(Hooks):
+class ModelMeter(Hooks, CallCheck):
     def __init__(self, seat: Seat, price: Price | None) -> None:
         super().__init__()
         self._seat = seat
@@ -39,9 +38,7 @@ class ModelMeter(Hooks):
         """How often Victor has tried again since the last reply."""
 
     def attached(self, config: RunnableConfig, *others: Hooks) -> RunnableConfig:
-        """Only the callbacks are merged, since merging brings in the enclosing node's config."""
-        handlers: list[Any] = [self, *others, *filter(None, [self._relay])]
-        return {**config, "callbacks": merge_configs(config, {"callbacks": handlers})["callbacks"]}
+        return heard_by(config, _Admission(self._start), self, *others, self._relay)
 
     def record_replies(self) -> None:
         """A reply waits until the graph has stored it, since none on record may be repeated."""
@@ -54,13 +51,15 @@ class ModelMeter(Hooks):
         """The graph may not have stored them."""
         self._replies.clear()
 
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        """Without this, LangChain would report a chat model to `on_llm_start` as well."""
+
     @property
-    def on_chat_model_start(self) -> Any:
+    def on_llm_start(self) -> Any:
         return self.gate(self._start)
 
-    on_llm_start = on_chat_model_start
-
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        super().on_llm_end(response, run_id=run_id)
         generation = response.generations[0][0]
         self.tell(self._end, run_id, getattr(generation, "message", AIMessage(generation.text)))
 
@@ -83,16 +82,26 @@ class ModelMeter(Hooks):
         self.retries = 0
         turn = self._turns.pop(call)
         self._replies.append(record_of(message, self._seat.key, turn, "", self._price))
+        note_problems(self._seat, self._replies[-1].calls)
 
     def _fail(self, call: UUID, error: BaseException) -> None:
         if turn := self._turns.pop(call, None):
             self.error = error
             self._failed.append(turn)
-            reason = describe(error, secrets_in(error))
+            reason = reason_for(error)
             self._seat.journal.append(ModelFailed(key=self._seat.key, step=turn, error=reason))
 
 
-def secrets_in(error: BaseException) -> list[str]:
-    """Whatever a refusal quotes that may be the key, since a graph's models are out of reach."""
-    is_refusal = getattr(error, "status_code", None) in (401, 403)
-    return _KEY_LIKE.findall(str(error)) if is_refusal else []
+class _Admission(Hooks):
+    """Not inline: LangChain would leave the other handlers' calls unawaited when it refuses."""
+
+    run_inline = False
+    ignore_llm = ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
+
+    def __init__(self, start: Callable[..., Coroutine[Any, Any, None]]) -> None:
+        super().__init__()
+        self._start = start
+
+    @property
+    def on_chat_model_start(self) -> Any:
+        return self.gate(self._start)

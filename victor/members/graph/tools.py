@@ -32,6 +32,18 @@ performing: ContextVar[Seat | None] = ContextVar("victor_graph_call", default=No
 _SHOWN = 500
 
 
+def note_problems(seat: Seat, calls: Iterable[ToolCall]) -> None:
+    """Keep the graph from running calls that the model did not finish, after a restart too."""
+    for call in calls:
+        step = _problem_step(call.id, call.args)
+        if call.problem or seat.get(Noted, step):
+            seat.journal.append(Noted(key=seat.key, step=step, value=call.problem))
+
+
+def _problem_step(id: str | None, args: Args) -> str:
+    return f"problem/{digest(id, args)}"
+
+
 class GraphTools:
     """The tools in a graph's `ToolNode`s. It serves every run of the member, and never changes."""
 
@@ -59,6 +71,9 @@ class ToolRouter:
         if request.tool is None:
             return await execute(request, False)
         call, task = request.tool_call, request.runtime.config["configurable"]["checkpoint_ns"]
+        problem = self._seat.get(Noted, _problem_step(call["id"], plain(call["args"])))
+        if problem and problem.value:
+            return _message(request, CallEnded(result=problem.value, status="error"))
         place = f"tool/{digest(task, call['id'], call['args'])}/{call['name']}"
         step = next(step for step in tries(place) if not self._is_spent(step))
         if step not in self.running:
@@ -113,13 +128,7 @@ class _Call:
         if noted := self._seat.get(Noted, f"value/{self._step}"):
             kind, data = noted.value
             return self._value or self._serde.loads_typed((kind, base64.b64decode(data)))
-        call = self._request.tool_call
-        return ToolMessage(
-            _content(ended),
-            name=call["name"],
-            tool_call_id=call["id"],
-            status="success" if ended.status == "ok" else "error",
-        )
+        return _message(self._request, ended)
 
     async def _run(self, args: Args, config: RunnableConfig) -> Any:
         performing.set(self._seat)
@@ -149,6 +158,15 @@ class _Call:
         keyed: Any = {**own, "configurable": {**own["configurable"], "idempotency_key": key}}
         call: Any = {**request.tool_call, "args": args}
         return replace(request, tool_call=call, runtime=replace(request.runtime, config=keyed))
+
+
+def _message(request: ToolCallRequest, ended: CallEnded) -> ToolMessage:
+    return ToolMessage(
+        _content(ended),
+        name=request.tool_call["name"],
+        tool_call_id=request.tool_call["id"],
+        status="success" if ended.status == "ok" else "error",
+    )
 
 
 def _content(ended: CallEnded) -> Any:

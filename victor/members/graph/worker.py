@@ -15,7 +15,7 @@ from victor.errors import ConfigurationError
 from victor.journal.records import Noted, Replied
 from victor.members.graph.copies import has_breakpoints, tools_in
 from victor.members.graph.drive import Drive
-from victor.members.graph.models import ModelMeter, secrets_in
+from victor.members.graph.models import ModelMeter
 from victor.members.graph.state import Inlet, answer_in, task_in
 from victor.members.graph.tools import GraphTools
 from victor.members.loop import PATIENCE
@@ -23,9 +23,9 @@ from victor.members.policy import OTHERS, Policy
 from victor.members.structured import parse
 from victor.members.traits import idempotent, traits_of
 from victor.runtime.assignment import Assignment, render
+from victor.runtime.retries import reason_for
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
-from victor.text import describe
 
 if TYPE_CHECKING:
     from victor.members.member import Member
@@ -79,7 +79,7 @@ class GraphWorker:
             except Exception as error:
                 if error is not meter.error:
                     raise
-                raise Failure(describe(error, secrets_in(error))) from None
+                raise Failure(reason_for(error)) from None
             finally:
                 meter.record_replies()
 
