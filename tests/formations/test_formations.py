@@ -1,4 +1,5 @@
 import asyncio
+from decimal import Decimal
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -161,6 +162,54 @@ def test_a_team_can_be_a_critic():
     assert (
         team_of(says("w", "draft"), panel, formation="reflection").invoke(TASK)["result"] == "draft"
     )
+
+
+@pytest.mark.parametrize("formation", ["pipeline", "sequential", "parallel", "consensus"])
+def test_a_team_whose_answer_is_prose_has_a_member_restate_it(formation):
+    judge = says("judge", "Fine by me.", "I said so.", call("Verdict", accepted=True))
+    panel = team_of(judge, formation=formation, name="panel")
+    team = team_of(says("w", "draft"), panel, formation="reflection")
+    assert team.invoke(TASK)["result"] == "draft"
+    assert "Fine by me." in prompt(judge, 1)
+
+
+def test_a_team_that_never_gave_its_ballot_is_asked_again_on_resuming():
+    inner = says("inner", "b", *["The first."] * 4, {"candidate": 1})
+    voters = says("a", "a", {"candidate": 1}), team_of(inner, name="panel")
+    team = team_of(*voters, formation="consensus", checkpointer=InMemorySaver())
+    with pytest.raises(TeamError, match=r"panel/inner.*not a valid Ballot"):
+        team.invoke(TASK, CONFIG)
+    assert team.invoke(None, CONFIG)["result"] == "a"
+    inner.model.assert_done()
+
+
+def test_a_function_is_not_run_again_to_restate_its_teams_answer():
+    judged = []
+    panel = team_of(Member("judge", agent=lambda task: judged.append(task) or "Fine."))
+    with pytest.raises(TeamError, match="not a valid Verdict"):
+        team_of(says("w", "draft"), panel, formation="reflection").invoke(TASK)
+    assert len(judged) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "answers"), [(Decimal, ["1.0", "1.00"]), (lambda t: {*map(int, t)}, ["08", "80"])]
+)
+def test_keys_that_are_equal_count_as_one_however_they_print(key, answers):
+    voters = [says(f"v{n}", said) for n, said in enumerate(answers)]
+    assert team_of(*voters, formation=Consensus(key=key)).invoke(TASK)["result"] == answers[0]
+
+
+@pytest.mark.parametrize(
+    "formation",
+    ["sequential", "pipeline", Parallel(aggregator="other"), "hierarchical", "reflection"],
+)
+def test_nothing_that_depends_on_a_gated_member_starts_early(formation):
+    mail, other = Mail(), Member("other", model=ScriptedModel.always({"accepted": True}))
+    team = team_of(mail.sender(), other, formation=formation, checkpointer=InMemorySaver())
+    paused = team.invoke(TASK, CONFIG)
+    assert (mail.sent, other.model.calls, "result" in paused) == ([], [], False)
+    done = team.invoke(answer(paused, approve(*requests(paused))), CONFIG)
+    assert (mail.sent, done["team_output"]["status"]) == (["a"], "completed")
 
 
 def test_ones_own_formation_pauses_and_resumes_for_free():

@@ -46,7 +46,7 @@ class Consensus(Formation):
     async def run(self, team: RunContext) -> Result:
         quorum = self.quorum or len(team.members) // 2 + 1
         candidates: dict[str, Result] = {}
-        poll = _Round(team, 1, quorum, lambda answer: render(self.key(answer)))
+        poll = _Round(team, 1, quorum, self._sorter())
         await poll.hold()
         for id, choice in poll.votes.items():
             candidates.setdefault(choice, poll.results[id])
@@ -63,6 +63,17 @@ class Consensus(Formation):
             poll = _Round(team, poll.number + 1, quorum, lambda b: [*candidates][b.candidate - 1])
             output, seen = _ballot(len(candidates)), [*candidates.values()]
             await poll.hold(role=_BALLOT, given=given, output=output, after=seen)
+
+    def _sorter(self) -> Callable[[Any], str]:
+        """Gives answers with equal keys one label. A key need not be hashable or print alike."""
+        keys: list[Any] = []
+
+        def label(answer: Any) -> str:
+            if (key := self.key(answer)) not in keys:
+                keys.append(key)
+            return str(keys.index(key))
+
+        return label
 
     def _publish(self, team: RunContext, poll: "_Round", candidates: Mapping[str, Result]) -> None:
         counts, winner = Counter(poll.votes.values()).most_common(), poll.winner()

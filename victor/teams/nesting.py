@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from pydantic import BaseModel
+
 from victor.errors import ConfigurationError
 from victor.members.member import Member
-from victor.members.structured import json_request, parse
-from victor.runtime.assignment import Assignment
+from victor.members.structured import json_request, name_of, parse
+from victor.runtime.assignment import Assignment, Result, render
 from victor.runtime.context import RunContext
 from victor.runtime.seat import Seat
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 MOST_MEMBERS = 10_000
 DEEPEST = 16
+
+_RESTATE = "Put your team's answer into the form that is asked for. Do no further work on it."
 
 
 def everyone_in(members: Sequence[Member]) -> dict[str, Member]:
@@ -58,10 +62,37 @@ async def work_nested(team: UnifiedTeamCoordinator, seat: Seat, assignment: Assi
     try:
         with seat.shift.idle():
             answer = await team.play(context)
+            output = assignment.output
+            return await _typed(team, context, answer, output) if output else answer
     finally:
         if context.details:
             seat.team.details.setdefault("teams", {})[seat.member.id] = context.details
-    return parse(assignment.output, answer) if assignment.output else answer
+
+
+async def _typed(
+    team: UnifiedTeamCoordinator, context: RunContext, answer: Any, output: type[BaseModel]
+) -> Any:
+    """An answer in another form is restated by its author, else by the last member who can."""
+    try:
+        return parse(output, answer)
+    except ValueError:
+        able = [member for member in team.members if _has_model(member)]
+        if not able:
+            raise
+    results = [o for o in context.outcomes.values() if isinstance(o, Result)]
+    authors = {result.member for result in results if result.key in context.basis}
+    member = next((member for member in able if member.id in authors), able[-1])
+    given = {"Your team's task": render(context.task), "Your team's answer": render(answer)}
+    key = f"as {name_of(output)}/{member.id}"
+    result = await context.ask(member, _RESTATE, key=key, given=given, output=output, role="")
+    return result.value
+
+
+def _has_model(member: Member) -> bool:
+    """A function cannot be told to restate, and would do its work a second time."""
+    if member.team:
+        return any(map(_has_model, member.team.members))
+    return member.worker.kind != "function"
 
 
 def _task(seat: Seat, assignment: Assignment) -> Any:
