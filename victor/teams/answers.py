@@ -10,7 +10,7 @@ from victor.journal.decisions import ActionRequest, Decision
 
 
 def requests(paused: Any) -> list[ActionRequest]:
-    """The requests of every team that waits, from a graph's output or its `get_state`."""
+    """The requests of every team that waits, from a graph's output, stream or `get_state`."""
     return [request for pause in _interrupts(paused) for request in pause.value["action_requests"]]
 
 
@@ -49,7 +49,12 @@ def respond(request: Mapping[str, Any], result: Any) -> Decision:
 
 
 def _interrupts(paused: Any) -> list[Interrupt]:
-    found: Sequence[Interrupt] = (
-        paused.get("__interrupt__", ()) if isinstance(paused, Mapping) else paused.interrupts
-    )
+    found: Sequence[Interrupt]
+    match paused:
+        case {"__interrupt__": found} | {"type": "values", "interrupts": found}:
+            pass
+        case {"type": "updates", "data": update}:
+            return _interrupts(update)
+        case _:
+            found = () if isinstance(paused, Mapping) else paused.interrupts
     return [i for i in found if isinstance(i.value, Mapping) and "action_requests" in i.value]

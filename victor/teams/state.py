@@ -131,10 +131,13 @@ def _is_blank(task: object) -> bool:
 
 
 def _last_request(entries: Sequence[Any]) -> tuple[str, list[BaseMessage]]:
-    """The last human message's text, and what came before it, with its attachments."""
+    """The last human message's text, and the conversation around it, with its attachments."""
     messages = convert_to_messages(entries)
     for index in reversed(range(len(messages))):
         if (message := messages[index]).type == "human":
+            if index < len(messages) - 1:
+                # Earlier nodes have worked on the request, which is put again after their work.
+                return str(message.text), messages
             blocks = () if isinstance(message.content, str) else message.content
             media: list[Any] = [b for b in blocks if isinstance(b, dict) and b["type"] != "text"]
             attached = [HumanMessage(media, id=_ATTACHED)] if media else []

@@ -58,6 +58,8 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         keys: Mapping[str, str | None] | None = None,
     ) -> None:
         self.formation = as_formation(formation)
+        if isinstance(members, str | Mapping | Member | Runnable):
+            raise ConfigurationError(f"members must be a list, not a {type(members).__name__}.")
         self.members: Sequence[Member] = tuple(map(Member.of, members))
         self.name = name
         self.description = description
@@ -101,12 +103,12 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if not is_node(full := ensure_config(config)):
-            return self._alone.invoke(input, config, **kwargs)
+            return self._alone.invoke(_checked(input), config, **kwargs)
         return block_on(self._visit(Host(full, input, blocking=True), config is not None))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if not is_node(full := ensure_config(config)):
-            return await self._alone.ainvoke(input, config, **kwargs)
+            return await self._alone.ainvoke(_checked(input), config, **kwargs)
         return await self._visit(Host(full, input, blocking=False), config is not None)
 
     def stream(
@@ -161,7 +163,10 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             raise ConfigurationError("A team needs at least one member.")
         id, count = Counter(member.id for member in self.members).most_common(1)[0]
         if count > 1:
-            raise ConfigurationError(f"{count} members have the id {id!r}. Give each its own.")
+            raise ConfigurationError(
+                f"{count} members have the id {id!r}. Give each its own, as "
+                "Member('name', agent=...) does for a function, graph or team."
+            )
         if self.on_failure not in ("raise", "return"):
             raise ConfigurationError(f'on_failure is "raise" or "return", not {self.on_failure!r}.')
         if not isinstance(self.limits, Limits | None):
@@ -175,3 +180,9 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
                     f"max_cost cannot be kept, since the model of {path!r} has no price. "
                     "Give that member price=Price(input=..., output=...)."
                 )
+
+
+def _checked(input: T) -> T:
+    if isinstance(input, str):
+        raise ConfigurationError("A team takes a state such as {'task': ...}, not a str.")
+    return input
