@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from tests.runs.projects import enter_project
 from victor.cli import main
 
-_PATIENT = "from victor.cli import driving, main; driving.GRACE = 600; main.main()"
+_PATIENT = "from victor.cli import driving, main; driving.GRACE = {}; main.main()"
 _UNSTABLE = {
     r"a tool's own print\n": "",
     r"\b[0-9a-f]{16}\b": "<run>",
@@ -76,9 +76,9 @@ def spawn():
     """Start the command in a process of its own."""
     with ExitStack() as stack:
 
-        def spawn(*arguments, env=(), **options):
+        def spawn(*arguments, env=(), grace=600, **options):
             pipes = {"stdin": subprocess.DEVNULL, "stdout": -1, "stderr": -1, "text": True}
-            command = [sys.executable, "-c", _PATIENT, *arguments]
+            command = [sys.executable, "-c", _PATIENT.format(grace), *arguments]
             child = subprocess.Popen(command, env=os.environ | dict(env), **pipes | options)
             stack.enter_context(child)
             stack.callback(child.kill)

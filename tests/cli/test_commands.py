@@ -117,7 +117,9 @@ def test_a_failure_and_a_limit_have_their_codes_and_resume(victor, snapshot):
 def test_the_task_from_standard_input(victor, monkeypatch):
     saved = "\ufeffCafé\r\n".encode()
     assert victor("run", "teams.py:chat", input=saved).stdout == "Repeat. | Café\n"
-    assert victor("follow-up", "-", input="Thé").stdout.endswith("Café | Thé\n")
+    assert victor("follow-up", "-", input="Thé\r\nvert").stdout_bytes.endswith(
+        "Café | Thé\nvert\n".encode()
+    )
 
     monkeypatch.setattr(running, "LONGEST_TASK", 4)
     for given, message in [(b" \n", "is empty"), (b"\xff", "not UTF-8"), (b"12345", "up to 4")]:
@@ -128,6 +130,7 @@ def test_items(victor):
     answer = victor("run", "teams.py:chat", "--item", "apples", "--item", "pears").stdout
 
     assert answer.index("apples") < answer.index("pears")
+    assert victor("follow-up", "More.").stdout.startswith("Repeat. | apples\npears | ")
 
 
 def test_fork_cancel_and_prune(victor):

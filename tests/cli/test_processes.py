@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import select
@@ -92,6 +93,72 @@ def test_a_second_ctrl_c_stops_at_once_and_the_cut_call_is_asked_about(victor, s
     assert "unknown outcome" in victor("approve", victor.request, "--always", code=2).stderr
     assert victor("respond", victor.request, "It ran.", "--resume").stdout == "Done.\n"
     assert (logged("blocked.txt"), logged("calls.txt").count("writer")) == (["once"], 1)
+
+
+def test_a_thread_that_never_returns_keeps_no_command_alive(spawn):
+    child = spawn("run", "teams.py:overdue", TASK)
+
+    assert child.wait(60) == 3
+
+
+def test_sigterm_ends_a_run_whose_tool_holds_the_event_loop(victor, spawn):
+    child = spawn("run", "teams.py:frozen", TASK, grace=0)
+    until(lambda: logged("blocked.txt"))
+    child.terminate()
+
+    assert child.wait(60) == 130
+    assert "does not know the outcome of block_loop" in victor("resume", code=3).stderr
+
+
+def test_ctrl_c_while_the_task_is_being_read_starts_nothing(spawn):
+    def listen():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    child = spawn("run", "teams.py:chat", stdin=-1, preexec_fn=listen)
+    # More than a pipe holds, so the command is reading once this returns.
+    child.stdin.write("x" * 2_000_000)
+    child.stdin.flush()
+    child.send_signal(signal.SIGINT)
+    # Python notices a signal that falls between two reads only when the next one ends.
+    child.stdin.close()
+
+    assert (child.wait(60), Path(".victor").exists()) == (130, False)
+
+
+def test_a_run_outlives_a_hang_up_under_nohup_and_pauses_when_its_reader_leaves(victor, spawn):
+    def nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    child = spawn("run", "teams.py:pair", TASK, "--json", preexec_fn=nohup)
+    request = until(lambda: victor.request)
+    follower = spawn("logs", "--follow")
+    follower.stdout.readline()
+    child.send_signal(signal.SIGHUP)
+    child.stdout.close()
+    follower.stdout.close()
+    victor("approve", request)
+
+    assert any("Pausing" in line for line in child.stderr)
+    assert (follower.wait(60), follower.stderr.read()) == (0, "")
+    Path("go").touch()
+    assert child.wait(60) == 130
+    assert victor("resume").stdout.count("Worked.") == len(logged("sent.txt")) == 1
+
+
+def test_what_a_tools_child_process_prints_stays_out_of_the_data(spawn):
+    events, said = spawn("run", "teams.py:noisy", TASK, "--json").communicate()
+
+    assert [*map(json.loads, events.splitlines())][-1]["text"] == "Done."
+    assert "a child's own print" in said
+
+
+def test_a_closed_input_and_a_full_disk_are_told_plainly(spawn):
+    with Path("/dev/full").open("w") as full:
+        child = spawn("runs", "--json", stdout=full)
+    deaf = spawn("run", "teams.py:chat", preexec_fn=lambda: os.close(0))
+
+    assert (child.wait(), child.stderr.read()) == (1, "Error: [Errno 28] No space left on device\n")
+    assert (deaf.wait(), "The task is empty" in deaf.stderr.read()) == (2, True)
 
 
 class Terminal:

@@ -1,12 +1,13 @@
 """Scripted teams that are loaded as `teams.py:name`. Files in the current folder show effects."""
 
 import asyncio
+import subprocess
 import time
 from pathlib import Path
 
 from langchain.agents import create_agent
 
-from victor import Limits, Member, UnifiedTeamCoordinator
+from victor import Limits, Member, UnifiedTeamCoordinator, read_only
 from victor.runtime.limits import Price
 from victor.testing import ScriptedModel, call
 from victor.tools import write_file
@@ -84,6 +85,33 @@ def block() -> str:
     return "Unblocked."
 
 
+async def block_in_pool() -> str:
+    """Hold a thread of the event loop's own pool."""
+    return await asyncio.to_thread(block)
+
+
+async def block_loop() -> str:
+    """Hold the event loop itself."""
+    return block()
+
+
+@read_only
+def look() -> str:
+    """Change nothing."""
+    return "Seen."
+
+
+def shout() -> str:
+    """Have a child process write to the standard output."""
+    subprocess.run(["echo", "a child's own print"], check=True)
+    return "Shouted."
+
+
+def user_of(tool, **options):
+    model = scripted("user", call(tool.__name__), "Done.")
+    return Member("user", model=model, tools=[tool], **options)
+
+
 def fussy(task, ctx):
     if not Path("go").exists():
         raise RuntimeError("the printer is on fire")
@@ -120,6 +148,16 @@ chat = team("pipeline", parrot, keys={"task": "question"})
 agents = team(
     "pipeline", Member("agent", agent=create_agent(scripted("agent", "We are down."))), parrot
 )
+agent = create_agent(scripted("agent", call("look"), "Seen."), [look])
+looking = team("pipeline", writer, Member("agent", agent=agent), parrot)
+careful = team("pipeline", user_of(look), sender("first", "second"))
+stumbling = team(
+    "pipeline",
+    Member("one", model=scripted("one", call("write_file"), "Sorry."), tools=[write_file]),
+)
+noisy = team("pipeline", user_of(shout))
+overdue = team("pipeline", user_of(block_in_pool, timeout=0.2))
+frozen = team("pipeline", user_of(block_loop))
 relay = team("pipeline", writer, parrot)
 blocking = team("pipeline", writer, blocker)
 crossing = team(

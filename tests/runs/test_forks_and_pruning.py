@@ -6,7 +6,10 @@ import pytest
 from tests.runs.driving import APPROVE, approve_all, drive, first_request, start
 from tests.runs.projects import logged
 from victor.errors import ConfigurationError
+from victor.members.traits import traits_of
 from victor.runs import Job
+from victor.runs.forks import CHANGING
+from victor.tools import file_tools, shell
 
 
 def ids(runs):
@@ -63,6 +66,29 @@ async def test_a_fork_keeps_a_graph_member_that_had_answered(runs):
     assert logged("calls.txt") == ["agent"]
 
 
+async def test_a_fork_from_inside_a_graph_member_is_refused_with_the_steps_around_it(runs):
+    job = await start(runs, "looking")
+
+    for at in (2, 3):
+        with pytest.raises(ConfigurationError, match=r"graph member 'agent'.* steps: 0-1, 4-5\.$"):
+            await runs.fork(job, at)
+    assert len(await runs.list()) == 1
+    for at in (1, 4):
+        assert (await drive(runs, await runs.fork(job, at))).data["status"] == "completed"
+
+
+async def test_a_write_that_never_started_stands_in_no_forks_way(runs):
+    fork = await runs.fork(await start(runs, "stumbling"), 0)
+
+    assert (await drive(runs, fork)).text == "Sorry."
+
+
+def test_forks_know_every_built_in_tool_that_changes_files():
+    tools = [*file_tools(), shell]
+
+    assert {tool.name for tool in tools if not traits_of(tool).read_only} == set(CHANGING)
+
+
 async def test_a_fork_takes_other_instructions(runs):
     fork = await runs.fork(await start(runs, "relay"), 1, instructions={"parrot": "Shout."})
 
@@ -95,7 +121,7 @@ async def test_an_isolated_fork_has_the_files_of_its_step_or_is_refused(runs):
     await drive(runs, fork)
 
     assert (await runs.changes(fork)).files == ["a.txt", "b.txt"]
-    with pytest.raises(ConfigurationError, match="No step has them"):
+    with pytest.raises(ConfigurationError, match="No step can be forked"):
         await runs.fork(job, 4)
 
 
@@ -125,3 +151,28 @@ async def test_prune_spares_changes_until_they_are_applied(runs):
     assert ids(await runs.prune()) == {job.id}
     assert not Path(changes.site.home).exists()  # noqa: ASYNC240
     assert logged("b.txt") == ["B"]
+
+
+async def test_prune_spares_a_thread_that_is_taken_up_while_it_works(runs, monkeypatch):
+    older, newer = await start(runs, "plain"), await start(runs, "plain")
+    delete = runs.delete
+
+    async def delete_slowly(thread):
+        further = await runs.follow_up(older, "More.")
+        await drive(runs, further.changed(limits={"max_model_calls": 0}))
+        await delete(thread)
+
+    monkeypatch.setattr(runs, "delete", delete_slowly)
+
+    assert ids(await runs.prune()) == {newer.id}
+    assert len(await runs.list(thread=older.thread)) == 2
+
+
+async def test_prune_spares_a_run_whose_files_are_on_another_machine(runs, monkeypatch):
+    job = await start(runs, "isolated")
+    (await runs.changes(job)).discard()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("socket.gethostname", lambda: "another machine")
+        assert await runs.prune() == []
+
+    assert ids(await runs.prune()) == {job.id}

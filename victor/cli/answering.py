@@ -1,19 +1,17 @@
 """Commands that answer requests, from any terminal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import click
 from rich.text import Text
 
 from victor.cli import wording
-from victor.cli.driving import drive
 from victor.cli.options import command, pairs, run_argument
 from victor.cli.output import Exit, Output, line
 from victor.cli.prompts import edit, parse_json
 from victor.errors import AnswerError
 from victor.runs import Runs, Waiting
-from victor.runs.job import read_job
 from victor.text import nearest
 
 _request = click.argument("request")
@@ -118,8 +116,14 @@ async def revoke(runs: Runs, out: Output, member: str, tool: str, run: str) -> N
 
 
 async def _find(runs: Runs, prefix: str) -> Waiting:
-    every = await runs.requests()
-    match [w for w in every if prefix and w.request.id.startswith(prefix.lower())]:
+    def matching(every: Iterable[Waiting]) -> list[Waiting]:
+        return [w for w in every if prefix and w.request.id.startswith(prefix.lower())]
+
+    found = matching(await runs.requests())
+    for run in () if found else await runs.list(waiting=True):
+        if run.state == "cancelled":
+            found += matching(await runs.requests(run))
+    match found:
         case [waiting]:
             return waiting
         case [one, other, *_]:
@@ -140,13 +144,15 @@ async def _go_on(
     told = line(f"{request.question.name} by {request.member}: {decision['type']}.")
     is_idle = run.state != "running" and not run.final
     if resume and is_idle:
+        from victor.cli.driving import drive  # A live member waits while this command starts.
+
         out.say(told)
         return await drive(runs, out, await runs.job(run), plain=True)
     data = {"id": request.id, "run": run.id, "type": decision["type"], "state": run.state}
     out.result(data, [told])
     if not is_idle:
         out.say(f"Run {run.id} takes it from here.")
-    elif await read_job(runs.pages(run.thread), run.id):
+    elif await runs.stored_job(run):
         out.say(out.offer("Go on", "resume", run.id))
     else:
         out.say(f"To go on, invoke its graph again with thread_id {run.thread!r}.")

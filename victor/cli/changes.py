@@ -8,7 +8,7 @@ import click
 from rich.text import Text
 
 from victor.cli import wording
-from victor.cli.options import command, run_argument
+from victor.cli.options import command, named_run, run_argument
 from victor.cli.output import Output, line
 from victor.errors import ConfigurationError, RunBusyError
 from victor.runs import RunRef, Runs, RunSummary
@@ -46,7 +46,7 @@ async def diff(runs: Runs, out: Output, run: str, member: str | None) -> None:
         data = {"files": changes.files, "conflicts": changes.conflicts, "diff": text}
         out.result(data, wording.diff_lines(text.removesuffix("\n")))
     else:
-        click.echo(patch, nl=False)
+        out.stdout.exactly(patch)
     _warn(out, changes)
 
 
@@ -63,7 +63,7 @@ async def apply(runs: Runs, out: Output, run: str, member: str | None, markers: 
 
 
 @command
-@click.argument("run")
+@named_run
 async def discard(runs: Runs, out: Output, run: str) -> None:
     """Delete a run's workspaces, with any changes not taken."""
     found = await runs.find(run)

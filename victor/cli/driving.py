@@ -1,9 +1,8 @@
 """Drives a run in front of the user, and reports how it ended."""
 
 import asyncio
-import signal
 import sys
-from contextlib import AbstractContextManager, aclosing, chdir, nullcontext, redirect_stdout
+from contextlib import AbstractContextManager, aclosing, chdir, nullcontext
 from pathlib import Path
 
 from rich.text import Text
@@ -11,6 +10,7 @@ from rich.text import Text
 from victor.cli import wording
 from victor.cli.changes import offer_changes
 from victor.cli.output import Exit, Output, line
+from victor.cli.process import on_interrupt
 from victor.cli.progress import Progress
 from victor.cli.prompts import ask
 from victor.journal.records import Requested
@@ -20,10 +20,16 @@ from victor.streaming.lanes import RunState
 
 GRACE = 3.0
 """The seconds that steps under way get to finish, after Ctrl-C or SIGTERM."""
+_TIDYING = 5.0
 
 
 def has_screen(out: Output) -> bool:
-    return not out.json and sys.stdin.isatty() and out.stdout.is_interactive and sys.stdout.isatty()
+    """The TUI draws on stderr, and the answer follows on stdout."""
+    return _can_ask(out) and out.stdout.file.isatty() and out.stdout.is_interactive
+
+
+def _can_ask(out: Output) -> bool:
+    return not out.json and sys.stdin.isatty() and out.stderr.file.isatty()
 
 
 async def drive(runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = False) -> Exit:
@@ -34,8 +40,7 @@ async def drive(runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = F
             run, state = await _on_screen(runs, out, job)
         else:
             run, state = job, await _state_of(runs, job)
-            with redirect_stdout(sys.stderr):
-                await _Plain(runs, out, job, state, yes=yes).run()
+            await _Plain(runs, out, job, state, yes=yes).run()
     return await _report(runs, out, run, state) if state.run else Exit.INTERRUPTED
 
 
@@ -78,17 +83,15 @@ class _Plain:
         self._interrupted = asyncio.Event()
 
     async def run(self) -> None:
-        can_ask = not self._out.json and sys.stdin.isatty() and sys.stderr.isatty()
-        attended = can_ask or self._yes
+        attended = _can_ask(self._out) or self._yes
         try:
             async with asyncio.TaskGroup() as group:
                 work = group.create_task(self._consume(attended=attended))
                 attend = group.create_task(self._attend() if attended else asyncio.sleep(0))
                 stop = group.create_task(self._stop_when_asked(work, attend))
                 animate = group.create_task(self._progress.animate())
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    asyncio.get_running_loop().add_signal_handler(number, self._interrupt, work)
-                await asyncio.wait([work])
+                with on_interrupt(lambda: self._interrupt(work), GRACE + _TIDYING):
+                    await asyncio.wait([work])
                 for task in (attend, stop, animate):
                     task.cancel()
         except ExceptionGroup as errors:
@@ -100,6 +103,8 @@ class _Plain:
         async with aclosing(self._runs.drive(self._job, attended=attended)) as actions:
             async for action in actions:
                 self._progress.tell(action)
+                if self._out.is_closed and self._state.status == "running":
+                    self._interrupted.set()
                 if action.kind not in ("token", "thinking"):
                     self._changed.set()
 
@@ -120,7 +125,7 @@ class _Plain:
                     await self._runs.answer(self._job, request.id, {"type": "approve"})
                 elif not (is_granted and request.question.kind == "approval"):
                     with self._progress.held():
-                        await self._ask_while_open(waiting.request)
+                        await self._ask_while_open(request)
                     self._changed.set()
                     break
 

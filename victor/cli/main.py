@@ -1,15 +1,15 @@
 """The `victor` command. A command's module is imported when it is asked for."""
 
-import io
-import os
-import sys
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import click
 
 from victor.cli.options import db_option, json_option
 from victor.cli.output import Exit, Output
+from victor.cli.process import abandon_threads, claim_streams
+from victor.runs.project import project_of
 from victor.text import nearest
 
 COMMANDS = {
@@ -55,6 +55,17 @@ _PLACES = {name: place for section in COMMANDS.values() for name, place in secti
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        is_json = ctx.params["json"] or "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            if is_json:
+                Output().data({"error": error.format_message()})
+            raise
+        except KeyboardInterrupt:
+            ctx.exit(Exit.INTERRUPTED)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_PLACES)
 
@@ -86,7 +97,8 @@ def victor(ctx: click.Context, db: str | None, json: bool) -> None:
 
     Alone, in a terminal, it opens the project's runs. Try `victor demo`.
     """
-    _read_env(Path(".env"))
+    for folder in dict.fromkeys((Path.cwd(), project_of(Path.cwd()))):
+        _read_env(folder / ".env")
     if ctx.invoked_subcommand is None:
         from victor.cli.driving import has_screen
         from victor.cli.running import browse
@@ -98,7 +110,7 @@ def victor(ctx: click.Context, db: str | None, json: bool) -> None:
 
 
 def _read_env(file: Path) -> None:
-    """A variable that the shell has set wins."""
+    """A variable that is set already wins."""
     if file.is_file():
         from dotenv import load_dotenv
 
@@ -109,13 +121,9 @@ def _read_env(file: Path) -> None:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    claim_streams()
     try:
         victor(prog_name="victor")
     except SystemExit as exit:
-        if exit.code == Exit.INTERRUPTED:
-            # Python would wait for the thread of a blocking tool. The journal is on disk.
-            sys.stdout.flush()
-            os._exit(Exit.INTERRUPTED)
+        abandon_threads(int(exit.code or 0))
         raise

@@ -5,8 +5,10 @@ import functools
 import inspect
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeAlias
@@ -16,17 +18,26 @@ import click
 from victor.cli.output import Exit, Output
 from victor.errors import AnswerError, ConfigurationError, StoreError, VictorError
 from victor.runs import Runs, RunSummary
-from victor.runs.project import STORE, own_folder
+from victor.runs.project import STORE, own_folder, project_of
 from victor.runs.sqlite import SqliteRuns
 from victor.storage.database import Database
 
 Body: TypeAlias = Callable[..., Awaitable[Exit | None]]
 
+
+def _run_id(ctx: click.Context, parameter: click.Parameter, given: str | None) -> str:
+    if given == "":  # As from a shell variable that is not set.
+        raise click.BadParameter("it is empty. `victor runs` lists the ids.")
+    return given or ""
+
+
 db_option = click.option(
     "--db", metavar="PATH|URL", help=f"The store. Default: $VICTOR_DB, or {STORE}."
 )
 json_option = click.option("--json", is_flag=True, help="Print JSON, one value a line.")
-run_argument = click.argument("run", default="", metavar="[RUN]")
+run_argument = click.argument("run", required=False, callback=_run_id)
+named_run = click.argument("run", callback=_run_id)
+run_option = click.option("--run", metavar="RUN", callback=_run_id, help="Default: the latest.")
 
 
 def command(body: Body, *, name: str | None = None, creates: bool = False) -> click.Command:
@@ -34,15 +45,20 @@ def command(body: Body, *, name: str | None = None, creates: bool = False) -> cl
     has_store = "runs" in inspect.signature(body).parameters
 
     async def perform(out: Output, db: str | None, values: dict[str, Any]) -> Exit | None:
-        task = asyncio.current_task()
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
         for number in (signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        if not has_store:
-            return await body(out=out, **values)
-        async with open_runs(db or os.environ.get("VICTOR_DB"), create=creates) as runs:
-            out.db = (runs.name if "://" in db else db) if db else ""
-            return await body(runs=runs, out=out, **values)
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                loop.add_signal_handler(number, task.cancel)
+        try:
+            if not has_store:
+                return await body(out=out, **values)
+            async with open_runs(db or os.environ.get("VICTOR_DB"), create=creates) as runs:
+                out.db = (runs.name if "://" in db else db) if db else ""
+                return await body(runs=runs, out=out, **values)
+        finally:
+            # The loop would wait for its own pool, where a tool may hold a thread for good.
+            loop.set_default_executor(ThreadPoolExecutor())
 
     @functools.wraps(body)
     def callback(json: bool, db: str | None = None, **values: Any) -> None:
@@ -50,8 +66,9 @@ def command(body: Body, *, name: str | None = None, creates: bool = False) -> cl
         shared = ctx.find_root().params
         out = Output(json=json or shared.get("json", False))
         try:
-            code = asyncio.run(perform(out, db or shared.get("db"), values))
-        except VictorError as error:
+            with redirect_stdout(sys.stderr):
+                code = asyncio.run(perform(out, db or shared.get("db"), values))
+        except (VictorError, OSError) as error:
             out.error(error)
             is_usage = isinstance(error, ConfigurationError | AnswerError)
             code = Exit.USAGE if is_usage else Exit.FAILED
@@ -70,22 +87,24 @@ def starting(body: Body) -> click.Command:
 
 @asynccontextmanager
 async def open_runs(db: str | None, *, create: bool) -> AsyncIterator[Runs]:
-    async with AsyncExitStack() as stack:
-        if db and db.startswith(("postgres://", "postgresql://")):
-            yield await stack.enter_async_context(resolve_name("victor.cluster:open_runs")(db))
-        elif db and "://" in db:
-            scheme = db.partition("://")[0]
-            raise ConfigurationError(f"A store is a path or a postgresql:// URL, not {scheme}://.")
-        elif db or create or STORE.exists():
-            if not db and create:
-                own_folder(Path())
-            try:
-                database = stack.enter_context(Database(db or STORE, create=create))
-            except StoreError as error:
-                raise ConfigurationError(str(error)) from error
+    project = project_of(Path.cwd())
+    if db and db.startswith(("postgres://", "postgresql://")):
+        async with resolve_name("victor.cluster:open_runs")(db) as runs:
+            yield runs
+    elif db and "://" in db:
+        scheme = db.partition("://")[0]
+        raise ConfigurationError(f"A store is a path or a postgresql:// URL, not {scheme}://.")
+    elif db or create or (project / STORE).exists():
+        if not db and create:
+            own_folder(project)
+        try:
+            database = Database(db or project / STORE, create=create)
+        except StoreError as error:
+            raise ConfigurationError(str(error)) from error
+        with database:
             yield SqliteRuns(database)
-        else:
-            yield _NoRuns()
+    else:
+        yield _NoRuns()
 
 
 class _NoRuns(Runs):

@@ -1,10 +1,14 @@
 """Where a command's words go: data to stdout, all else to stderr. Also the exit codes."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from enum import IntEnum
+from pathlib import Path
+from typing import TextIO
 
 import msgspec
 from rich.cells import cell_len
@@ -45,14 +49,38 @@ def lines(text: str, style: str = "") -> list[Text]:
     return [Text(part, style) for part in visible(text).split("\n")]
 
 
+class _Stream(Console):
+    """Falls silent once its reader has left."""
+
+    def __init__(self, file: TextIO) -> None:
+        super().__init__(file=file, soft_wrap=True, highlight=False, markup=False)
+        self._bytes = file.buffer
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.file.fileno())
+
+    def exactly(self, data: bytes) -> None:
+        try:
+            self._bytes.write(data)
+            self._bytes.flush()
+        except BrokenPipeError:
+            self.on_broken_pipe()
+
+
 class Output:
     def __init__(self, *, json: bool = False) -> None:
         self.json = json
         self.db = ""
         """What `--db` must say in a command that is offered to the user."""
-        # The streams are bound now, since a run sends what its tools print to stderr.
-        self.stdout = Console(file=sys.stdout, soft_wrap=True, highlight=False, markup=False)
-        self.stderr = Console(file=sys.stderr, soft_wrap=True, highlight=False, markup=False)
+        # The streams are bound now, since a command sends what a user's code prints to stderr.
+        self.stdout, self.stderr = _Stream(sys.stdout), _Stream(sys.stderr)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether a reader has left, as `head` does."""
+        return self.stdout.quiet or self.stderr.quiet
 
     def result(self, data: object, text: Iterable[Text]) -> None:
         """A command's result: `data` under `--json`, and otherwise `text`."""
@@ -64,12 +92,12 @@ class Output:
     def data(self, value: object) -> None:
         """One line of JSON. It is ASCII, so it is safe in a terminal too."""
         plain = msgspec.to_builtins(value, enc_hook=str)
-        print(json.dumps(plain), file=self.stdout.file, flush=True)
+        self.stdout.exactly(f"{json.dumps(plain)}\n".encode())
 
     def answer(self, text: str) -> None:
         """Exactly `text` for a program, and with visible escapes for a terminal."""
-        file = self.stdout.file
-        print(visible(text) if file.isatty() else text, file=file, flush=True)
+        text = visible(text) if self.stdout.file.isatty() else text
+        self.stdout.exactly(f"{text}\n".encode(self.stdout.encoding, "backslashreplace"))
 
     def say(self, *text: Text | str) -> None:
         """Lines for the person. A `str` is taken as untrusted."""
@@ -81,7 +109,8 @@ class Output:
         first, *rest = lines(str(error))
         self.say(Text.assemble(("Error: ", "bold red"), first), *rest)
         if self.json:
-            self.data({"error": str(error)})
+            with suppress(OSError):  # The error may be that stdout cannot be written.
+                self.data({"error": str(error)})
 
     def command(self, *words: str) -> Text:
         """A `victor` command on the same store, ready to paste."""

@@ -30,13 +30,18 @@ def edit(question: Question, args: Mapping[str, Any], changes: Mapping[str, str]
     """The decision that runs a call on `args`, with some set from text that a person typed."""
     args, fields = dict(args), (question.schema or {}).get("properties", {})
     for name, text in changes.items():
-        field = fields.get(name, {})
-        types = {choice.get("type") for choice in field.get("anyOf", [field])}
-        is_text = isinstance(args.get(name), str) or "string" in types
+        is_text = isinstance(args.get(name), str) or _takes_text(fields.get(name))
         # An unknown name stays text, so that the decision's own check names the nearest one.
         is_known = name in args or name in fields
         args[name] = parse_json(name, text) if is_known and not is_text else text
     return {"type": "edit", "edited_action": {"name": question.name, "args": args}}
+
+
+def _takes_text(schema: object) -> bool:
+    """A schema may be a bool, and its `type` a list."""
+    return isinstance(schema, dict) and (
+        "string" in schema.get("type", ()) or any(map(_takes_text, schema.get("anyOf", ())))
+    )
 
 
 async def ask(runs: Runs, out: Output, run: RunRef, request: Requested) -> None:

@@ -1,7 +1,7 @@
 """Commands that look at runs. None runs code that the store names."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, get_args
@@ -14,7 +14,6 @@ from victor.cli import wording
 from victor.cli.options import command, run_argument
 from victor.cli.output import Output, line, lines
 from victor.runs import Runs, RunSummary, Step
-from victor.runs.job import read_job
 from victor.storage.runs import RunState as State
 from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
@@ -74,7 +73,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
     state = RunState(history)
     if found.state == "crashed":
         state.stop("crashed")
-    job = await read_job(runs.pages(found.thread), found.id)
+    job = await runs.stored_job(found)
     requests = [waiting.request for waiting in await runs.requests(found)]
     tables = _portfolio(history)
     grants = sorted(await runs.grants(found))
@@ -143,19 +142,18 @@ def _step(step: Step) -> Sequence[Text]:
 async def logs(runs: Runs, out: Output, run: str, follow: bool) -> None:
     """Print everything that happened in a run."""
     found, state = await runs.find(run), RunState()
-
-    def tell(action: RenderAction) -> None:
-        state.apply(action)
-        clock = time.strftime("%H:%M:%S  ", time.localtime(action.at))
-        told = wording.event_lines(action, state)
-        out.result(action, (Text.assemble((clock, "dim"), part) for part in told))
-
-    if follow:
-        async with aclosing(runs.follow(found)) as actions:
-            async for action in actions:
-                tell(action)
-    else:
-        for action in await runs.history(found):
-            tell(action)
+    async with aclosing(runs.follow(found) if follow else _so_far(runs, found)) as actions:
+        async for action in actions:
+            state.apply(action)
+            clock = time.strftime("%H:%M:%S  ", time.localtime(action.at))
+            told = wording.event_lines(action, state)
+            out.result(action, (Text.assemble((clock, "dim"), part) for part in told))
+            if out.is_closed:
+                return
     if (await runs.get(found)).state == "crashed":
         out.say(out.offer("Its process died. Go on", "resume", found.id))
+
+
+async def _so_far(runs: Runs, run: RunSummary) -> AsyncGenerator[RenderAction]:
+    for action in await runs.history(run):
+        yield action

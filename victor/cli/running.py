@@ -1,5 +1,6 @@
 """Commands that start a run, or go on with one."""
 
+import io
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,11 +8,11 @@ from pathlib import Path
 import click
 
 from victor.cli.driving import drive, has_screen
-from victor.cli.options import command, pairs, run_argument, starting
-from victor.cli.output import Exit, Output
+from victor.cli.options import command, named_run, pairs, run_argument, run_option, starting
+from victor.cli.output import Exit, Output, line
 from victor.errors import ConfigurationError
 from victor.runs import Job, Runs, RunSummary
-from victor.runs.job import read_job
+from victor.runs.forks import effects_after
 
 LONGEST_TASK = 10_000_000
 
@@ -42,24 +43,35 @@ def read_task(task: str | None, *, optional: bool = False) -> str:
     if task is None and optional:
         return ""
     if task is None and sys.stdin.isatty():
-        raise ConfigurationError("Give the task as an argument, or pipe it in.")
+        raise click.UsageError("Give the task as an argument, or pipe it in.")
     if task not in (None, "-"):
         return task
     data = sys.stdin.buffer.read(LONGEST_TASK + 1)
     if len(data) > LONGEST_TASK:
-        raise ConfigurationError(
+        raise click.UsageError(
             f"A task holds up to {LONGEST_TASK:,} bytes. Put the rest in files that tools can read."
         )
     try:
-        return data.decode("utf-8-sig").strip()
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().strip()
     except UnicodeDecodeError as error:
-        raise ConfigurationError(f"The task on standard input is not UTF-8: {error}.") from error
+        raise click.UsageError(f"The task on standard input is not UTF-8: {error}.") from error
+
+
+# The task is read before the event loop starts, which would put off Ctrl-C until the input ends.
+task_argument = click.argument(
+    "task",
+    required=False,
+    callback=lambda ctx, _, task: read_task(task, optional=bool(ctx.params.get("items"))),
+)
+item_option = click.option(
+    "--item", "items", multiple=True, is_eager=True, help="One of many inputs for the same team."
+)
 
 
 @starting
 @click.argument("team")
-@click.argument("task", required=False)
-@click.option("--item", "items", multiple=True, help="One of many inputs for the same team.")
+@task_argument
+@item_option
 @model_option
 @limit_option
 @_plain
@@ -67,7 +79,7 @@ async def run(
     runs: Runs,
     out: Output,
     team: str,
-    task: str | None,
+    task: str,
     items: Sequence[str],
     model: str | None,
     limits: Mapping[str, float],
@@ -77,7 +89,7 @@ async def run(
 
     TEAM is a team file, or file.py:object. Without TASK, or with -, it is read from standard input.
     """
-    job = Job.new(team, read_task(task, optional=bool(items)), items=items, model=model)
+    job = Job.new(team, task, items=items, model=model)
     return await drive(runs, out, job.changed(limits=limits), plain=plain)
 
 
@@ -117,7 +129,7 @@ async def _latest_unfinished(runs: Runs) -> RunSummary:
     """One that can go on from here if there is any, or else one whose refusal says why not."""
     found = [run for run in await runs.list(unfinished=True) if run.state != "cancelled"]
     for run in found:
-        if run.state != "running" and await read_job(runs.pages(run.thread), run.id):
+        if run.state != "running" and await runs.stored_job(run):
             return run
     if found:
         return found[0]
@@ -127,20 +139,20 @@ async def _latest_unfinished(runs: Runs) -> RunSummary:
 
 
 @command
-@click.argument("task", required=False)
-@click.option("--run", "run", default="", metavar="RUN", help="Default: the latest.")
+@task_argument
+@run_option
 @model_option
 @_plain
 async def follow_up(
-    runs: Runs, out: Output, task: str | None, run: str, model: str | None, plain: bool
+    runs: Runs, out: Output, task: str, run: str, model: str | None, plain: bool
 ) -> Exit:
     """Give a team a further task, in the same conversation."""
-    job = await runs.follow_up(await runs.find(run), read_task(task))
+    job = await runs.follow_up(await runs.find(run), task)
     return await drive(runs, out, job.changed(model=model), plain=plain)
 
 
 @command
-@click.argument("run")
+@named_run
 @click.option("--at", type=int, required=True, metavar="STEP", help="See `victor show --steps`.")
 @model_option
 @click.option(
@@ -170,6 +182,9 @@ async def fork(
         source, at, model=model, instructions=instructions, current_files=current_files
     )
     out.say(f"Run {job.id} is a fork of {source.id} at step {at}.")
+    if effects := ", ".join(effects_after(await runs.journal(source), at)):
+        told = f"That run went on to call {effects}. That is not undone, and may happen again."
+        out.say(line(told, "yellow"))
     if not paused:
         return await drive(runs, out, job, plain=plain)
     if out.json:

@@ -1,9 +1,7 @@
 """Commands on team files."""
 
 import asyncio
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -47,8 +45,7 @@ async def validate(out: Output, teams: Sequence[str]) -> Exit | None:
     report, text = [], []
     for team in teams:
         try:
-            with redirect_stdout(sys.stderr):
-                await asyncio.to_thread(load_team, team)
+            await asyncio.to_thread(load_team, team)
             report.append({"team": team, "valid": True, "problems": ()})
             text.append(line(f"{team}: valid", "green"))
         except TeamFileError as error:

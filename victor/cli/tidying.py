@@ -6,7 +6,7 @@ import time
 import click
 
 from victor.cli import wording
-from victor.cli.options import command
+from victor.cli.options import command, named_run
 from victor.cli.output import Output, line
 from victor.errors import ConfigurationError
 from victor.runs import Runs, RunSummary
@@ -16,7 +16,7 @@ _DAY = 86_400
 
 
 @command
-@click.argument("run")
+@named_run
 async def pause(runs: Runs, out: Output, run: str) -> None:
     """Have a live run stop once its steps under way are done."""
     found = await runs.find(run)
@@ -27,7 +27,7 @@ async def pause(runs: Runs, out: Output, run: str) -> None:
 
 
 @command
-@click.argument("run")
+@named_run
 async def cancel(runs: Runs, out: Output, run: str) -> None:
     """Stop a run at once. Its work is kept."""
     found = await runs.find(run)

@@ -16,6 +16,7 @@ from victor.text import shorten
 
 _SUMMARY = 200
 CHANGING = ("write_file", "edit_file", "shell")
+"""The built-in tools that change files. What any other tool changes, Victor cannot tell."""
 
 
 class Step(Struct, frozen=True):
@@ -68,17 +69,23 @@ def records_for_fork(source: Journal, at: int, run: str, current_files: bool) ->
     first = next((n for n, x in enumerate(records) if isinstance(x, r.MemberStarted)), 1)
     cuts = [first, *(_with_ending(records, step.records) for step in steps)]
     if site_of(source):
-        known, advice = fork_points(source), ""
+        has_files, advice = fork_points(source), ""
     else:
         since = 0 if current_files else last_change(source)
-        known = [cut >= since for cut in range(len(records) + 1)]
+        has_files = [cut >= since for cut in range(len(records) + 1)]
         advice = " Or use the files as they are now, with --current-files."
-    if not known[cuts[at]]:
-        possible = _ranges([number for number, cut in enumerate(cuts) if known[cut]])
+    inside = [*_inside_graphs(records)]
+    possible = _ranges([n for n, cut in enumerate(cuts) if has_files[cut] and not inside[cut]])
+    offer = f"Fork at one of these steps: {possible}." if possible else "No step can be forked."
+    if not has_files[cuts[at]]:
         raise ConfigurationError(
             f"The files of run {source.run} cannot be had as they were at step {at}. "
-            + (f"Fork at one of these steps: {possible}." if possible else "No step has them.")
-            + advice
+            f"{offer}{advice}"
+        )
+    if member := inside[cuts[at]]:
+        raise ConfigurationError(
+            f"At step {at} the graph member {member!r} is halfway through its assignment, and a "
+            f"fork cannot have its checkpoints. {offer}"
         )
     paused = r.RunEnded(status="paused", text=f"forked from {source.run} at step {at}")
     return [*_settled(records[: cuts[at]]), *fork_workspace(source, run), paused]
@@ -100,14 +107,45 @@ def _with_ending(records: Sequence[r.AnyRecord], cut: int) -> int:
     return cut
 
 
+def _inside_graphs(records: Sequence[r.AnyRecord]) -> Iterator[str]:
+    """For each number of records from 0, a graph member that has replied but not ended, or ""."""
+    members: dict[str, str] = {}
+    graphs: set[str] = set()
+    halfway: dict[str, str] = {}
+    yield ""
+    for record in records:
+        match record:
+            case r.MemberStarted():
+                members[record.key] = record.member
+            case r.Noted(step="run"):  # Where a graph member says which run has its checkpoints.
+                graphs.add(record.key)
+            case r.Replied() if record.key in graphs:
+                halfway[record.key] = members[record.key]
+            case r.MemberEnded():
+                halfway.pop(record.key, None)
+        yield next(iter(halfway.values()), "")
+
+
 def last_change(journal: Journal) -> int:
-    """How many records it takes to reach the last trace of a tool that may change files."""
-    last = 0
-    for seen, _, action in _story(journal):
-        is_call = action.kind in ("tool_start", "tool_end") and action.data["name"] in CHANGING
-        if is_call and action.data.get("status") != "rejected":
-            last = seen
-    return last
+    """How many records it takes to reach the last trace of a built-in tool that changes files."""
+    return max((seen for seen, name in _effects(journal) if name in CHANGING), default=0)
+
+
+def effects_after(journal: Journal, at: int) -> list[str]:
+    """The other tools that may have changed something after step `at`. No fork undoes that."""
+    cut = steps_of(journal)[at - 1].records if at else 0
+    later = (name for seen, name in _effects(journal) if seen > cut and name not in CHANGING)
+    return [*dict.fromkeys(later)]
+
+
+def _effects(journal: Journal) -> Iterator[tuple[int, str]]:
+    """The start and the end of each call that ran and is not read-only, with its tool's name."""
+    started = set()
+    for seen, record, action in _story(journal):
+        if isinstance(record, r.CallStarted) and not (record.free or record.read_only):
+            started.add((record.key, record.step))
+        if action.kind in ("tool_start", "tool_end") and (record.key, record.step) in started:
+            yield seen, action.data["name"]
 
 
 def _ranges(numbers: Sequence[int]) -> str:

@@ -1,10 +1,23 @@
 """Victor's own folder in a project."""
 
+import os
 from pathlib import Path
 
 from victor.errors import ConfigurationError
 
 STORE = Path(".victor/project.db")
+
+
+def project_of(folder: Path) -> Path:
+    """The nearest folder with a store, up to the top of the git repository, or else that top.
+
+    Resuming runs the code that a store names, so another user's repository does not count.
+    """
+    above = [folder, *folder.parents]
+    top = next((x for x in above if (x / ".git").exists()), folder)
+    if top.stat().st_uid != os.geteuid():
+        return folder
+    return next(x for x in above if x == top or (x / STORE).exists())
 
 
 def own_folder(project: Path) -> Path:

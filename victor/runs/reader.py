@@ -15,7 +15,7 @@ from victor.journal.journal import Journal
 from victor.journal.pages import Pages, open_pages
 from victor.journal.records import Requested
 from victor.runs.forks import Step, steps_of
-from victor.runs.job import RunRef
+from victor.runs.job import Job, RunRef, read_job
 from victor.runs.scan import scan
 from victor.storage.runs import RunSummary
 from victor.streaming.actions import RenderAction
@@ -92,6 +92,10 @@ class RunReader:
         journal = Journal(self.pages(run.thread), run.id)
         await journal.refresh()
         return journal
+
+    async def stored_job(self, run: RunRef) -> Job | None:
+        """None for a run inside a user's own graph."""
+        return await read_job(self.pages(run.thread), run.id)
 
     async def history(self, run: RunRef) -> builtins.list[RenderAction]:
         """Every recorded event, from which a consumer can rebuild each lane."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from functools import cached_property
@@ -20,7 +19,7 @@ from victor.journal.pages import page_name
 from victor.journal.records import RunEnded
 from victor.runs.attendant import Attendant
 from victor.runs.forks import records_for_fork
-from victor.runs.job import Job, RunRef, new_id, read_job, write_job
+from victor.runs.job import Job, RunRef, new_id, write_job
 from victor.runs.reader import RunReader
 from victor.storage.locks import busy
 from victor.storage.runs import RunSummary
@@ -83,7 +82,7 @@ class Runs(RunReader):
 
     async def job(self, run: RunRef) -> Job:
         """What `drive` needs to resume `run`."""
-        if job := await read_job(self.pages(run.thread), run.id):
+        if job := await self.stored_job(run):
             return replace(job, thread=run.thread)
         raise ConfigurationError(
             f"Run {run.id} belongs to a graph of your own, which Victor cannot load. "
@@ -98,7 +97,8 @@ class Runs(RunReader):
         job, ended = await self.job(run), (await self.journal(run)).view.ended
         if ended is None or ended.status != "completed":
             raise ConfigurationError(f"Run {run.id} has no answer to follow up. Resume it first.")
-        history = (*job.history, (job.task, ended.text))
+        asked = "\n".join(filter(None, (job.task, *job.items)))
+        history = (*job.history, (asked, ended.text))
         id = Job.new(job.team, task).id
         return replace(job, id=id, task=task, items=(), history=history, forked_from=None)
 
@@ -135,14 +135,16 @@ class Runs(RunReader):
 
         Spares changes that the user has not taken, and the threads of a user's own graph.
         """
-        before, threads = time.time() - older_than, defaultdict(list)
-        for run in await self.list():
-            threads[run.thread].append(run)
-        pruned = []
-        for thread, runs in threads.items():
-            is_over = all(r.final or (cancelled and r.state == "cancelled") for r in runs)
-            is_old = runs[0].updated <= before
-            if is_over and is_old and await read_job(self.pages(thread), runs[-1].id):
+        before = time.time() - older_than
+        pruned: list[RunSummary] = []
+
+        def is_due(run: RunSummary) -> bool:
+            return (run.final or (cancelled and run.state == "cancelled")) and run.updated <= before
+
+        for thread in dict.fromkeys(run.thread for run in await self.list() if is_due(run)):
+            # Listed afresh, since a run may have been resumed or followed up in the meantime.
+            runs = await self.list(thread=thread)
+            if runs and all(map(is_due, runs)) and await self.stored_job(runs[-1]):
                 journals = [await self.journal(run) for run in runs]
                 if await asyncio.to_thread(_release_files, journals, dry_run):
                     pruned += runs
