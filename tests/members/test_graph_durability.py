@@ -34,7 +34,7 @@ from victor import (
 )
 from victor.journal.journal import Journal
 from victor.journal.pages import open_pages
-from victor.runs.forks import records_for_fork
+from victor.runs.forks import steps_of
 from victor.testing import ScriptedModel, call
 
 STEPS = call("look"), call("send", to="a"), lambda messages: f"{len(messages)} messages"
@@ -195,8 +195,10 @@ async def test_a_fork_in_the_middle_of_the_member_stops_before_it_repeats_anythi
     source, fork = (Journal(open_pages(saver, id), id) for id in "ab")
     await source.refresh()
     async with fork.entered():
-        for record in records_for_fork(source, 2, "b", current_files=True):
+        records = [record for commit in source.commits for record in commit.records]
+        for record in records[: steps_of(source)[1].records]:
             fork.append(record)
+        await fork.flush()
     with pytest.raises(TeamError, match="a fork cannot begin in the middle"):
         await graph.ainvoke(TASK, second)
     assert rig.effects == ["look", "a"]

@@ -18,7 +18,7 @@ from victor.streaming.narrator import Narrator
 
 T = TypeVar("T")
 
-_POLL_WAITING = 0.2
+_POLL_WAITING = 0.1
 _POLL_WORKING = 1.0
 _SETTLE = 0.002
 
