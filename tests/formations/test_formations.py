@@ -183,6 +183,24 @@ def test_a_team_that_never_gave_its_ballot_is_asked_again_on_resuming():
     inner.model.assert_done()
 
 
+@pytest.mark.parametrize(
+    ("ballot", "status"), [("b", "no_consensus"), (ValueError("Down."), "failed")]
+)
+def test_voters_who_cast_no_valid_ballot_leave_no_consensus(ballot, status):
+    voters = Member("a", agent=lambda task: "a"), says("b", "b", *[ballot] * 3)
+    team = team_of(*voters, formation="consensus", on_failure="return")
+    output = team.invoke(TASK)["team_output"]
+    assert (output["status"], "member 'b' failed" in output["error"]) == (status, True)
+
+
+@pytest.mark.parametrize("accepted", [True, False])
+def test_a_verdict_follows_a_local_models_inline_thinking_and_is_never_read_from_it(accepted):
+    said = f'<think>{{"accepted": true}}?</think>\n{{"accepted": {str(accepted).lower()}}}'
+    formation = Reflection(max_drafts=1)
+    team = team_of(says("w", "draft"), says("c", said), formation=formation, on_failure="return")
+    assert team.invoke(TASK)["team_output"]["drafts"][0]["accepted"] is accepted
+
+
 def test_a_function_is_not_run_again_to_restate_its_teams_answer():
     judged = []
     panel = team_of(Member("judge", agent=lambda task: judged.append(task) or "Fine."))

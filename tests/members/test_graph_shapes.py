@@ -281,3 +281,18 @@ async def test_an_interrupted_runnable_is_one_effect(rig, repeatable):
     assert [request["kind"] for request in requests(state)] == ["outcome_unknown"] * (
         not repeatable
     )
+
+
+async def test_an_effect_outside_any_tool_repeats_with_its_node_and_one_in_a_task_does_not(rig):
+    @task
+    def kept():
+        rig.effects.append("task")
+
+    def node(state):
+        rig.effects.append("bare")
+        kept().result()
+        return {"result": interrupt("Sure?")}
+
+    paused = await rig.run(member(node))
+    await rig.run(member(node), answer(paused, respond(*requests(paused), "yes")))
+    assert rig.effects == ["bare", "task", "bare"]

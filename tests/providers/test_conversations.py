@@ -89,14 +89,19 @@ def test_a_missing_key_is_named_and_a_local_server_needs_none(provider):
         (Reply(" \n"), "empty"),
         (Reply("Half an ans", end="cut_off"), "cut off"),
         (Reply(calls=[RawCall("add", '{"a": 1, "b": 2')], end="cut_off"), "cut off"),
-        (Reply(calls=[RawCall("add", "a=1, b=2")]), "valid JSON|do not fit"),
-        (Reply(calls=[call("functions.add up", a=1, b=2)]), "no tool"),
+        (Reply("Adding.", [RawCall("add", "a=1, b=2")]), "valid JSON|do not fit"),
+        (Reply(calls=[call("add_up", a=1, b=2)]), "no tool|not a valid tool"),
     ],
     ids=["empty", "blank", "cut text", "cut call", "not JSON", "unknown tool"],
 )
-def test_a_faulty_turn_runs_nothing_and_can_be_corrected(client, reply, problem):
+@pytest.mark.parametrize("kind", ["model", "graph"])
+def test_a_faulty_turn_runs_nothing_and_can_be_corrected(client, reply, problem, kind):
     with Loopback(reply, "Better") as server:
-        assert client.run(client.member(server))["result"] == "Better"
+        member = client.member(server)
+        if kind == "graph":
+            model = server.model(client.provider, streaming=client.streamed)
+            member = Member("m", agent=create_agent(model, member.tools))
+        assert client.run(member)["result"] == "Better"
     server.assert_done()
     assert any(words in told(server) for words in problem.split("|"))
     assert client.effects == []
@@ -121,6 +126,12 @@ async def test_a_streamed_call_that_the_client_had_to_close_does_not_run(provide
     server.assert_done()
     assert paid == [3]
     assert "not valid JSON" in json.dumps(server.requests[-1].messages)
+
+
+def test_a_tool_name_that_providers_forbid_is_not_sent_back(client):
+    with Loopback(call("functions.add up", a=1, b=2), "Better") as server:
+        assert client.run(client.member(server))["result"] == "Better"
+    server.assert_done()
 
 
 def test_a_graph_runs_no_call_of_a_reply_that_was_cut_off(client):

@@ -1,11 +1,12 @@
 """A team among the things that a LangChain user already has."""
 
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.language_models import GenericFakeChatModel, ParrotFakeChatModel
+from langchain_core.language_models import FakeListLLM, GenericFakeChatModel, ParrotFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import Tool
@@ -15,7 +16,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 from tests.teams.kit import CONFIG, TASK, graph_of, says, team_of
-from victor import ConfigurationError, Member, answer, approve, requests
+from victor import ConfigurationError, Member, TeamError, answer, approve, requests
 from victor.testing import ScriptedModel, call
 
 
@@ -60,6 +61,20 @@ def test_a_model_without_tool_calling_can_judge_and_is_refused_tools_up_front(wr
 
 def test_a_model_may_reply_with_another_kind_of_message():
     assert team_of(Member("m", model=ParrotFakeChatModel())).invoke(TASK)["result"] == TASK["task"]
+
+
+def test_a_model_that_returns_no_message_is_told_from_a_chat_model():
+    with pytest.raises(TeamError, match=r"returned a str.*chat model"):
+        team_of(Member("m", model=FakeListLLM(responses=["Hi."]))).invoke(TASK)
+
+
+def test_the_traceback_leads_to_a_fault_in_ones_own_model():
+    def my_own_code(messages):
+        raise KeyError("choices")
+
+    with pytest.raises(TeamError) as failed:
+        team_of(says("m", my_own_code)).invoke(TASK)
+    assert "in my_own_code" in "".join(traceback.format_exception(failed.value))
 
 
 def test_a_tool_of_one_string_runs():

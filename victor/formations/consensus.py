@@ -55,14 +55,22 @@ class Consensus(Formation):
             if (winner := poll.winner()) is not None:
                 team.tolerate(poll.outcomes)
                 return candidates[winner]
-            if poll.number == self.rounds and len(poll.votes) >= quorum:
-                reason = f"no answer had {quorum} votes and a lead in {self.rounds} rounds."
-                raise Unresolved("no_consensus", reason)
+            self._require_hope(poll)
             team.tolerate(poll.outcomes, need=quorum)
             given = _slate(candidates, poll)
             poll = _Round(team, poll.number + 1, quorum, lambda b: [*candidates][b.candidate - 1])
             output, seen = _ballot(len(candidates)), [*candidates.values()]
             await poll.hold(role=_BALLOT, given=given, output=output, after=seen)
+
+    def _require_hope(self, poll: "_Round") -> None:
+        """Spoilt ballots leave no consensus. A voter who was out of reach fails the team."""
+        failures = [outcome for outcome in poll.outcomes if isinstance(outcome, MemberFailed)]
+        reason = f"no answer had {poll.quorum} votes and a lead in {poll.number} rounds."
+        if len(poll.votes) >= poll.quorum:
+            if poll.number == self.rounds:
+                raise Unresolved("no_consensus", reason)
+        elif poll.number > 1 and all(f.cause in ("stuck", "error") for f in failures):
+            raise Unresolved("no_consensus", " ".join([reason, *map(str, failures[:5])]))
 
     def _sorter(self) -> Callable[[Any], str]:
         """Gives answers with equal keys one label. A key need not be hashable or print alike."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from victor.journal.records import CallEnded, Replied, ToolCall, as_text, text_of
 from victor.members.chat import Chat
-from victor.members.replies import require_answer
+from victor.members.replies import problem_in
 from victor.members.speaker import Speaker
 from victor.members.structured import json_request, name_of, parse
 from victor.members.toolbox import Kit, Toolbox, read_more
@@ -167,11 +167,10 @@ class Loop:
 
 
 def _answer_in(reply: Replied, output: type[BaseModel] | None) -> Any:
-    require_answer(reply.ending, is_empty=not reply.calls and not reply.text.strip())
+    if problem := problem_in(reply):
+        raise ValueError(problem)
     if output is None:
         return reply.text
-    if reply.calls and reply.calls[0].problem:
-        raise ValueError(reply.calls[0].problem)
     try:
         return parse(output, reply.calls[0].args if reply.calls else reply.text)
     except ValueError as error:

@@ -126,7 +126,9 @@ class Member:
             return GraphWorker(self)
         if callable(self.agent):
             return FunctionWorker(self)
-        raise ConfigurationError(f"The agent of {self.id!r} is not a function, a graph or a team.")
+        raise ConfigurationError(
+            f"The agent of {self.id!r} is not a function, a compiled graph or a team."
+        )
 
     def _check_values(self) -> None:
         if not isinstance(self.id, str) or not _ID.fullmatch(self.id):

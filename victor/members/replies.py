@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from victor.journal.records import Replied, ToolCall, plain, text_of
+from victor.journal.records import ModelStarted, Replied, ToolCall, plain, text_of
 from victor.runtime.limits import Price
+from victor.runtime.seat import Seat
 
 FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "status")
 UNCLOSED = "unclosed_calls"
@@ -19,10 +20,19 @@ _CALL_OPTIONS = {"tool_calls", "function_call"}
 _FORMAT_KEYS = ("model_provider", "output_version")
 
 
-def record_of(said: BaseMessage, key: str, turn: int, author: str, price: Price | None) -> Replied:
+def mark_turn(seat: Seat, turn: int) -> None:
+    """Append the start mark of the next attempt at `turn`."""
+    earlier = seat.get(ModelStarted, turn)
+    attempt = earlier.attempt + 1 if earlier else 1
+    seat.journal.append(ModelStarted(key=seat.key, step=turn, attempt=attempt))
+
+
+def record_of(
+    said: BaseMessage, key: str = "", turn: int = 0, author: str = "", price: Price | None = None
+) -> Replied:
     """Calls are stored once: clients rebuild their own forms of them from `tool_calls`."""
     message = said if isinstance(said, AIMessage) else AIMessage(said.content)
-    content, ending = _content(message.content), ending_of(message)
+    content, ending = _content(message.content), _ending(message)
     options = {k: v for k, v in message.additional_kwargs.items() if v and k not in _CALL_OPTIONS}
     extras = {}
     if options or not isinstance(content, str):
@@ -77,7 +87,7 @@ def _content(content: str | list[Any]) -> str | list[Any]:
     return kept
 
 
-def ending_of(message: AIMessage) -> Literal["done", "cut_off", "refused"]:
+def _ending(message: AIMessage) -> Literal["done", "cut_off", "refused"]:
     metadata = message.response_metadata
     reasons = {str(metadata[key]).lower() for key in FINISH_KEYS if key in metadata}
     if reasons & _REFUSED or message.additional_kwargs.get("refusal"):
@@ -85,14 +95,15 @@ def ending_of(message: AIMessage) -> Literal["done", "cut_off", "refused"]:
     return "cut_off" if reasons & _CUT_OFF else "done"
 
 
-def require_answer(ending: str, *, is_empty: bool) -> None:
-    """Raise a `ValueError`, worded for the model, unless such a reply can be an answer."""
-    if ending == "cut_off":
-        raise ValueError("Your reply was cut off. Give a shorter one that is complete.")
-    if ending == "refused":
-        raise ValueError("The provider refused that reply. Answer another way if you can.")
-    if is_empty:
-        raise ValueError("Your reply was empty. Give your answer.")
+def problem_in(reply: Replied) -> str:
+    """Why a reply can be no answer, if so, worded for the model."""
+    if reply.ending == "cut_off":
+        return "Your reply was cut off. Give a shorter one that is complete."
+    if reply.ending == "refused":
+        return "The provider refused that reply. Answer another way if you can."
+    if reply.calls:
+        return next((call.problem for call in reply.calls if call.problem), "")
+    return "" if reply.text.strip() else "Your reply was empty. Give your answer."
 
 
 def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:

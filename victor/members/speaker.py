@@ -8,10 +8,10 @@ from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
 from victor.errors import StoreError
-from victor.journal.records import ModelFailed, ModelStarted, Replied
+from victor.journal.records import ModelFailed, Replied
 from victor.journal.view import Usage
 from victor.members.chat import Chat, with_tools
-from victor.members.replies import FINISH_KEYS, record_of
+from victor.members.replies import FINISH_KEYS, mark_turn, record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by
 from victor.members.toolbox import Kit
 from victor.members.transcript import Transcript, retold, unsigned
@@ -42,7 +42,7 @@ class Speaker:
         if self._relay or seat.run.host.is_traced or chat.may_stream:
             self._config = heard_by(seat.config, CallCheck(), self._relay)
         self._sends_thinking = True
-        self._bound: Runnable[Any, BaseMessage] = chat.model
+        self._bound: Runnable[Any, object] = chat.model
         self._offered = self._offer_size = 0
 
     async def reply(self, turn: int, transcript: Transcript, kit: Kit) -> Replied:
@@ -68,13 +68,16 @@ class Speaker:
     async def _attempt(self, turn: int, transcript: Transcript) -> Replied:
         seat, chat = self._seat, self._chat
         async with seat.spending(_ONE_CALL):
-            earlier = seat.get(ModelStarted, turn)
-            attempt = earlier.attempt + 1 if earlier else 1
-            seat.journal.append(ModelStarted(key=seat.key, step=turn, attempt=attempt))
+            mark_turn(seat, turn)
             messages = self._request(turn, transcript)
             await seat.journal.flush()
             async with seat.shift.deadline():
                 message = await self._bound.ainvoke(messages, self._config)
+        if not isinstance(message, BaseMessage):
+            raise TypeError(
+                f"The model returned a {type(message).__name__}, not a message. Give a chat "
+                "model, and the member's `output` for a typed answer."
+            )
         if chat.always_finishes and message.response_metadata.keys().isdisjoint(FINISH_KEYS):
             raise IncompleteStreamError("The reply ended early.")
         if self._relay:

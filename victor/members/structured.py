@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from langchain_core.utils.json_schema import dereference_refs
@@ -10,20 +11,22 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from victor.journal.records import as_text
 from victor.members.replies import legal_name
-from victor.runtime.assignment import render
+from victor.runtime.assignment import Assignment, render
 from victor.text import shorten
 
 M = TypeVar("M", bound=BaseModel)
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 
 
 def parse(output: type[M], answer: object) -> M:
     """`answer` as an `output`, or a `ValueError` that says what to mend.
 
     Text counts only if the whole of it is the JSON, so that nothing is ever read out of prose.
+    The thinking with which some local models begin is no part of the text.
     """
-    text = render(answer).strip()
+    text = _THINKING.sub("", render(answer)).strip()
     fenced = _FENCED.fullmatch(text)
     try:
         return output.model_validate_json(fenced[1] if fenced else text)
@@ -65,3 +68,10 @@ class _AnyText(GenerateJsonSchema):
 
 def json_request(output: type[BaseModel]) -> str:
     return f"reply with nothing but JSON that fits this schema: {as_text(schema_of(output))}"
+
+
+def briefing(assignment: Assignment, cut: Callable[[str], str] = str) -> str:
+    """All of an assignment in one text, for a member whose instructions are its own."""
+    output = assignment.output
+    form = f"For the final answer, {json_request(output)}" if output else ""
+    return "\n\n".join(filter(None, [assignment.role, assignment.prompt(cut), form])) or "(empty)"

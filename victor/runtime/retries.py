@@ -4,14 +4,15 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Iterable
+import traceback
+from collections.abc import Sequence
 from email.utils import mktime_tz, parsedate_tz
 
 from langchain_core.exceptions import ContextOverflowError, ModelError
 
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
-from victor.text import describe
+from victor.text import describe, redact
 
 _TRANSIENT = frozenset({408, 429, 500, 502, 503, 504, 529})
 _TRANSIENT_IN_STREAM = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
@@ -21,20 +22,20 @@ _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 120.0
 
 
-async def back_off(seat: Seat, error: Exception, retries: int, secrets: Iterable[str] = ()) -> None:
+async def back_off(seat: Seat, error: Exception, retries: int, secrets: Sequence[str] = ()) -> None:
     """Wait until a failed call may be made again, or raise `Failure`."""
     delay = _delay(error, retries)
     if delay is None or retries >= seat.team.limits.model_retries:
-        # The provider's own error is left out of the chain, since it may quote the key.
-        raise Failure(reason_for(error, secrets), "model") from None
+        trace = "".join(traceback.format_exception(error))
+        quotes_key = redact(trace, [*secrets, *_key_like(error)]) != trace
+        raise Failure(reason_for(error, secrets), "model") from (None if quotes_key else error)
     async with seat.shift.deadline():
         await asyncio.sleep(delay)
 
 
-def reason_for(error: BaseException, secrets: Iterable[str] = ()) -> str:
-    """Without anything in a refusal that may be the key, since a wrapped model's is hidden."""
-    is_refusal = getattr(error, "status_code", None) in (401, 403)
-    return describe(error, [*secrets, *(_KEY_LIKE.findall(str(error)) if is_refusal else ())])
+def reason_for(error: BaseException, secrets: Sequence[str] = ()) -> str:
+    """A model's error as text that is safe to store."""
+    return describe(error, [*secrets, *_key_like(error)])
 
 
 def is_overflow(error: BaseException) -> bool:
@@ -46,6 +47,12 @@ def is_overflow(error: BaseException) -> bool:
 def refuses_thinking(error: BaseException) -> bool:
     """Anthropic may bind a thinking block to the instructions, tools and messages before it."""
     return getattr(error, "status_code", None) == 400 and "`thinking` block" in str(error)
+
+
+def _key_like(error: BaseException) -> list[str]:
+    """Whatever a refusal quotes that may be the key, since a wrapped model's is out of reach."""
+    is_refusal = getattr(error, "status_code", None) in (401, 403)
+    return _KEY_LIKE.findall(str(error)) if is_refusal else []
 
 
 def _delay(error: BaseException, retries: int) -> float | None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from victor.errors import ConfigurationError
 from victor.members.member import Member
-from victor.members.structured import json_request, name_of, parse
+from victor.members.structured import briefing, name_of, parse
 from victor.runtime.assignment import Assignment, Result, render
 from victor.runtime.context import RunContext
 from victor.runtime.seat import Seat
@@ -48,10 +48,12 @@ def map_member(member: Member, change: Callable[[str, Member], Member], prefix: 
 
 
 async def work_nested(team: UnifiedTeamCoordinator, seat: Seat, assignment: Assignment) -> Any:
+    output = assignment.output
+    is_briefed = assignment.given or assignment.role or output
     context = RunContext(
         seat.run,
         team.members,
-        _task(seat, assignment),
+        briefing(assignment, seat.run.excerpts.cut) if is_briefed else assignment.task,
         history=assignment.history,
         limits=team.limits,
         approver=team.approver,
@@ -62,7 +64,6 @@ async def work_nested(team: UnifiedTeamCoordinator, seat: Seat, assignment: Assi
     try:
         with seat.shift.idle():
             answer = await team.play(context)
-            output = assignment.output
             return await _typed(team, context, answer, output) if output else answer
     finally:
         if context.details:
@@ -93,14 +94,3 @@ def _has_model(member: Member) -> bool:
     if member.team:
         return any(map(_has_model, member.team.members))
     return member.worker.kind != "function"
-
-
-def _task(seat: Seat, assignment: Assignment) -> Any:
-    """A team has no instructions, so whatever a model would be told goes into its task."""
-    output = assignment.output
-    if not (assignment.given or assignment.role or output):
-        return assignment.task
-    form = f"For the final answer, {json_request(output)}" if output else ""
-    return "\n\n".join(
-        filter(None, [assignment.role, assignment.prompt(seat.run.excerpts.cut), form])
-    )

@@ -9,11 +9,11 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
-from victor.journal.records import ModelFailed, ModelStarted, Replied
+from victor.journal.records import ModelFailed, Replied
 from victor.journal.view import Usage
 from victor.members.graph.hooks import Hooks
 from victor.members.graph.tools import note_problems
-from victor.members.replies import record_of
+from victor.members.replies import mark_turn, record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by
 from victor.runtime.limits import Price
 from victor.runtime.retries import reason_for
@@ -71,9 +71,7 @@ class ModelMeter(Hooks, CallCheck):
         self.record_replies()
         async with seat.spending(_ONE_CALL):
             turn = self._turns[run_id] = self._failed.pop() if self._failed else next(self._free)
-            earlier = seat.get(ModelStarted, turn)
-            attempt = earlier.attempt + 1 if earlier else 1
-            seat.journal.append(ModelStarted(key=seat.key, step=turn, attempt=attempt))
+            mark_turn(seat, turn)
             await seat.journal.flush()
 
     def _end(self, call: UUID, message: AIMessage) -> None:

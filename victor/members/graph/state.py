@@ -8,8 +8,8 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from victor.errors import ConfigurationError
-from victor.members.replies import ending_of, require_answer
-from victor.members.structured import json_request
+from victor.members.replies import problem_in, record_of
+from victor.members.structured import briefing
 from victor.members.transcript import Transcript
 from victor.runtime.assignment import Assignment, as_data
 
@@ -39,7 +39,7 @@ class Inlet:
         if self.takes_messages:
             transcript = Transcript(reader="")
             transcript.add_history([*assignment.history, *memory])
-            transcript.add_prompt(_prompt(assignment))
+            transcript.add_prompt(briefing(assignment))
             state["messages"] = transcript.window(transcript.size)
         if "task" in self._keys:
             state["task"] = task_in(assignment)
@@ -50,25 +50,31 @@ class Inlet:
             )
         return state or {self._keys[0]: task_in(assignment)}
 
-    def remark(self, text: str) -> dict[str, Any] | None:
-        """The input that tells the graph what is wrong with its answer, if it can be told."""
-        return {"messages": [HumanMessage(text)]} if self.takes_messages else None
+    def remark(self, problem: str, faulty: Sequence[str] = ()) -> dict[str, Any] | None:
+        """The input that tells the graph what is wrong with its answer, if it can be told.
+
+        The `faulty` message, an id and a text, is replaced, since a provider may refuse it.
+        """
+        mended = [AIMessage(faulty[1].strip() or "(empty)", id=faulty[0])] if faulty else []
+        return {"messages": [*mended, HumanMessage(problem)]} if self.takes_messages else None
 
 
 def task_in(assignment: Assignment) -> Any:
     """A typed task is passed as it is, unless others' work comes with it."""
     is_text = isinstance(assignment.task, str) or assignment.given
-    return _prompt(assignment) if is_text else assignment.task
+    return briefing(assignment) if is_text else assignment.task
 
 
-def _prompt(assignment: Assignment) -> str:
-    """The role goes here, since the system prompt is the graph's own."""
-    form = f"At the end, {json_request(assignment.output)}" if assignment.output else ""
-    return "\n\n".join(filter(None, [assignment.role, assignment.prompt(), form])) or "(empty)"
+class NoAnswer(ValueError):
+    """Worded for the model that wrote `message`."""
+
+    def __init__(self, problem: str, message: AIMessage) -> None:
+        super().__init__(problem)
+        self.faulty = [message.id, str(message.text)] if message.id else []
 
 
 def answer_in(output: Any) -> Any:
-    """As plain data. Raises `ValueError`, worded for a model, if a message is no answer."""
+    """As plain data. Raises `NoAnswer` if a message is no answer."""
     if isinstance(output, Mapping):
         for key in ("structured_response", "result"):
             if output.get(key) is not None:
@@ -76,6 +82,6 @@ def answer_in(output: Any) -> Any:
         messages = convert_to_messages(output.get("messages", [])[-1:])
         if messages and messages[0].type != "human":
             output = messages[0]
-    if isinstance(output, AIMessage):
-        require_answer(ending_of(output), is_empty=not output.text.strip())
+    if isinstance(output, AIMessage) and (problem := problem_in(record_of(output))):
+        raise NoAnswer(problem, output)
     return as_data(str(output.text) if isinstance(output, BaseMessage) else output)

@@ -16,7 +16,7 @@ from victor.journal.records import Noted, Replied
 from victor.members.graph.copies import has_breakpoints, tools_in
 from victor.members.graph.drive import Drive
 from victor.members.graph.models import ModelMeter
-from victor.members.graph.state import Inlet, answer_in, task_in
+from victor.members.graph.state import Inlet, NoAnswer, answer_in, task_in
 from victor.members.graph.tools import GraphTools
 from victor.members.loop import PATIENCE
 from victor.members.policy import OTHERS, Policy
@@ -91,7 +91,7 @@ class GraphWorker:
 async def _converse(seat: Seat, assignment: Assignment, inlet: Inlet, drive: Drive) -> Any:
     """Run the graph until its answer is usable. Replay finds each round's answer on record."""
     memory = seat.team.memory.setdefault(seat.member.id, []) if assignment.remember else []
-    opening, problem = inlet.opening(assignment, memory), ""
+    sequel = opening = inlet.opening(assignment, memory)
     for round in itertools.count(1):
         step = f"answer/{round}"
         if noted := seat.get(Noted, step):
@@ -99,13 +99,13 @@ async def _converse(seat: Seat, assignment: Assignment, inlet: Inlet, drive: Dri
         else:
             if seat.note("run", seat.journal.run) != seat.journal.run and seat.get(Replied, 1):
                 seat.give_up(f"fork/{seat.journal.run}", _FORKED)
-            values = await drive.run(round, opening, inlet.remark(problem) or opening)
-            answer = seat.note(step, _judged(values))
+            answer = seat.note(step, _judged(await drive.run(round, opening, sequel)))
         try:
             value = _usable(answer, assignment)
             break
         except ValueError as error:
             problem = str(error)
+        sequel = inlet.remark(problem, answer.get("faulty", ())) or opening
         if round % PATIENCE == 0 or not inlet.takes_messages:
             seat.give_up(step, f"it gave no usable answer. {problem}")
     memory += [HumanMessage(assignment.prompt()), AIMessage(render(value))]
@@ -115,8 +115,8 @@ async def _converse(seat: Seat, assignment: Assignment, inlet: Inlet, drive: Dri
 def _judged(values: Any) -> dict[str, Any]:
     try:
         return {"value": answer_in(values)}
-    except ValueError as error:
-        return {"problem": str(error)}
+    except NoAnswer as error:
+        return {"problem": str(error), "faulty": error.faulty}
 
 
 def _usable(answer: dict[str, Any], assignment: Assignment) -> Any:
