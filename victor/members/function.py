@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -62,8 +62,8 @@ class FunctionWorker:
                     value = as_data(await call_user(self._function, task, *extra))
                 if output:
                     parse(output, value)
-            except Exception:
-                context.release_failed_steps()
+            except Exception as error:
+                context.release_failed_steps(error)
                 raise
             return value
 
@@ -96,6 +96,8 @@ class MemberContext:
         self._loop = asyncio.get_running_loop()
         self._keys: set[str] = set()
         self._failed: list[str] = []
+        """The steps that have failed since the last one began."""
+        self._errors: dict[str, StepFailed] = {}
         self._open: set[asyncio.Task[Any]] = set()
         self._signals: list[BaseException] = []
         self._caller = caller
@@ -163,10 +165,12 @@ class MemberContext:
         """Return the text of a tool that the formation lends, such as `delegate`."""
         return self._wait(self._use(self._claim("use", key), tool, as_data(args)))
 
-    def release_failed_steps(self) -> None:
+    def release_failed_steps(self, error: Exception) -> None:
         """The function has failed over these steps, so its next try makes them afresh."""
-        for step in self._failed:
-            self._seat.note(f"released/{step}")
+        causes = list(_causes(error))
+        for step, raised in self._errors.items():
+            if step in self._failed or raised in causes:
+                self._seat.note(f"released/{step}")
 
     async def _step(
         self, place: str, name: str, make: Callable[[str], Awaitable[CallEnded]]
@@ -174,9 +178,12 @@ class MemberContext:
         self._failed.clear()
         step = next(s for s in tries(place) if not self._seat.get(Noted, f"released/{s}"))
         ended = await make(step)
-        if ended.status == "error":
+        try:
+            return _result(name, ended)
+        except StepFailed as error:
             self._failed.append(step)
-        return _result(name, ended)
+            self._errors[step] = error
+            raise
 
     async def _ask(self, question: Question) -> Any:
         decision = await self._seat.ask(self._claim("ask", question.name), question)
@@ -226,6 +233,13 @@ class MemberContext:
             raise
         await self._seat.resume()
         return result
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    yield error
+    grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    for cause in grouped or filter(None, [error.__context__]):
+        yield from _causes(cause)
 
 
 def _result(name: str, ended: CallEnded) -> Any:
