@@ -280,9 +280,18 @@ def plain(value: object) -> Any:
     return msgspec.json.decode(encode(msgspec.to_builtins(value, enc_hook=str, str_keys=True)))
 
 
-def packable(value: object) -> Any:
-    """Plain data for LangGraph, whose msgpack holds no number beyond 64 bits. Those become text."""
-    return json.loads(encode(value), parse_int=lambda n: int(n) if int(n).bit_length() < 64 else n)
+def packable(value: Any, levels: int = 100) -> Any:
+    """Plain data for LangGraph's msgpack. Numbers too large or data too deep for it become text."""
+    match value:
+        case dict() if levels:
+            return {key: packable(item, levels - 1) for key, item in value.items()}
+        case list() if levels:
+            return [packable(item, levels - 1) for item in value]
+        case dict() | list():
+            return as_text(value)
+        case int() if value.bit_length() > 63:
+            return str(value)
+    return value
 
 
 def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:

@@ -1,6 +1,7 @@
 """Where members wait for people, and where every answer arrives."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -17,6 +18,8 @@ from victor.runtime.signals import Dismissed, Parked, Scope
 from victor.text import describe
 
 Approver: TypeAlias = Callable[[ActionRequest], Awaitable[Mapping[str, Any] | None]]
+
+_log = logging.getLogger("victor")
 
 
 @dataclass(slots=True)
@@ -73,7 +76,10 @@ class Desk:
                 waiter.approver.cancel()
 
     async def submit(self, answers: Sequence[object]) -> None:
-        """Apply the graph's resume values. LangGraph repeats old ones, which change nothing."""
+        """Apply the graph's resume values. LangGraph repeats old ones, which change nothing.
+
+        Refusals are logged too, since the run may end with no further interrupt to carry them.
+        """
         for answer in answers:
             self.errors = []
             try:
@@ -86,6 +92,15 @@ class Desk:
                     await self._decide(request, decision)
                 elif decision["id"] not in self._journal.view.asked:
                     self.errors.append(f"This run has no request {decision['id']!r}.")
+                self._notice_overruled(decision)
+        for error in self.errors:
+            _log.warning("%s", error)
+
+    def _notice_overruled(self, decision: Mapping[str, Any]) -> None:
+        request = self._journal.view.asked.get(decision["id"])
+        first = request and self._journal.get(Decided, request.key, request.id)
+        if first and first.type != decision.get("type"):
+            self.errors.append(f"Request {first.step} had the answer {first.type!r} already.")
 
     async def collect(self) -> StopRequest | None:
         """Apply what other processes have posted, and return their request to stop, if any."""

@@ -167,15 +167,17 @@ class _Performance:
         return Question(effect.name, self.args, text, schema=effect.schema)
 
     async def _busy(self, work: Awaitable[T]) -> T:
-        """Keep the run from taking a slow policy for a lull."""
+        """A slow policy is no lull in the run, and counts against the member's time-out."""
         with self.seat.run.activity.working():
-            return await work
+            async with self.seat.shift.deadline():
+                return await work
 
     async def _attempt_and_tell(self, attempt: int) -> CallEnded | None:
         ended = await self._attempt(attempt)
         if ended and self.seat.after_call:
             try:
-                await self._busy(self.seat.after_call(self.effect.read_only))
+                with self.seat.run.activity.working():
+                    await self.seat.after_call(self.effect.read_only)
             except BaseException:
                 self.seat.journal.append(ended)
                 raise
