@@ -134,3 +134,25 @@ async def test_leaving_a_function_to_wait_does_not_run_its_cleanup_steps(is_canc
     await asyncio.wait([running])
     await app_of(locked, saver, approver=approve).ainvoke(None, CONFIG)
     assert log == ["lock", "work", "unlock"]
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+async def test_a_failed_step_is_retried_even_if_another_came_after_it(wraps):
+    log = []
+
+    def work():
+        log.append("work")
+        if log == ["work"]:
+            raise ConnectionError
+
+    async def tidy_up(task, ctx):
+        try:
+            await (in_a_task_group if wraps else gathered)([ctx.step("work", work)])
+        finally:
+            await ctx.step("tidy", lambda: log.append("tidy"))
+
+    app = app_of(tidy_up)
+    with pytest.raises(TeamError):
+        await app.ainvoke(TASK, CONFIG)
+    await app.ainvoke(None, CONFIG)
+    assert log == ["work", "tidy", "work"]
