@@ -1,6 +1,8 @@
 """Middleware and callbacks that a user brings along with an agent."""
 
+import asyncio
 import gc
+import threading
 import warnings
 
 import pytest
@@ -13,7 +15,7 @@ from langchain.agents.middleware import (
 from langchain_core.callbacks import BaseCallbackHandler
 
 from tests.members.graph_rig import BOTH, TASK, Rig, agent, last_result
-from victor import Limits, TeamError, UnifiedTeamCoordinator, answer, approve, requests
+from victor import Limits, TeamError, UnifiedTeamCoordinator, answer, approve, requests, respond
 from victor.testing import call
 
 
@@ -52,3 +54,30 @@ async def test_a_refused_model_call_leaves_no_callback_unawaited(tmp_path):
             assert [event async for event in team.astream(TASK, config, stream_mode="custom")]
         gc.collect()
     assert [str(w.message) for w in caught if w.category is RuntimeWarning] == []
+
+
+async def test_cancelling_frees_the_thread_of_a_blocking_middleware(tmp_path):
+    rig, began, left = Rig(tmp_path), asyncio.Event(), threading.Event()
+
+    async def hang() -> str:
+        """Hang."""
+        began.set()
+        await asyncio.Event().wait()
+
+    @wrap_tool_call
+    def around_tool(request, handler):
+        try:
+            return handler(request)
+        finally:
+            left.set()
+
+    members = [agent(rig, call("hang"), last_result, tools=[hang], middleware=[around_tool])]
+    running = asyncio.create_task(rig.run(members))
+    await began.wait()
+    running.cancel()
+    await asyncio.gather(running, return_exceptions=True)
+    assert await asyncio.to_thread(left.wait, 30)
+    paused = await rig.run(members, None)
+    [request] = requests(paused)
+    done = await rig.run(members, answer(paused, respond(request, "It worked.")))
+    assert (request["kind"], done["result"]) == ("outcome_unknown", "It worked.")

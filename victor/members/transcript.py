@@ -138,7 +138,7 @@ def retold(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
         if isinstance(message, AIMessage):
             has_thought = has_thought or not isinstance(message.content, str)
             calls = {c["id"]: f"{c['name']}({as_text(c['args'])})" for c in message.tool_calls}
-            if has_thought or message.text:
+            if has_thought or _says(message):
                 told.append(message if has_thought else AIMessage(message.content))
         elif isinstance(message, ToolMessage) and not has_thought:
             note = f"[Your call {calls[message.tool_call_id]} ended in {message.status}.]"
