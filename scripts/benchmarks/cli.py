@@ -14,7 +14,6 @@ from victor.journal import records as r
 from victor.journal.journal import Journal
 from victor.runs.job import new_id
 from victor.runs.project import STORE
-from victor.runs.sqlite import SqliteRuns
 from victor.storage.database import Database
 
 BASELINE = ("-c", "import langgraph.graph")
@@ -71,27 +70,21 @@ def seconds(arguments: tuple[str, ...], folder: str) -> float:
     return time.perf_counter() - began
 
 
-async def answer_delays(folder: Path, answers: int) -> list[float]:
-    """From calling `answer` here until the tool starts in a `victor run` whose sibling works."""
-    (folder / "team.py").write_text(TEAM.format(answers=answers))
-    command = "-m", "victor", "run", "team.py:team", "Go.", "--json"
-    child = await asyncio.create_subprocess_exec(
-        sys.executable, *command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    )
-    assert child.stdout
+def answer_delays(folder: str, answers: int) -> list[float]:
+    """From starting `victor approve` until the tool starts in a run whose sibling works."""
+    Path(folder, "team.py").write_text(TEAM.format(answers=answers))
+    command = sys.executable, "-m", "victor", "run", "team.py:team", "Go.", "--json"
     delays, answered = [], 0.0
-    with Database(folder / STORE) as database:
-        runs = SqliteRuns(database)
-        async for line in child.stdout:
-            event = json.loads(line)
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as child:
+        for event in map(json.loads, child.stdout or ()):
             if event["kind"] == "member_awaiting_approval":
-                run = await runs.find(event["run"])
-                await asyncio.sleep(random.uniform(0.1, 0.5))
+                time.sleep(random.uniform(0.1, 0.5))
                 answered = time.time()
-                await runs.answer(run, event["data"]["id"], {"type": "approve"})
+                seconds(("-m", "victor", "approve", event["data"]["id"]), folder)
             elif event["kind"] == "tool_end":
                 delays.append(float(event["text"]) - answered)
-    await child.wait()
     return delays
 
 
@@ -103,14 +96,14 @@ def main(quick: bool) -> None:
         asyncio.run(fill(folder / STORE, runs))
         # Taking turns spreads any other load on the machine over all the cases.
         rounds = [[seconds(case, folder) for case in cases.values()] for _ in range(repeats)]
-        delays = asyncio.run(answer_delays(Path(folder), 3 if quick else 30))
+        delays = answer_delays(folder, 3 if quick else 30)
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
     print(f"{runs:,} runs, {runs // ONE_WAITS_IN} of them waiting; median of {repeats} processes")
     print(f"{'':24}{'ms':>7}{'of import':>11}")
     for name, median in zip(cases, medians, strict=True):
         print(f"{name:24}{median * 1000:7.0f}{median / medians[0]:11.2f}")
     typical, worst = statistics.median(delays) * 1000, max(delays) * 1000
-    print(f"answer to effect, {len(delays)} times: median {typical:.0f} ms, worst {worst:.0f} ms")
+    print(f"approve to effect, {len(delays)} times: median {typical:.0f} ms, worst {worst:.0f} ms")
 
 
 if __name__ == "__main__":

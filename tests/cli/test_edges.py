@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shlex
 import subprocess
@@ -7,7 +8,11 @@ import pytest
 
 from tests.runs.projects import logged
 from victor.cli.prompts import edit
+from victor.cli.wording import event_lines
 from victor.journal.records import Question
+from victor.runs.sqlite import SqliteRuns
+from victor.streaming.actions import RenderAction
+from victor.streaming.lanes import RunState
 
 TASK = "Announce the outage."
 
@@ -92,3 +97,37 @@ def test_an_edit_follows_any_schema_that_a_server_may_send(field, value):
     question = Question("tool", schema={"properties": {"x": field}})
 
     assert edit(question, {}, {"x": "12"})["edited_action"]["args"] == {"x": value}
+
+
+def test_a_run_whose_folder_has_moved_says_where_it_was(victor, project, monkeypatch):
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+    victor("run", f"{project}/teams.py:notice", TASK, code=3)
+    monkeypatch.chdir((project / "old").rename(project / "new"))
+
+    assert f"works in {project / 'old'}, which is gone" in victor("resume", code=2).stderr
+
+
+def test_a_run_that_is_interrupted_before_its_first_event_is_named(victor, monkeypatch):
+    """As a run is that workers drive."""
+    drive = SqliteRuns.drive
+
+    async def unheard(runs, job, **options):
+        async for action in drive(runs, job, **options):
+            if action.kind == "never":
+                yield action
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(SqliteRuns, "drive", unheard)
+
+    said = victor("run", "teams.py:notice", TASK, code=130).stderr
+    assert f"victor resume {victor.run['id']}" in said
+
+
+def test_advice_is_never_cut_to_the_width():
+    advice = "No worker serves this team. " * 9 + "Start one."
+    action = RenderAction(kind="queued", team="", run="run", at=0, text=advice)
+
+    [told] = event_lines(action, RunState(), width=80)
+
+    assert told.plain.endswith(advice)

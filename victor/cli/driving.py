@@ -41,7 +41,8 @@ async def drive(runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = F
         else:
             run, state = job, await _state_of(runs, job)
             await _Plain(runs, out, job, state, yes=yes).run()
-    return await _report(runs, out, run, state) if state.run else Exit.INTERRUPTED
+    has_begun = await runs.list(thread=run.thread, prefix=run.id)
+    return await _report(runs, out, run, state) if has_begun else Exit.INTERRUPTED
 
 
 async def _on_screen(runs: Runs, out: Output, job: Job) -> tuple[RunRef, RunState]:

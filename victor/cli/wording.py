@@ -4,7 +4,9 @@ import json
 import textwrap
 import time
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
+from zlib import crc32
 
 from rich.text import Text
 
@@ -27,6 +29,7 @@ STYLES = {
 _COLOURS = ("magenta", "blue", "green", "cyan", "yellow", "bright_magenta", "bright_blue")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _WIDEST_NAME = 24
+_MOST_NAMES = 64
 _VERB_WIDTH = 9
 _BRIEF_LINES = 4
 _PROSE = ("team_start", "turn_end", "turn_error")
@@ -116,7 +119,7 @@ def event_lines(action: RenderAction, run: RunState, *, width: int | None = None
         return
     name, text = name_of(action.member, run), text.strip()
     # A run's own errors say what to do about them, so they are never cut.
-    if width and action.kind not in ("team_end", "member_error"):
+    if width and action.kind not in ("team_end", "member_error", "queued"):
         room = max(width - name.cell_len - _VERB_WIDTH - 3, 20)
         text = _brief(text, room, _BRIEF_LINES if action.kind in _PROSE else 1)
     for part in lines(text, "dim" if style == "dim" else ""):
@@ -135,10 +138,11 @@ def _brief(text: str, width: int, most: int) -> str:
 
 
 def name_of(member: str, run: RunState) -> Text:
-    """Padded to the team's longest, and in the member's own colour."""
-    paths = list(run.lanes)
+    """Padded to the longest of the first members, and in the member's own colour."""
+    paths = list(islice(run.lanes, _MOST_NAMES))
     width = min(max(map(len, (run.team, *paths))), _WIDEST_NAME)
-    style = _COLOURS[paths.index(member) % len(_COLOURS)] if member else "bold"
+    place = paths.index(member) if member in paths else crc32(member.encode())
+    style = _COLOURS[place % len(_COLOURS)] if member else "bold"
     return line((member or run.team).ljust(width), style)
 
 

@@ -14,6 +14,10 @@ from victor.text import nearest
 
 
 def load(job: Job) -> UnifiedTeamCoordinator:
+    if not Path(job.folder).is_dir():
+        raise ConfigurationError(
+            f"Run {job.id} works in {job.folder}, which is gone. Move it back, or link it there."
+        )
     if job.team == DEMO:
         from victor.runs.demo import demo_team
 
