@@ -158,6 +158,7 @@ stumbling = team(
 noisy = team("pipeline", user_of(shout))
 overdue = team("pipeline", user_of(block_in_pool, timeout=0.2))
 frozen = team("pipeline", user_of(block_loop))
+released = team("pipeline", release, parrot)
 relay = team("pipeline", writer, parrot)
 blocking = team("pipeline", writer, blocker)
 crossing = team(

@@ -89,6 +89,16 @@ def test_forks_know_every_built_in_tool_that_changes_files():
     assert {tool.name for tool in tools if not traits_of(tool).read_only} == set(CHANGING)
 
 
+async def test_a_fork_can_keep_what_a_function_member_returned(runs):
+    job = await start(runs, "released")
+    assert [step.kind for step in await runs.steps(job)] == ["result", "reply"]
+
+    fork = await runs.fork(job, 1, instructions={"parrot": "Shout."})
+
+    assert (await drive(runs, fork)).text == "Shout. | Released."
+    assert len(logged("watched")) == 1
+
+
 async def test_a_fork_takes_other_instructions(runs):
     fork = await runs.fork(await start(runs, "relay"), 1, instructions={"parrot": "Shout."})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,18 +14,20 @@ from victor.streaming.actions import RenderAction
 from victor.streaming.narrator import Narrator
 from victor.text import shorten
 
+Kind: TypeAlias = Literal["reply", "call", "result"]
+
 _SUMMARY = 200
 CHANGING = ("write_file", "edit_file", "shell")
 """The built-in tools that change files. What any other tool changes, Victor cannot tell."""
 
 
 class Step(Struct, frozen=True):
-    """A model's reply or a finished call, numbered from 1 in the order of the journal."""
+    """A model's reply, a finished call or a function's result, numbered from 1 as recorded."""
 
     number: int
     member: str
     key: str
-    kind: Literal["reply", "call"]
+    kind: Kind
     text: str
     at: float
     records: int
@@ -35,12 +37,14 @@ class Step(Struct, frozen=True):
 def steps_of(journal: Journal) -> list[Step]:
     steps: list[Step] = []
     for seen, record, action in _story(journal):
-        kind: Literal["reply", "call"]
+        kind: Kind
         if isinstance(record, r.Replied):
             calls = ", ".join(call.name for call in record.calls)
             kind, text = "reply", action.text or f"calls {calls}"
         elif action.kind == "tool_end":
             kind, text = "call", f"{action.data['name']} {r.as_text(action.data['args'])}"
+        elif action.kind == "member_completed" and journal.get(r.CallEnded, record.key, "body"):
+            kind, text = "result", action.text
         else:
             continue
         place = len(steps) + 1, action.member, action.key
