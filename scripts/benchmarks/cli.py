@@ -90,7 +90,7 @@ def answer_delays(folder: str, answers: int) -> list[float]:
 
 def main(quick: bool) -> None:
     runs, repeats = (1_000, 2) if quick else (10_000, 9)
-    cases = {"import langgraph.graph": BASELINE}
+    cases: dict[str, tuple[str, ...]] = {"import langgraph.graph": BASELINE}
     cases |= {f"victor {command}": ("-m", "victor", command) for command in COMMANDS}
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(fill(folder / STORE, runs))

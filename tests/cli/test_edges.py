@@ -131,3 +131,10 @@ def test_advice_is_never_cut_to_the_width():
     [told] = event_lines(action, RunState(), width=80)
 
     assert told.plain.endswith(advice)
+
+
+@pytest.mark.parametrize("command", [("show", "\udcff"), ("runs", "--last", "9" * 30)])
+def test_what_no_store_can_hold_is_wrong_usage(victor, command):
+    victor("run", "teams.py:chat", TASK)
+
+    assert "Invalid value" in victor(*command, code=2).stderr

@@ -28,6 +28,8 @@ Body: TypeAlias = Callable[..., Awaitable[Exit | None]]
 def _run_id(ctx: click.Context, parameter: click.Parameter, given: str | None) -> str:
     if given == "":  # As from a shell variable that is not set.
         raise click.BadParameter("it is empty. `victor runs` lists the ids.")
+    if given and not given.isprintable():
+        raise click.BadParameter(f"{given!r} is no id. `victor runs` lists them.")
     return given or ""
 
 

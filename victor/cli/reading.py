@@ -25,7 +25,9 @@ SHORT_ID = 8
 
 
 @partial(command, name="runs")
-@click.option("-n", "--last", type=click.IntRange(1), default=20, help="How many. Default: 20.")
+@click.option(
+    "-n", "--last", type=click.IntRange(1, 10**9), default=20, help="How many. Default: 20."
+)
 @click.option("-a", "--all", "every", is_flag=True, help="List all of them.")
 @click.option(
     "--state", type=click.Choice(get_args(State), case_sensitive=False), help="Only these."
