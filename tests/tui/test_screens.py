@@ -105,10 +105,11 @@ async def test_a_retried_stream_shows_its_answer_once():
 async def test_teams_made_during_the_run_get_lanes():
     story = Story(team("t", "portfolio", "a"))
     async with Host(story).run_test(size=(160, 24)) as pilot:
-        await until(pilot.app, "a ○ idle")
+        await until(pilot.app, "portfolio")
         story.start("red/a")
         await until(pilot.app, "red/a ● working")
-        assert "red ● working" in screen(pilot.app)
+        await until(pilot.app, "red ● working")
+        assert "idle" not in screen(pilot.app)
 
 
 @pytest.mark.parametrize("members", [1, 9])

@@ -144,6 +144,8 @@ class RunState:
 
     def _lay_out(self, path: str, shape: Mapping[str, Any]) -> None:
         self.lane(path).kind = shape["kind"]
+        if shape["kind"] == "portfolio":
+            return  # Its members work in teams that are made during the run.
         for member in shape.get("members", ()):
             self._lay_out(f"{path}/{member['id']}".lstrip("/"), member)
 

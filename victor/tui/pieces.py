@@ -15,6 +15,7 @@ from victor.tui import look
 from victor.tui.look import MUTED
 from victor.tui.prose import Prose, blocks
 
+_WIDEST_TABLE = 68
 _ANSWERS = {
     "approve": "approved",
     "edit": "approved with edits",
@@ -80,8 +81,15 @@ def prose(text: str) -> list[RenderableType]:
 def cards(
     title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> Iterator[RenderableType]:
-    """A table as one card for each row, since cells that hold sentences make poor columns."""
+    """A table if it is narrow. Otherwise a card for each row: sentences make poor columns."""
     yield Aside("", title, "bold underline cyan")
+    widths = [max(map(len, cells)) for cells in zip(columns, *rows, strict=True)]
+    if sum(widths) + 2 * len(widths) <= _WIDEST_TABLE:
+        for row in (columns, *rows):
+            line = "  ".join(map(str.ljust, row, widths))
+            yield Aside("", visible(line.rstrip(), one_line=True), MUTED if row is columns else "")
+        yield Gap()
+        return
     width = max(map(len, columns))
     for row in rows:
         for index, (column, cell) in enumerate(zip(columns, row, strict=True)):
