@@ -6,7 +6,7 @@ little as a chat model can, so that what is measured is the cost around it.
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from langchain.agents import AgentState, create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool, tool
 from langgraph.channels.delta import DeltaChannel
@@ -41,7 +41,7 @@ class Shape:
         return self.members * self.turns
 
     def __str__(self) -> str:
-        return f"{self.members} x {self.turns}, {self.size / 1024:.2g} KB"
+        return f"{self.members} x {self.turns}, {self.size / 1024:.1g} KB"
 
 
 class Counting(BaseChatModel):
@@ -123,6 +123,30 @@ def counting_peer(shape: Shape, saver: Any) -> Any:
 
 async def run(graph: Any, input: Any = TASK, config: Any = CONFIG) -> Any:
     return await graph.ainvoke(input, config, durability="sync")
+
+
+async def floor(shape: Shape, saver: SqliteCheckpointer) -> None:
+    """The least that a durable turn takes: LangChain's model call, and two rows that reach the disk.
+
+    One row is due before the tool runs, and one before the model is called again.
+    """
+    model, writer = Counting(turns=shape.turns), saver.database.writer
+    writer.run(lambda connection: connection.execute("CREATE TABLE floor (text)").rowcount)
+
+    def store(text: str) -> Awaitable[object]:
+        return writer.arun(lambda c: c.execute("INSERT INTO floor VALUES (?)", [text]).rowcount)
+
+    async def member() -> None:
+        messages: list[BaseMessage] = [HumanMessage(TASK["task"])]
+        while (reply := await model.ainvoke(messages)).tool_calls:
+            await store("started")
+            messages += [
+                reply,
+                ToolMessage("x" * shape.size, tool_call_id=reply.tool_calls[0]["id"]),
+            ]
+            await store(messages[-1].text)
+
+    await asyncio.gather(*(member() for _ in range(shape.members)))
 
 
 async def bare(shape: Shape, fetch: BaseTool) -> None:

@@ -11,10 +11,12 @@ from scripts.benchmarks.rivals import (
     bare,
     counting_peer,
     fetcher,
+    floor,
     open_saver,
     run,
     victor_graph,
 )
+from victor import SqliteCheckpointer
 
 SHAPES = [Shape(1, 100), Shape(8, 25), Shape(100, 4), Shape(3, 40, 8192), Shape(30, 10, 100)]
 SIDES = [(victor_graph, "own"), (victor_graph, "stock"), (counting_peer, "stock")]
@@ -32,21 +34,32 @@ async def compare(shape: Shape, repeats: int) -> list[object]:
     """The sides take turns, so that a change in the machine's load falls on all of them."""
     rounds = []
     for _ in range(repeats):
-        floor = 1000 * await cpu(bare(shape, fetcher(shape.size))) / shape.total
-        rounds.append([floor, *[(await measure(*side, shape))[0] for side in SIDES]])
-    floor, own, stock, peer = map(median, zip(*rounds, strict=True))
-    return [shape, floor, own, stock, peer, peer / own, peer / stock]
+        with scratch_file() as path, SqliteCheckpointer(path) as saver:
+            loops = await cpu(bare(shape, fetcher(shape.size))), await cpu(floor(shape, saver))
+        sides = [(await measure(*side, shape))[0] for side in SIDES]
+        rounds.append([*(1000 * seconds / shape.total for seconds in loops), *sides])
+    *references, own, stock, peer = map(median, zip(*rounds, strict=True))
+    return [shape, *references, own, stock, peer, peer / own, peer / stock]
 
 
 async def report(quick: bool) -> None:
     await compare(Shape(2, 3), 1)
     rows = [await compare(shape, 1 if quick else 5) for shape in SHAPES]
-    header = ["members x turns", "bare", "Victor", "on stock", "peer", "gain", "gain on stock"]
+    header = [
+        "members x turns",
+        "bare",
+        "floor",
+        "Victor",
+        "on stock",
+        "peer",
+        "gain",
+        "gain on stock",
+    ]
     show("CPU per turn, in ms (medians)", header, rows)
 
     shape = Shape(1, 100 if quick else 400)
     sizes = [(await measure(*side, shape))[1] / (shape.total * shape.size) for side in SIDES]
-    show("Bytes on disk per byte of results", ["shape", *header[2:5]], [[shape, *sizes]])
+    show("Bytes on disk per byte of results", ["shape", *header[3:6]], [[shape, *sizes]])
 
 
 def main(quick: bool) -> None:

@@ -11,7 +11,8 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from scripts.faults.teams import OPTIONAL
-from victor.journal.records import Replied, decode_commit
+from victor.journal.codec import decode_commit
+from victor.journal.records import Replied
 
 Log: TypeAlias = Sequence[tuple[str, Any]]
 

@@ -8,6 +8,7 @@ from tests.portfolio import scripts
 from tests.runs import sample_teams
 from tests.runs.projects import logged
 from tests.support.loopback import KEY, Loopback
+from tests.support.stored import contents
 from victor import SqliteCheckpointer
 from victor.cli import running
 
@@ -251,6 +252,6 @@ def test_dotenv_gives_what_the_shell_does_not_and_no_key_is_stored(victor, monke
         assert victor("run", "teams.py:chat", TASK, "-m", "openai:other").stdout == "Hello.\n"
 
     assert [(request.key, request.body["model"]) for request in server.requests] == [(KEY, "other")]
-    assert KEY.encode() not in Path(".victor/project.db").read_bytes()
+    assert KEY.encode() not in contents(Path(".victor/project.db"))
     Path(".env").write_bytes(b"\xff")
     assert "UTF-8" in victor("runs", code=2).stderr

@@ -164,7 +164,7 @@ async def test_a_failed_write_returns_its_quota_and_retires_its_id():
     commit, lost, run = Pages.commit, [], Run()
 
     async def failing(pages, id, stored, data):
-        if b"dossier/" in data:
+        if any(record.step == "dossier/0" for record in stored.records):
             lost.extend(r.value["id"] for r in stored.records if r.step == "dossier/0")
             raise StoreError("The disk is full.")
         await commit(pages, id, stored, data)

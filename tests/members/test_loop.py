@@ -12,6 +12,7 @@ from langgraph.prebuilt import InjectedState, InjectedStore, ToolRuntime
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
+from tests.support.stored import contents
 from tests.teams.kit import TASK, graph_of, says, team_of
 from victor import Member, Parallel, SqliteCheckpointer, TeamError
 from victor.testing import ScriptedModel, call
@@ -168,7 +169,7 @@ def test_a_huge_result_is_bounded_in_the_store(tmp_path):
     with SqliteCheckpointer(tmp_path / "s.db") as saver:
         team = team_of(says("m", call("dump"), echo, tools=[dump]), checkpointer=saver)
         assert "read_more" in team.invoke(TASK, {"configurable": {"thread_id": "t"}})["result"]
-    assert (tmp_path / "s.db").stat().st_size < 2_000_000
+    assert len(contents(tmp_path / "s.db")) < 2_000_000
 
 
 def test_an_image_from_a_tool_reaches_the_model():

@@ -9,6 +9,7 @@ import pytest
 from langchain.agents import create_agent
 
 from tests.support.loopback import KEY, BadKey, HttpError, Loopback, Reply, Reset
+from tests.support.stored import contents
 from victor import Limits, Member, TeamError, UnifiedTeamCoordinator
 from victor.testing import call
 
@@ -97,7 +98,7 @@ def test_a_key_that_the_provider_quotes_reaches_neither_store_nor_traceback(clie
         with pytest.raises(TeamError, match=r"The key \[redacted\] is wrong") as failed:
             client.run(member)
     assert KEY not in "".join(traceback.format_exception(failed.value))
-    stored = b"".join(file.read_bytes() for file in client.path.parent.iterdir() if file.is_file())
+    stored = contents(client.path)
     assert (b"[redacted]" in stored, KEY.encode() in stored) == (True, False)
 
 

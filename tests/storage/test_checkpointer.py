@@ -1,7 +1,9 @@
 import asyncio
 import gc
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Annotated, TypedDict
 
 import pytest
@@ -170,4 +172,7 @@ async def test_an_encrypting_serializer_covers_the_journal(path):
         await drive(open_pages(saver, "t"), "run", STARTED, COMPLETED)
         assert await stored(open_pages(saver, "t"), "run") == [STARTED, COMPLETED]
 
-    assert STARTED.task.encode() not in path.read_bytes()
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("SELECT DISTINCT type FROM writes").fetchall() == [
+            ("bytes+reversed",)
+        ]

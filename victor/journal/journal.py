@@ -7,16 +7,9 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from victor.errors import StoreError
+from victor.journal.codec import decode_commit, encode_commit
 from victor.journal.pages import Pages, commit_key, page_name
-from victor.journal.records import (
-    AnyRecord,
-    Commit,
-    Record,
-    Step,
-    decode_commit,
-    encode,
-    encode_commit,
-)
+from victor.journal.records import AnyRecord, Commit, Record, Step, encode
 from victor.journal.view import RunView
 
 R = TypeVar("R", bound=Record)

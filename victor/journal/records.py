@@ -1,20 +1,13 @@
-"""The stored format: what a run records, and how records become bytes.
-
-A commit is plain JSON, compressed with zstd if long. Reading it imports nothing that it names.
-"""
+"""What a run records. It is plain data: reading a record imports nothing that it names."""
 
 import json
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
-import zstandard
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from victor.errors import StoreError
-
-FORMAT = 1
-_COMPRESS_ABOVE = 1000
 
 T = TypeVar("T")
 Step: TypeAlias = int | str
@@ -256,8 +249,6 @@ class Commit(Struct, frozen=True):
 
 
 _encoder = msgspec.json.Encoder()
-_envelope = msgspec.json.Decoder(tuple[int, Raw])
-_body = msgspec.json.Decoder(tuple[int, int, int, float, float, list[AnyRecord]])
 
 
 def encode(value: object) -> bytes:
@@ -292,26 +283,6 @@ def packable(value: Any, levels: int = 100) -> Any:
         case int() if value.bit_length() > 63:
             return str(value)
     return value
-
-
-def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:
-    """`encoded` gives the records' bytes where the caller has them already."""
-    records = [Raw(data) for data in encoded or map(encode, commit.records)]
-    data = encode((FORMAT, (*msgspec.structs.astuple(commit)[:-1], records)))
-    return zstandard.compress(data, 1) if len(data) > _COMPRESS_ABOVE else data
-
-
-def decode_commit(data: bytes) -> Commit:
-    try:
-        version, body = _envelope.decode(data if data[:1] == b"[" else zstandard.decompress(data))
-        if version > FORMAT:
-            raise StoreError(
-                f"This run is stored in format {version}, and this Victor reads up to {FORMAT}. "
-                "Upgrade victor-teams to open it."
-            )
-        return Commit(*_body.decode(body))
-    except (msgspec.DecodeError, zstandard.ZstdError) as error:
-        raise StoreError(f"A journal commit is damaged: {error}") from error
 
 
 def text_of(content: Any) -> str:

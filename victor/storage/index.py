@@ -5,6 +5,7 @@ from contextlib import suppress
 from sqlite3 import Connection
 
 from victor.errors import StoreError
+from victor.journal.codec import decode_commit
 from victor.journal.journal import lineage
 from victor.journal.pages import commit_key, page_name
 from victor.journal.records import (
@@ -16,7 +17,6 @@ from victor.journal.records import (
     RunEntered,
     RunStarted,
     Withdrawn,
-    decode_commit,
 )
 from victor.storage import rows
 from victor.text import shorten
