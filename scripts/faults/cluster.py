@@ -134,7 +134,7 @@ class Chaos:
 
     async def judge(self) -> None:
         await self.look()
-        effects = self.effects()
+        effects, unasked = self.effects(), 0
         for job in self.jobs:
             if job.id not in self.finished:
                 self.problems.append(f"Run {job.id} was lost: {await self.runs.get(job)}")
@@ -145,13 +145,15 @@ class Chaos:
             for member, tool in itertools.product(MEMBERS, TOOLS):
                 effect = f"{job.task} {member} {tool}"
                 most = self.permitted[effect] + (tool == "reserve")
+                unasked += max(effects[effect] - most, 0)
                 if not 1 <= effects[effect] <= most:
                     self.problems.append(f"{effect} happened {effects[effect]} times, of {most}.")
         logs = "".join(worker.log for worker in self.fleet.workers)
         print(
             f"{len(self.finished)} of {len(self.jobs)} runs finished, with {effects.total()} "
-            f"effects ({effects.total() - len(effects)} repeated), {self.tally['approval']} "
-            f"approvals and {self.tally['outcome_unknown']} unknown outcomes asked about.\n"
+            f"effects ({effects.total() - len(effects)} repeats, {unasked} of them unasked), "
+            f"{self.tally['approval']} approvals and {self.tally['outcome_unknown']} unknown "
+            "outcomes asked about.\n"
             f"The fence stopped {logs.count('taken over')} runs in workers that had been replaced."
         )
 
