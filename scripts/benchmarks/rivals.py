@@ -126,7 +126,7 @@ async def run(graph: Any, input: Any = TASK, config: Any = CONFIG) -> Any:
 
 
 async def floor(shape: Shape, saver: SqliteCheckpointer) -> None:
-    """The least that a durable turn takes: LangChain's model call, and two rows that reach the disk.
+    """The least that a durable turn takes: LangChain's model call, and two rows synced to disk.
 
     One row is due before the tool runs, and one before the model is called again.
     """

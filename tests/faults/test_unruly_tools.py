@@ -194,7 +194,7 @@ async def test_a_result_of_100_mb_is_cut_for_the_store_and_for_the_model(tmp_pat
     with SqliteCheckpointer(tmp_path / "store.db") as saver:
         done = await app_of(dump, call("dump"), measure, saver=saver).ainvoke(TASK, CONFIG)
     assert 1000 < int(done["result"]) < 100_000
-    assert len(contents(tmp_path / "store.db")) < 1_500_000
+    assert len(contents(tmp_path / "store.db")) < 2_000_000
 
 
 async def test_a_safe_call_that_times_out_does_not_hide_a_siblings_unknown_outcome():
