@@ -48,6 +48,7 @@ class Counting(BaseChatModel):
     """Reads its turn from the id of the last call, which takes the same time at any length."""
 
     turns: int
+    answer: str = "Done."
     _llm_type = "counting"
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Any:
@@ -56,7 +57,7 @@ class Counting(BaseChatModel):
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
         turn = int(getattr(messages[-1], "tool_call_id", 0)) + 1
         calls = [{"name": "fetch", "args": {"page": turn}, "id": str(turn)}]
-        reply = AIMessage("", tool_calls=calls) if turn < self.turns else AIMessage("Done.")
+        reply = AIMessage("", tool_calls=calls) if turn < self.turns else AIMessage(self.answer)
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     async def _agenerate(

@@ -34,7 +34,7 @@ def test_what_hides_is_shown(raw, shown):
         "[/] [a=1,b=2] [b",
         "def f():\n\n\n" + " " * 32 + "return\t1\n",
         "naïve 日本語 שלום",
-        "می\u200cخواهم",
+        "می\u200cخواهم",  # noqa: RUF001
         "⚠\ufe0f 👩\u200d🔬 ❤\ufe0f\u200d🔥",
     ],
 )

@@ -93,8 +93,8 @@ class Desk:
                 elif decision["id"] not in self._journal.view.asked:
                     self.errors.append(f"This run has no request {decision['id']!r}.")
                 self._notice_overruled(decision)
-        for error in self.errors:
-            _log.warning("%s", error)
+        for refusal in self.errors:
+            _log.warning("%s", refusal)
 
     def _notice_overruled(self, decision: Mapping[str, Any]) -> None:
         request = self._journal.view.asked.get(decision["id"])

@@ -165,7 +165,8 @@ class Standing:
         matches.sort(key=lambda pair: (not pair[0].replaces, pair[0].member != pair[1].member))
         matched = set()
         for new, old in matches:
-            if new.id not in matched and self.failures.pop(old.id, None):
+            if new.id not in matched and old.id in self.failures:
+                del self.failures[old.id]
                 matched.add(new.id)
 
     def _close_review(self, slot: Slot) -> None:

@@ -28,7 +28,7 @@ class Log(Generic[T]):
         """`complete` gives an entry what it leaves out because the journal holds it already."""
         self._team = team
         self._name = name
-        self._read = lambda note: complete(msgspec.convert(note, kind))
+        self._read: Callable[[object], T] = lambda note: complete(msgspec.convert(note, kind))
         notes = (team.recall(f"{name}/{number}") for number in itertools.count())
         self.entries: list[T] = list(map(self._read, itertools.takewhile(bool, notes)))
 
