@@ -5,6 +5,8 @@ import hashlib
 import json
 import os
 import re
+import shlex
+import sys
 from collections.abc import Iterable
 
 _SECRET_NAME = re.compile(r"(?i)(APIKEY|_KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)$|BEARER_TOKEN")
@@ -17,6 +19,14 @@ def nearest(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name, names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none."
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra to this environment.
+
+    A bare `pip` may belong to another, where it would look for Victor itself in the registry.
+    """
+    return shlex.join([sys.executable, "-m", "pip", "install", f"victor-teams[{extra}]"])
 
 
 def digest(*parts: object, length: int = 16) -> str:

@@ -10,7 +10,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
 from victor.errors import ConfigurationError
-from victor.text import describe
+from victor.text import describe, install_command
 
 DEFAULT_CONTEXT = 128_000
 
@@ -90,8 +90,7 @@ def _build(model: str, options: Mapping[str, Any]) -> BaseChatModel:
     try:
         built: BaseChatModel = init_chat_model(model, **{**settings, **options})
     except ImportError as error:
-        package = f"'victor-teams[{provider}]'" if provider in _KEYS else None
-        hint = f"Run: pip install {package}" if package else str(error)
+        hint = f"Run: {install_command(provider)}" if provider in _KEYS else str(error)
         raise ConfigurationError(f"The model {model!r} needs a package. {hint}") from error
     except Exception as error:
         reason = describe(error, [str(options.get("api_key", ""))])

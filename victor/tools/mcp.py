@@ -18,7 +18,7 @@ from victor.members.traits import with_traits
 from victor.runtime.assignment import Refusal
 from victor.runtime.limits import require_number
 from victor.runtime.signals import OutcomeUnknown
-from victor.text import describe, redact
+from victor.text import describe, install_command, redact
 from victor.tools.folder import Root
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -55,7 +55,7 @@ class MCPServer:
             raise ConfigurationError("For an MCP server, env goes with command, headers with url.")
         require_number("An MCP server's timeout", self.timeout, 0.001, whole=False)
         if not find_spec("fastmcp"):
-            raise ConfigurationError("MCP needs an extra: pip install 'victor-teams[mcp]'")
+            raise ConfigurationError(f"MCP needs an extra. Run: {install_command('mcp')}")
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[BaseTool]]:
