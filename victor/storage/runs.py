@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from victor.storage.database import Database
 
 RunState: TypeAlias = Literal[
-    "running", "waiting", "paused", "crashed", "failed", "cancelled", "finished"
+    "queued", "running", "waiting", "paused", "crashed", "failed", "cancelled", "finished"
 ]
 
 _STATES: Mapping[Ending | None, RunState] = {
@@ -50,6 +50,11 @@ class RunSummary(Struct, frozen=True):
     final: bool
     """Whether the run is over for good. Any other run can be resumed."""
     state: RunState
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it goes on by itself: a process drives it, or it is queued for a worker."""
+        return self.state in ("queued", "running")
 
 
 class RunIndex:
