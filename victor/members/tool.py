@@ -21,7 +21,7 @@ from victor.members.traits import traits_of
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import call_user
 from victor.runtime.effects import Args, Effect, Verdict
-from victor.runtime.host import tool_message
+from victor.runtime.host.calls import tool_message
 from victor.runtime.injection import Injector
 from victor.runtime.seat import Seat
 from victor.text import without

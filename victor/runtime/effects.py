@@ -24,7 +24,7 @@ from victor.journal.records import (
 )
 from victor.journal.view import Usage
 from victor.runtime.assignment import Refusal
-from victor.runtime.host import call_config
+from victor.runtime.host.calls import call_config
 from victor.runtime.seat import Seat
 from victor.runtime.signals import (
     Adjourned,

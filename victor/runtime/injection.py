@@ -8,7 +8,8 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolRuntime
 
 from victor.runtime.assignment import Refusal
-from victor.runtime.host import Host, injected_arguments
+from victor.runtime.host.calls import injected_arguments
+from victor.runtime.host.node import Host
 
 
 class Injector:

@@ -11,7 +11,7 @@ from victor.journal.journal import Journal
 from victor.journal.records import Commit
 from victor.runtime.desk import Desk
 from victor.runtime.excerpts import Excerpts
-from victor.runtime.host import Host
+from victor.runtime.host.node import Host
 from victor.runtime.signals import Scope, Stop
 from victor.runtime.slots import Activity
 from victor.streaming.narrator import Narrator

@@ -21,7 +21,7 @@ from victor.journal.pointer import find_journal
 from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted, packable
 from victor.runtime.assignment import render
 from victor.runtime.context import RunContext
-from victor.runtime.host import Host
+from victor.runtime.host.node import Host
 from victor.runtime.limits import Limits
 from victor.runtime.run import Run
 from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolved

@@ -18,7 +18,7 @@ from victor.runtime.assignment import Assignment, Result
 from victor.runtime.bridge import block_on
 from victor.runtime.context import RunContext
 from victor.runtime.desk import Approver
-from victor.runtime.host import Host, is_node
+from victor.runtime.host.node import Host, is_node
 from victor.runtime.limits import Limits
 from victor.runtime.seat import Seat
 from victor.teams.driver import drive

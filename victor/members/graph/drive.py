@@ -21,7 +21,7 @@ from victor.members.graph.pauses import Pauses
 from victor.members.graph.presence import Presence
 from victor.members.graph.tools import GraphTools, ToolRouter
 from victor.runtime.bridge import call_user
-from victor.runtime.host import graph_config, only_blocks, routed
+from victor.runtime.host.graphs import graph_config, only_blocks, routed
 from victor.runtime.retries import back_off
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Overdue, Parked, Stop
