@@ -3,7 +3,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 venv=$root/.venv
 
-# ensure_venv run|dev: install Victor into $venv, with the dev group for "dev", unless that is done.
+# ensure_venv run|dev: install Victor into $venv, unless that is done. "dev" adds what tests need.
 ensure_venv() {
     local profile=$1 wanted
     # An editable install points at the checkout, so a move calls for a new one too.
@@ -41,13 +41,15 @@ install_locked() (
     if [[ $python != "$venv/bin/python" ]]; then
         "$python" -I -m venv --clear --without-pip "$venv"
     fi
-    packages=(--quiet --constraint constraints.txt --editable '.[anthropic,openai]')
-    if [[ $profile == dev ]]; then
+    packages=(--quiet --constraint constraints.txt)
+    if [[ $profile == run ]]; then
+        packages+=(--editable '.[anthropic,openai]')
+    else
         # The pip that ships with Python 3.11 does not know dependency groups.
         "$python" -I -c 'import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)["dependency-groups"]["dev"], sep="\n")' \
             <pyproject.toml >"$venv/dev-requirements.txt"
-        packages+=(--requirement .venv/dev-requirements.txt)
+        packages+=(--editable '.[anthropic,cluster,mcp,openai]' --requirement .venv/dev-requirements.txt)
     fi
     if command -v uv >/dev/null; then
         uv pip install --python "$venv/bin/python" "${packages[@]}"
