@@ -1,6 +1,7 @@
 """Gets one reply from a model: within the limits, on record, and tried again where that helps."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
@@ -16,6 +17,7 @@ from victor.members.tokens import CallCheck, TokenRelay, heard_by
 from victor.members.toolbox import Kit
 from victor.members.transcript import Transcript, retold, unsigned
 from victor.runtime.assignment import Hints
+from victor.runtime.host.models import unobserved
 from victor.runtime.limits import Price
 from victor.runtime.retries import back_off, is_overflow, reason_for, refuses_thinking
 from victor.runtime.seat import Seat
@@ -42,7 +44,7 @@ class Speaker:
         if self._relay or seat.run.host.is_traced or chat.may_stream:
             self._config = heard_by(seat.config, CallCheck(), self._relay)
         self._sends_thinking = True
-        self._bound: Runnable[Any, object] = chat.model
+        self._call = self._caller(chat.model)
         self._offered = self._offer_size = 0
 
     async def reply(self, turn: int, transcript: Transcript, kit: Kit) -> Replied:
@@ -72,7 +74,7 @@ class Speaker:
             messages = self._request(turn, transcript)
             await seat.journal.flush()
             async with seat.shift.deadline():
-                message = await self._bound.ainvoke(messages, self._config)
+                message = await self._call(messages)
         if not isinstance(message, BaseMessage):
             raise TypeError(
                 f"The model returned a {type(message).__name__}, not a message. Give a chat "
@@ -100,12 +102,17 @@ class Speaker:
         self._room = half + self._offer_size
         return transcript.shrink(half)
 
+    def _caller(self, model: Runnable[Any, Any]) -> Callable[..., Awaitable[object]]:
+        is_heard = self._config is not self._seat.config
+        direct = None if is_heard else unobserved(model, self._config)
+        return direct or partial(model.ainvoke, config=self._config)
+
     def _bind(self, kit: Kit) -> None:
         chat, specs = self._chat, kit.specs
         if len(specs) != self._offered:
             self._offered, self._offer_size = len(specs), len(str(specs))
             try:
-                self._bound = with_tools(chat.model, specs)
+                self._call = self._caller(with_tools(chat.model, specs))
             except NotImplementedError:
                 if kit.has_tools:
                     raise Failure(f"its model, {chat.author}, cannot call tools.") from None

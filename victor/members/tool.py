@@ -89,7 +89,8 @@ class Tool:
         if self._function and not host.is_traced:
             # With no handler to tell, LangChain's `invoke` adds nothing but most of the cost.
             values = vars(cast(type[BaseModel], self._tool.args_schema).model_validate(args))
-            message = tool_message(await call_user(self._function, **values), id)
+            output = await call_user(self._function, **values)
+            message = output if type(output) is str else tool_message(output, id)
         else:
             args |= self._injector.arguments(host, config, id)
             call: Any = {"type": "tool_call", "name": self.name, "args": args, "id": id}
@@ -100,21 +101,21 @@ class Tool:
 
 def stored_result(message: object, secrets: Sequence[str] = ()) -> Any:
     """A tool's output as bounded plain data. Raises `Refusal` if it reports an error."""
-    if not isinstance(message, ToolMessage):
+    if not isinstance(message, ToolMessage | str):
         raise Refusal(
             f"The tool ran and returned a {type(message).__name__}, which a member cannot apply."
         )
-    content = message.content
+    content = message if isinstance(message, str) else message.content
     text = without(text_of(content), secrets)
     if len(text) > LONGEST_RESULT:
         text = f"{text[:LONGEST_RESULT]}\n[The rest of {len(text)} characters was not kept.]"
-    if message.status == "error":
+    if isinstance(message, ToolMessage) and message.status == "error":
         raise Refusal(text)
     blocks = () if isinstance(content, str) else content
-    media = plain([b for b in blocks if isinstance(b, dict) and b.get("type") != "text"])
+    media = [b for b in blocks if isinstance(b, dict) and b.get("type") != "text"]
     if not media:
         return text
-    if len(as_text(media)) > LONGEST_MEDIA:
+    if len(as_text(media := plain(media))) > LONGEST_MEDIA:
         return f"{text}\n[Attachments of over {LONGEST_MEDIA} bytes were not kept.]"
     return [{"type": "text", "text": text}, *media] if text else media
 

@@ -36,5 +36,3 @@ def call_config(member: RunnableConfig, answers: Sequence[Any], **values: Any) -
     )
     own = {keys.CONFIG_KEY_SCRATCHPAD: scratchpad, keys.CONFIG_KEY_SEND: lambda writes: None}
     return {**member, "configurable": {**member["configurable"], **own, **values}}
-
-

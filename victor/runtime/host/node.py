@@ -176,5 +176,3 @@ class Host:
 
     def _at(self, namespace: str, **more: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.thread, "checkpoint_ns": namespace, **more}}
-
-
