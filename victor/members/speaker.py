@@ -42,7 +42,7 @@ class Speaker:
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
         self._config = seat.config
         if self._relay or seat.run.host.is_traced or chat.may_stream:
-            self._config = heard_by(seat.config, CallCheck(), self._relay)
+            self._config = heard_by(seat.config, self._relay or CallCheck())
         self._sends_thinking = True
         self._call = self._caller(chat.model)
         self._offered = self._offer_size = 0

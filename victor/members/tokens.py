@@ -45,19 +45,19 @@ class CallCheck(BaseCallbackHandler):
                 generation.message.response_metadata[UNCLOSED] = ids
 
 
-class TokenRelay(BaseCallbackHandler):
-    """Passes tokens on to watchers. Its two `tap_output` methods are what make a model stream."""
-
-    run_inline = True
+class TokenRelay(CallCheck):
+    """Also passes tokens on to watchers. Its two `tap_output` methods make a model stream."""
 
     def __init__(self, seat: Seat) -> None:
+        super().__init__()
         self._seat = seat
         self._has_streamed = False
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         self._has_streamed = False
 
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
+        super().on_llm_new_token(token, run_id=run_id, chunk=chunk)
         if chunk is not None:
             self._has_streamed = True
             self._emit(chunk.message)
