@@ -86,7 +86,7 @@ class Journal:
         self._encoded.append(encode(record))
         self._records.append(record)
         self._learn(record)
-        self._writer = self._writer or asyncio.create_task(self._write())
+        self._writer = self._writer or asyncio.Task(self._write())
 
     async def flush(self) -> None:
         """Return once everything appended so far is stored."""

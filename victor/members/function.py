@@ -217,7 +217,7 @@ class MemberContext:
             # The function is being left, to go on later. Its `finally` must not act yet.
             work.close()
             raise max(self._signals, key=rank, default=asyncio.CancelledError())
-        task = asyncio.create_task(self._watch(work))
+        task = asyncio.Task(self._watch(work))
         self._open.add(task)
         task.add_done_callback(self._open.discard)
         return await task

@@ -101,9 +101,7 @@ class Driver:
 
         if key not in self._jobs:
             self._groups[key] = self._team.group()
-            self._jobs[key] = asyncio.create_task(
-                run(self._groups[key]), context=self._context.copy()
-            )
+            self._jobs[key] = asyncio.Task(run(self._groups[key]), context=self._context.copy())
             self._busy.add(self._jobs[key])
         if not wanted:
             self._dismiss(key)

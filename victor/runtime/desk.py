@@ -65,7 +65,7 @@ class Desk:
         waiter = _Waiter(asyncio.get_running_loop().create_future(), scope)
         self._waiters[request.id] = waiter
         if approver:
-            waiter.approver = asyncio.create_task(self._consult(approver, request))
+            waiter.approver = asyncio.Task(self._consult(approver, request))
             waiter.approver.add_done_callback(lambda _: self._nudge())
         self._nudge()
         try:

@@ -290,7 +290,7 @@ async def _apart(call: Coroutine[Any, Any, T]) -> T:
     assert caller
     cancellations = caller.cancelling()
     try:
-        return await asyncio.create_task(call)
+        return await asyncio.Task(call)
     except asyncio.CancelledError:
         raise OutcomeUnknown("Something that the call waited for was cancelled.") from None
     finally:

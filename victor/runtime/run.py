@@ -59,8 +59,8 @@ class Run:
 
     async def drive(self, formation: Coroutine[Any, Any, T]) -> T:
         """Run a formation to its end, or until every member that is left waits for a person."""
-        work = asyncio.create_task(formation)
-        watch = asyncio.create_task(self._watch())
+        work = asyncio.Task(formation)
+        watch = asyncio.Task(self._watch())
         watch.add_done_callback(lambda _: work.cancel())
         try:
             return await work

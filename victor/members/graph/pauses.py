@@ -34,7 +34,7 @@ class Pauses:
         for interrupt in interrupts:
             task = self._asked.get(interrupt.id)
             if task is None or (task.done() and task.exception()):
-                self._asked[interrupt.id] = asyncio.create_task(self._answer(interrupt))
+                self._asked[interrupt.id] = asyncio.Task(self._answer(interrupt))
 
     async def answers(self, interrupts: Iterable[Interrupt]) -> dict[str, Any]:
         """Resume values by interrupt id, as soon as there is one."""

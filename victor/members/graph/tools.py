@@ -78,7 +78,7 @@ class ToolRouter:
         step = next(step for step in tries(place) if not self._is_spent(step))
         if step not in self.running:
             routed = _Call(self._seat, step, self._tools.of(request.tool), request, execute)
-            self.running[step] = asyncio.create_task(self._make(step, routed))
+            self.running[step] = asyncio.Task(self._make(step, routed))
         return await asyncio.shield(self.running[step])
 
     def release_failed_calls(self) -> None:
