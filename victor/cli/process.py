@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from victor.cli.output import Exit
 
@@ -25,8 +25,10 @@ def claim_streams() -> None:
 
 def abandon_threads(code: int) -> None:
     """Python waits for every thread at exit, even that of a tool which will never return."""
-    # Nothing more is data, and a write that failed must not be tried again.
-    sys.stdout = sys.stderr
+    # Nothing more is data, and a write that failed must not be reported again.
+    data, sys.stdout = sys.stdout, sys.stderr
+    with suppress(OSError):
+        data.close()
     # Exit handlers run once the threads have ended, and may take the time that they need.
     atexit.register(_exit_after(_THREADS_PATIENCE, code).cancel)
 

@@ -46,7 +46,8 @@ def prepare(path: Path, locks: Locks, timeout: float) -> None:
 
 
 def connect(path: Path, timeout: float, mode: str = "rw") -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", timeout, isolation_level=None, uri=True)
+    uri = f"{path.as_uri()}?mode={mode}"
+    return sqlite3.connect(uri, timeout=timeout, isolation_level=None, uri=True)
 
 
 def connect_to_write(path: Path, timeout: float) -> sqlite3.Connection:
