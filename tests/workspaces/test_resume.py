@@ -192,7 +192,7 @@ def test_a_fork_at_any_step_has_the_files_of_that_step(repo, saver):
         state = app.invoke(TASK, config)
         assert state["result"] == "1\n2\n3\nb\n"
         assert Changes.of(state["team_output"]).diff().endswith(b"+1\n+2\n+3\n")
-    with pytest.raises(ConfigurationError, match="No step has them"):
+    with pytest.raises(ConfigurationError, match="No step can be forked"):
         fork(saver, source, 1)
 
 
