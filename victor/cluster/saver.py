@@ -6,23 +6,41 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph._internal._serde import build_serde_allowlist
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.postgres.base import PRUNE_DELETE_THREADS_SQL
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 
 from victor.cluster.database import Database, Statement
 from victor.cluster.lease import Lease
 from victor.cluster.pages import PostgresPages
+from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+
+
+def strict_serde(team: UnifiedTeamCoordinator) -> JsonPlusSerializer:
+    """Reads back the classes that graph members declare in their state, and imports no other."""
+    agents = [m.agent for m in team.everyone.values() if isinstance(m.agent, Pregel)]
+    inner = [graph for agent in agents for _, graph in agent.get_subgraphs(recurse=True)]
+    classes: set[tuple[str, ...]] = set()
+    for graph in (*agents, *inner):
+        if isinstance(graph, CompiledStateGraph):
+            classes |= build_serde_allowlist(schemas=[*graph.builder.schemas])
+    return JsonPlusSerializer(allowed_msgpack_modules=classes or None)
 
 
 class FencedSaver(AsyncPostgresSaver):
     """Without a `lease`, only journals are fenced."""
 
-    def __init__(self, database: Database, lease: Lease | None = None) -> None:
-        # A worker's saver imports no module that a checkpoint names.
-        strict = JsonPlusSerializer(allowed_msgpack_modules=None)
-        super().__init__(database.pool, serde=strict if lease else None)
+    def __init__(
+        self,
+        database: Database,
+        lease: Lease | None = None,
+        serde: JsonPlusSerializer | None = None,
+    ) -> None:
+        super().__init__(database.pool, serde=serde)
         self._database = database
         self._lease = lease
 

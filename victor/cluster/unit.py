@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from victor.cluster.database import Database
 from victor.cluster.folders import missing_files
 from victor.cluster.lease import Lease, release
-from victor.cluster.saver import FencedSaver
+from victor.cluster.pages import PostgresPages
+from victor.cluster.saver import FencedSaver, strict_serde
 from victor.cluster.tokens import Sender
 from victor.errors import ConfigurationError, RunBusyError, VictorError
 from victor.journal.journal import Journal
@@ -39,9 +40,9 @@ class Units:
 
     async def perform(self, lease: Lease) -> None:
         """Returns with the run released, or raises `RunBusyError` if it was taken over."""
-        saver = FencedSaver(self.database, lease)
+        pages = PostgresPages(self.database, lease.thread, lease)
         try:
-            ending = await self._drive(lease, saver)
+            ending = await self._drive(lease, pages)
         except Exception as error:
             if isinstance(error, RunBusyError) and not lease.is_released:
                 raise
@@ -49,11 +50,11 @@ class Units:
         if lease.is_released:
             return
         if ending:
-            await _end(saver.pages(lease.thread), lease.run, *ending)
+            await _end(pages, lease.run, *ending)
         else:
             await self.database.run(lease.fence(), release(lease.thread, lease.run, hand_on=True))
 
-    async def _drive(self, lease: Lease, saver: FencedSaver) -> tuple[Ending, str] | None:
+    async def _drive(self, lease: Lease, pages: Pages) -> tuple[Ending, str] | None:
         """The ending of a run whose team is not to start."""
         if lease.stop:
             return lease.stop, f"it was {lease.stop} on request."
@@ -64,7 +65,6 @@ class Units:
             )
         if self.control.drain_requested:
             return None
-        pages = saver.pages(lease.thread)
         job = await read_job(pages, lease.run)
         if lease.proposal:
             job = msgspec.json.decode(lease.proposal, type=Job)
@@ -77,6 +77,7 @@ class Units:
         if reason := await missing_files(team, pages, job.id, self.folder):
             return "paused", reason
         job = replace(job, folder=str(self.folder))
+        saver = FencedSaver(self.database, lease, strict_serde(team))
         await self.sender.relay(events(team, saver, job, self.control))
         return None
 
