@@ -10,6 +10,7 @@ from victor.cluster import open_runs, schema
 from victor.cluster.address import Address
 from victor.runs import Job
 
+PASSWORD = "hunter2hunter2"
 TABLES = "victor_runs, victor_workers, checkpoints, checkpoint_writes, dbos.workflow_status"
 
 
@@ -81,12 +82,13 @@ def cluster_url(postgres):
 @pytest.fixture
 def fleet(cluster_url, tmp_path):
     shutil.copy(Path(__file__).with_name("teams.py"), tmp_path)
-    with Cluster(cluster_url, tmp_path) as fleet:
+    with Cluster(f"{cluster_url}&password={PASSWORD}", tmp_path) as fleet:
         fleet.sql(f"TRUNCATE {TABLES} CASCADE")
         yield fleet
     for worker in fleet.workers:
         print(worker.log)
         assert "Traceback" not in worker.log
+        assert PASSWORD not in worker.log
 
 
 @pytest.fixture

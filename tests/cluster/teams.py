@@ -3,7 +3,13 @@
 import asyncio
 import os
 import signal
+import threading
+from dataclasses import dataclass
 from pathlib import Path
+
+from langchain_core.messages import AIMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
 
 from victor import Member, UnifiedTeamCoordinator, idempotent
 from victor.testing import ScriptedModel, call
@@ -48,6 +54,12 @@ async def pay() -> str:
     return "paid"
 
 
+def hang() -> str:
+    """Hold a thread for good."""
+    note("hanging")
+    threading.Event().wait()
+
+
 def member(id, *steps, **options):
     tools = [note, send, wait, pay, *options.pop("tools", ())]
     model = ScriptedModel.by_turn(*steps)
@@ -62,12 +74,38 @@ NOTE, SEND, WAIT = call("note", what="noted"), call("send", to="a"), call("wait"
 WRITE = call("write_file", path="made.txt", content="made")
 
 mail = team(member("sender", NOTE, SEND, "Sent."), name="mail")
+doomed = team(member("sender", SEND, ValueError("No reply.")))
+hanger = team(member("hanger", call("hang"), tools=[hang]))
 gated = team(member("walker", NOTE, WAIT, SEND, "Done."))
 payer = team(member("payer", call("pay"), call("note", what="after"), "Paid."))
 pair = team(member("sender", SEND, "Sent."), member("walker", WAIT, "Done."), formation="parallel")
 writer = team(member("writer", WRITE, SEND, "Done.", tools=[write_file], write_file="allow"))
 isolated = team(*writer.members, workspace=WorkspaceIsolation())
 nosy = team(member("nosy", call("shell", command="env"), "Done.", tools=[shell], shell="allow"))
+
+
+@dataclass
+class Order:
+    item: str
+
+
+class Shop(MessagesState):
+    order: Order
+
+
+def _choose(state: Shop):
+    return {"order": Order("tea")}
+
+
+def _buy(state: Shop):
+    interrupt("Buy it?")
+    return {"messages": [AIMessage(f"Bought {state['order'].item}.")]}
+
+
+_shop = StateGraph(Shop).add_sequence([_choose, _buy]).add_edge(START, "_choose").compile()
+# As without LANGGRAPH_STRICT_MSGPACK, which the tests set and most users do not.
+_shop._serde_allowlist = None
+shopper = team(Member("shopper", agent=_shop))
 
 
 class Talker(ScriptedModel):

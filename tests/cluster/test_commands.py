@@ -9,17 +9,18 @@ import pytest
 from click.testing import CliRunner
 
 from scripts.faults.cluster_fleet import until
+from tests.cluster.conftest import PASSWORD
 from victor.cli import main
+from victor.cluster.runs import ClusterRuns
+from victor.runs import Runs
 from victor.tui.app import VictorApp
-
-PASSWORD = "hunter2hunter2"
 
 
 @pytest.fixture
 def victor(fleet, tmp_path_factory, monkeypatch):
     """The command, in a folder that has no team file."""
     monkeypatch.chdir(tmp_path_factory.mktemp("client"))
-    monkeypatch.setenv("VICTOR_DB", f"{fleet.url}&password={PASSWORD}")
+    monkeypatch.setenv("VICTOR_DB", fleet.url)
 
     def victor(*arguments, code=0):
         result = CliRunner().invoke(main.victor, arguments, catch_exceptions=False)
@@ -37,8 +38,7 @@ def test_the_run_commands_work_from_another_folder(fleet, victor):
     asyncio.run(fleet.worker("mail"))
     assert "waiting" in victor("logs", "--follow", run).stdout
     [request] = json.loads(victor("approvals", "--json").stdout)
-    victor("approve", request["id"], "--set", "to=b")
-    victor("logs", "--follow", run)
+    assert victor("approve", request["id"], "--set", "to=b", "--resume").stdout == "Sent.\n"
     assert "Sent." in victor("show", run).stdout
     assert fleet.effects == ["noted", "sent to b"]
 
@@ -48,17 +48,31 @@ def test_the_run_commands_work_from_another_folder(fleet, victor):
     assert victor("follow-up", "Again.", "--run", run, code=3).stdout == ""
     assert "Did you mean 'teams.py:mail'" in victor("submit", "teams.py:mial", "Write.").stderr
     states = [run["state"] for run in json.loads(victor("runs", "--json").stdout)]
-    assert states == ["running", "waiting", "cancelled", "finished"]
+    assert states == ["queued", "waiting", "cancelled", "finished"]
     assert json.loads(victor("prune", "--cancelled", "--json").stdout)["deleted"] == [fork]
     assert not fleet.sql("SELECT FROM checkpoint_writes WHERE thread_id = %s", fork)
 
 
-def test_a_workers_password_reaches_neither_its_log_nor_its_tools(fleet, victor):
-    fleet.url += f"&password={PASSWORD}"
-    worker = asyncio.run(fleet.worker("nosy"))
+@pytest.mark.parametrize(("team", "code"), [("mail", 0), ("doomed", 1)])
+def test_resume_reports_a_run_that_the_worker_ended_first(fleet, victor, monkeypatch, team, code):
+    async def answer_and_lag(runs, run, *decision):
+        await Runs.answer(runs, run, *decision)
+        await runs.wait(run)
+
+    monkeypatch.setattr(ClusterRuns, "answer", answer_and_lag)
+    worker = asyncio.run(fleet.worker(team))
+    victor("run", f"teams.py:{team}", "Write.", code=3)
+    [request] = json.loads(victor("approvals", "--json").stdout)
+    told = victor("approve", request["id"], "--resume", code=code)
+    assert "sent to a" in told.stderr
+    assert told.stdout == ("" if code else "Sent.\n")
+    assert worker.log.count("is here") == 2
+
+
+def test_a_workers_password_does_not_reach_its_tools(fleet, victor):
+    asyncio.run(fleet.worker("nosy"))
     assert victor("run", "teams.py:nosy", "Look.").stdout == "Done.\n"
     assert "PATH=" in victor("logs").stdout
-    assert PASSWORD not in worker.log
 
 
 @pytest.mark.parametrize(
@@ -68,6 +82,9 @@ def test_a_workers_password_reaches_neither_its_log_nor_its_tools(fleet, victor)
         ("postgresql://me:1/hunter2hunter2@/db?host={folder}", 2, "write @ as %40"),
         ("postgresql://me:hunter2hunter2%zz@/db?host={folder}", 2, "% as %25"),
         ("postgres://me:hunter2hunter2@?host={folder}", 2, "PORT/DATABASE"),
+        ("postgresql:/me:hunter2hunter2@/db?host={folder}", 2, "postgresql:// URL"),
+        ("host={folder} dbname=db password = hunter2hunter2", 2, "postgresql:// URL"),
+        ("me:hunter2hunter2@/db?host={folder}", 2, "postgresql:// URL"),
     ],
 )
 def test_a_bad_url_is_explained_without_its_password(victor, tmp_path, url, code, text):
@@ -77,6 +94,8 @@ def test_a_bad_url_is_explained_without_its_password(victor, tmp_path, url, code
 def test_what_cannot_work_is_refused(victor):
     victor("demo", "--yes", code=2)
     assert "NUL" in victor("submit", "team.yaml", "a\0b", code=2).stderr
+    for name in ("", "\udcff.yaml", "x" * 300):
+        assert "A team's name" in victor("submit", name, "Go.", code=2).stderr
     assert "no file" in victor("worker", "team.yaml", code=2).stderr
     assert json.loads(victor("runs", "--json").stdout) == []
 

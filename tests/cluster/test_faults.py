@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import signal
+from datetime import timedelta
 
 import pytest
 
@@ -10,6 +11,8 @@ from scripts.faults.cluster_fleet import until
 from victor.cluster.heartbeat import LIFETIME
 from victor.cluster.unit import MOST_DEATHS
 
+SILENCE = timedelta(seconds=LIFETIME)
+DEQUEUED = "SELECT FROM dbos.workflow_status WHERE status = 'PENDING'"
 STORED = """SELECT checkpoint_ns, checkpoint_id, '' FROM checkpoints
     UNION SELECT checkpoint_ns, checkpoint_id, task_id || idx FROM checkpoint_writes"""
 
@@ -19,7 +22,10 @@ async def test_a_dead_workers_run_is_taken_over_and_its_effect_is_not_repeated(c
     job = await cluster.submit("payer")
     await until(lambda: cluster.effects)
     victim.send(signal.SIGKILL)
-    await cluster.worker("payer")
+    heir = await cluster.worker("payer")
+    # Left to run out by itself, the heartbeat does so a few seconds sooner.
+    cluster.sql("UPDATE victor_workers SET expires = now() + '1 s' WHERE id = %s", victim.id)
+    cluster.sql("UPDATE victor_workers SET since = since - %s WHERE id = %s", SILENCE, heir.id)
     request = await cluster.request(job)
     assert request.question.kind == "outcome_unknown"
     await cluster.runs.answer(job, request.id, {"type": "respond", "message": "paid"})
@@ -31,13 +37,12 @@ async def test_a_frozen_worker_wakes_up_and_writes_nothing(cluster):
     sleeper = await cluster.worker("gated")
     job = await cluster.submit("gated")
     await cluster.at_gate(sleeper)
-    heir = await cluster.worker("gated")
+    await cluster.worker("gated")
     await cluster.lose(sleeper, signal.SIGSTOP)
     cluster.open()
     await cluster.approve(job)
     assert await cluster.status(job) == "completed"
-    heir.process.terminate()
-    await heir.exit_code()
+    await until(lambda: not cluster.sql(DEQUEUED))
     stored = set(cluster.sql(STORED))
 
     sleeper.send(signal.SIGCONT)
@@ -52,8 +57,7 @@ async def test_a_worker_frozen_between_dequeue_and_claim_leaves_the_run_to_its_h
     blocker = await cluster.submit("payer")
     await until(lambda: cluster.effects)
     job = await cluster.submit("gated")
-    dequeued = "SELECT FROM dbos.workflow_status WHERE status = 'PENDING'"
-    await until(lambda: len(cluster.sql(dequeued)) == 2)
+    await until(lambda: len(cluster.sql(DEQUEUED)) == 2)
     sleeper.send(signal.SIGSTOP)
     heir = await cluster.worker("gated")
     await cluster.taken_over(sleeper)
@@ -76,7 +80,7 @@ async def test_a_lone_worker_that_was_taken_for_dead_goes_on(cluster):
     await cluster.lose(worker, signal.SIGSTOP)
     judge.send(signal.SIGKILL)
     worker.send(signal.SIGCONT)
-    await until(lambda: cluster.sql("SELECT FROM dbos.workflow_status WHERE status = 'PENDING'"))
+    await until(lambda: cluster.sql(DEQUEUED))
     cluster.open()
     assert await cluster.status(job) == "waiting"
     assert "team_resume" not in await cluster.kinds(job)
@@ -107,11 +111,14 @@ async def test_an_outage_makes_nobody_look_dead_and_loses_no_result(cluster, pos
     postgres.stop(crash=True)
     try:
         cluster.open()
-        await asyncio.sleep(LIFETIME + 0.5)
-        # The other worker is back first, and finds a heartbeat that has run out.
-        holder.send(signal.SIGSTOP)
+        await until(lambda: all("wait for the database" in w.log for w in cluster.workers))
+        for worker in cluster.workers:
+            worker.send(signal.SIGSTOP)
     finally:
         postgres.start()
+    # As after a long outage. The other worker is back first, and finds a heartbeat run out.
+    cluster.sql("UPDATE victor_workers SET expires = expires - %s", SILENCE)
+    other.send(signal.SIGCONT)
     await until(lambda: "is back" in other.log)
     await asyncio.sleep(1)
     holder.send(signal.SIGCONT)
@@ -153,7 +160,7 @@ async def test_sigterm_lets_the_step_finish_and_hands_the_run_on(cluster):
     await until(lambda: "Draining" in leaver.log)
     cluster.open()
     assert await leaver.exit_code() == 0
-    assert (cluster.effects, (await cluster.runs.get(job)).state) == (["paid"], "running")
+    assert (cluster.effects, (await cluster.runs.get(job)).state) == (["paid"], "queued")
     await cluster.worker("payer")
     await attending
     assert (cluster.effects, endings) == (["paid", "after"], ["paused", "completed"])
@@ -161,15 +168,15 @@ async def test_sigterm_lets_the_step_finish_and_hands_the_run_on(cluster):
 
 @pytest.mark.parametrize("grace", ["0", "600"])
 async def test_a_step_is_cut_off_after_the_grace_or_at_a_second_signal(cluster, grace):
-    leaver = await cluster.worker("payer", options=["--grace", grace])
-    job = await cluster.submit("payer")
+    leaver = await cluster.worker("hanger", options=["--grace", grace])
+    job = await cluster.submit("hanger")
     await until(lambda: cluster.effects)
     leaver.send(signal.SIGINT)
     if grace != "0":
         await until(lambda: "Draining" in leaver.log)
         leaver.send(signal.SIGTERM)
     assert await leaver.exit_code() == 0
-    await cluster.worker("payer")
+    await cluster.worker("hanger")
     assert (await cluster.request(job)).question.kind == "outcome_unknown"
 
 
@@ -182,8 +189,7 @@ async def test_a_worker_that_cannot_see_a_runs_files_says_so_and_waits(cluster, 
     first = await cluster.worker(team, folder=home)
     job = await cluster.submit(team)
     assert await cluster.status(job) == "waiting"
-    first.send(signal.SIGTERM)
-    await first.exit_code()
+    first.send(signal.SIGKILL)
     home.rename(away)
 
     stranger = await cluster.worker(team, folder=elsewhere)
@@ -191,8 +197,7 @@ async def test_a_worker_that_cannot_see_a_runs_files_says_so_and_waits(cluster, 
     ended = await cluster.runs.wait(job)
     assert ended.status == "paused"
     assert str(home) in ended.text
-    stranger.send(signal.SIGTERM)
-    await stranger.exit_code()
+    stranger.send(signal.SIGKILL)
     assert not (elsewhere / "effects").exists()
 
     away.rename(home)

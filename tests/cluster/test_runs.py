@@ -1,6 +1,7 @@
 """Runs that go well: queueing, waiting, answering, stopping and following."""
 
 import asyncio
+from collections import Counter
 from contextlib import aclosing
 
 import pytest
@@ -15,7 +16,7 @@ from victor.runs import Runs
 async def test_a_waiting_run_holds_no_worker_and_an_answer_needs_none(cluster):
     runs = cluster.runs
     first, second = await cluster.submit("mail"), await cluster.submit("mail")
-    assert [(run.state, run.task) for run in await runs.list()] == [("running", "Go.")] * 2
+    assert [(run.state, run.task) for run in await runs.list()] == [("queued", "Go.")] * 2
     worker = await cluster.worker("mail", options=["-c", "1"])
     assert [await cluster.status(job) for job in (first, second)] == ["waiting"] * 2
     worker.process.terminate()
@@ -69,6 +70,7 @@ async def test_a_worker_keeps_to_its_bound_across_teams_and_to_its_own_teams(clu
     dequeued = "SELECT FROM dbos.workflow_status WHERE status = 'PENDING'"
     await until(lambda: len(cluster.sql(dequeued)) == 4)
     await cluster.at_gate(worker, 2)
+    assert Counter(run.state for run in await cluster.runs.list()) == {"queued": 3, "running": 2}
     assert len(cluster.held_by(worker)) == 2
     cluster.open()
     assert {await cluster.status(job) for job in jobs} == {"waiting"}
@@ -160,6 +162,15 @@ async def test_a_job_that_the_worker_refuses_says_why_and_loses_nothing(cluster)
     await runs.submit(changed := job.changed(limits={"max_model_calls": 9}))
     assert await cluster.status(job) == "waiting"
     assert await runs.job(job) == changed
+
+
+async def test_a_graph_member_gets_the_classes_of_its_state_back(cluster):
+    await cluster.worker("shopper")
+    job = await cluster.submit("shopper")
+    request = await cluster.request(job)
+    assert await cluster.status(job) == "waiting"
+    await cluster.runs.answer(job, request.id, {"type": "respond", "message": "Yes."})
+    assert (await cluster.runs.wait(job)).text == "Bought tea."
 
 
 async def test_a_graph_of_ones_own_is_listed_and_answered(cluster, monkeypatch):

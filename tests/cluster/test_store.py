@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import pickle
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,11 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import create_engine, make_url
 
 from scripts.faults.cluster_fleet import until
+from tests.cluster.teams import Order, mail, shopper
 from victor.cluster import open_runs, schema
 from victor.cluster.address import Address
 from victor.cluster.lease import claim
-from victor.cluster.saver import FencedSaver
+from victor.cluster.saver import FencedSaver, strict_serde
 from victor.errors import ConfigurationError, RunBusyError, StoreError
 from victor.journal.journal import Journal
 from victor.journal.records import Noted, Question, Requested, RunEnded
@@ -59,7 +61,7 @@ async def test_an_answer_that_comes_as_the_run_leaves_is_not_lost(cluster):
         await cluster.approve(job)
         journal.append(RunEnded(status="waiting", waiting=("r",)))
         await journal.flush()
-    assert (await cluster.runs.get(job)).state == "running"
+    assert (await cluster.runs.get(job)).state == "queued"
     assert len(cluster.sql("SELECT FROM dbos.workflow_status WHERE status = 'ENQUEUED'")) == 1
 
 
@@ -68,7 +70,21 @@ async def test_a_run_that_dbos_has_dropped_shows_as_crashed_and_resumes(cluster)
     cluster.sql("UPDATE dbos.workflow_status SET status = 'CANCELLED'")
     assert (await cluster.runs.get(job)).state == "crashed"
     await cluster.runs.submit(job)
-    assert (await cluster.runs.get(job)).state == "running"
+    assert (await cluster.runs.get(job)).state == "queued"
+
+
+async def test_a_run_whose_unit_failed_on_a_live_worker_can_be_cancelled(cluster):
+    job = await cluster.submit("mail")
+    await dequeued(cluster, job, "first")
+    cluster.sql("INSERT INTO victor_workers VALUES ('first', '{}', now(), 'infinity')")
+    cluster.sql("UPDATE dbos.workflow_status SET status = 'ERROR'")
+    await cluster.runs.cancel(job)
+    assert (await cluster.runs.get(job)).state == "cancelled"
+
+
+@dataclass
+class _Undeclared:
+    number: int
 
 
 class _Toucher:
@@ -84,6 +100,18 @@ async def test_a_worker_does_not_unpickle_what_it_finds_in_the_queue(cluster):
     worker = await cluster.worker("mail")
     await until(lambda: "holds a pickle" in worker.log)
     assert not (cluster.folder / "unpickled").exists()
+
+
+def test_a_worker_reads_back_only_the_classes_that_a_graph_member_declares(caplog):
+    def reread(team, value):
+        serde = strict_serde(team)
+        return serde.loads_typed(serde.dumps_typed(value))
+
+    assert reread(shopper, Order("tea")) == Order("tea")
+    assert reread(mail, Order("tea")) == {"item": "tea"}
+    assert reread(shopper, _Undeclared(1)) == {"number": 1}
+    assert "Blocked" in caplog.text
+    caplog.clear()
 
 
 async def test_clients_that_start_together_create_the_tables_once(fresh_postgres_url):

@@ -70,10 +70,7 @@ async def approve(
         decision = edit(question, given, changes)
     if always and question.kind != "approval":
         raise AnswerError("--always is for approvals. An unknown outcome is decided each time.")
-    await runs.answer(waiting.run, waiting.request.id, decision)
-    if always:
-        await runs.grant(waiting.run, waiting.request.member, question.name)
-    return await _go_on(runs, out, waiting, decision, resume)
+    return await _answer(runs, out, waiting, decision, resume, always=always)
 
 
 @command
@@ -85,8 +82,7 @@ async def reject(
 ) -> Exit | None:
     """Refuse a call. Its member goes on without it."""
     waiting, decision = await _find(runs, request), {"type": "reject", "message": reason}
-    await runs.answer(waiting.run, waiting.request.id, decision)
-    return await _go_on(runs, out, waiting, decision, resume)
+    return await _answer(runs, out, waiting, decision, resume)
 
 
 @command
@@ -96,8 +92,7 @@ async def reject(
 async def respond(runs: Runs, out: Output, request: str, text: str, resume: bool) -> Exit | None:
     """Answer a question, or give a call's result without running it."""
     waiting, decision = await _find(runs, request), {"type": "respond", "message": text}
-    await runs.answer(waiting.run, waiting.request.id, decision)
-    return await _go_on(runs, out, waiting, decision, resume)
+    return await _answer(runs, out, waiting, decision, resume)
 
 
 @command
@@ -137,17 +132,30 @@ async def _find(runs: Runs, prefix: str) -> Waiting:
     )
 
 
-async def _go_on(
-    runs: Runs, out: Output, waiting: Waiting, decision: Mapping[str, Any], resume: bool
+async def _answer(
+    runs: Runs,
+    out: Output,
+    waiting: Waiting,
+    decision: Mapping[str, Any],
+    resume: bool,
+    *,
+    always: bool = False,
 ) -> Exit | None:
-    request, run = waiting.request, await runs.get(waiting.run)
+    request, run = waiting.request, waiting.run
+    # A worker acts on the answer at once, so the place to follow it from is taken first.
+    follows = resume and runs.has_workers and await runs.stored_job(run)
+    seen = len(await runs.history(run)) if follows else None
+    await runs.answer(run, request.id, decision)
+    if always:
+        await runs.grant(run, request.member, request.question.name)
+    run = await runs.get(run)
     told = line(f"{request.question.name} by {request.member}: {decision['type']}.")
-    is_idle = run.state != "running" and not run.final
-    if resume and is_idle:
+    is_idle = not (run.is_live or run.final)
+    if follows or (resume and is_idle):
         from victor.cli.driving import drive  # A live member waits while this command starts.
 
         out.say(told)
-        return await drive(runs, out, await runs.job(run), plain=True)
+        return await drive(runs, out, await runs.job(run), plain=True, seen=seen)
     data = {"id": request.id, "run": run.id, "type": decision["type"], "state": run.state}
     out.result(data, [told])
     if not is_idle:

@@ -6,11 +6,9 @@ import asyncio
 import logging
 import os
 import signal
-import sys
-import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -19,15 +17,13 @@ from rich.text import Text
 
 from victor.cli.options import command
 from victor.cli.output import Output, line
-from victor.cli.running import limit_option, model_option, read_task
+from victor.cli.running import item_option, limit_option, model_option, task_argument
 from victor.errors import ConfigurationError
 from victor.runs import Job, Runs
 from victor.teamfiles import load_team
 
 if TYPE_CHECKING:
     from victor.cluster.runs import ClusterRuns
-
-_EXIT_PATIENCE = 2.0
 
 
 @command
@@ -55,29 +51,24 @@ async def worker(
     log = logging.getLogger("victor.cluster")
     log.addHandler(_Log(out))
     log.setLevel(logging.INFO)
-    with redirect_stdout(sys.stderr):
-        loaded = {served_name(team, Path.cwd()): load_team(team, model=model) for team in teams}
-        serving = asyncio.create_task(cluster.serve(loaded, concurrency=concurrency, grace=grace))
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, serving.cancel)
-        with suppress(asyncio.CancelledError):
-            await serving
-    # Python would wait for the thread of a blocking tool whose run has been handed on.
-    timer = threading.Timer(_EXIT_PATIENCE, os._exit, [0])
-    timer.daemon = True
-    timer.start()
+    loaded = {served_name(team, Path.cwd()): load_team(team, model=model) for team in teams}
+    serving = asyncio.create_task(cluster.serve(loaded, concurrency=concurrency, grace=grace))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, serving.cancel)
+    with suppress(asyncio.CancelledError):
+        await serving
 
 
 @command
 @click.argument("team")
-@click.argument("task", required=False)
-@click.option("--item", "items", multiple=True, help="One of many inputs for the same team.")
+@task_argument
+@item_option
 @model_option
 @limit_option
 async def submit(
     runs: Runs,
     out: Output,
     team: str,
-    task: str | None,
+    task: str,
     items: Sequence[str],
     model: str | None,
     limits: Mapping[str, float],
@@ -87,7 +78,7 @@ async def submit(
     TEAM is as given to `victor worker`. Without TASK, or with -, it is read from standard input.
     """
     cluster = _cluster(runs)
-    job = Job.new(team, read_task(task, optional=bool(items)), items=items, model=model)
+    job = Job.new(team, task, items=items, model=model)
     await cluster.submit(job.changed(limits=limits))
     out.result(await cluster.get(job), [line(job.id)])
     if warning := await cluster.unserved(job):
@@ -95,7 +86,7 @@ async def submit(
 
 
 def _cluster(runs: Runs) -> ClusterRuns:
-    if runs.name.startswith("postgresql://"):
+    if runs.has_workers:
         return cast("ClusterRuns", runs)
     raise ConfigurationError(
         "Workers need a Postgres store. Give --db postgresql://..., or set VICTOR_DB."

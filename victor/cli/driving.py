@@ -32,14 +32,19 @@ def _can_ask(out: Output) -> bool:
     return not out.json and sys.stdin.isatty() and out.stderr.file.isatty()
 
 
-async def drive(runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = False) -> Exit:
-    """In the TUI where there is a screen for it. `yes` approves every request."""
+async def drive(
+    runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = False, seen: int | None = None
+) -> Exit:
+    """In the TUI where there is a screen for it. `yes` approves every request.
+
+    Lines are printed for the events after the first `seen`, or else after all that there are.
+    """
     with _inside(job):
         run: RunRef
         if has_screen(out) and not (plain or yes):
             run, state = await _on_screen(runs, out, job)
         else:
-            run, state = job, await _state_of(runs, job)
+            run, state = job, await _state_of(runs, job, seen)
             await _Plain(runs, out, job, state, yes=yes).run()
     has_begun = await runs.list(thread=run.thread, prefix=run.id)
     return await _report(runs, out, run, state) if has_begun else Exit.INTERRUPTED
@@ -61,9 +66,9 @@ async def _on_screen(runs: Runs, out: Output, job: Job) -> tuple[RunRef, RunStat
     return run, state
 
 
-async def _state_of(runs: Runs, job: Job) -> RunState:
+async def _state_of(runs: Runs, job: Job, seen: int | None = None) -> RunState:
     """Of a run that is not driven here, or not yet."""
-    state = RunState(await runs.history(job))
+    state = RunState((await runs.history(job))[:seen])
     if state.status == "running":
         state.stop("paused")
     return state
@@ -101,7 +106,8 @@ class _Plain:
             self._state.stop("paused")
 
     async def _consume(self, *, attended: bool) -> None:
-        async with aclosing(self._runs.drive(self._job, attended=attended)) as actions:
+        actions = self._runs.drive(self._job, attended=attended, seen=self._state.seq)
+        async with aclosing(actions):
             async for action in actions:
                 self._progress.tell(action)
                 if self._out.is_closed and self._state.status == "running":

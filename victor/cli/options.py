@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import os
+import re
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -23,6 +24,9 @@ from victor.runs.sqlite import SqliteRuns
 from victor.storage.database import Database
 
 Body: TypeAlias = Callable[..., Awaitable[Exit | None]]
+
+# Taken for a path, these would put a password in an error, or in the name of a new file.
+_MISSPELT_URL = re.compile(r"(?i)postgres(ql)?:|\b(password|dbname) *=|^[^/\\]+:[^\\].*@")
 
 
 def _run_id(ctx: click.Context, parameter: click.Parameter, given: str | None) -> str:
@@ -96,6 +100,8 @@ async def open_runs(db: str | None, *, create: bool) -> AsyncIterator[Runs]:
     elif db and "://" in db:
         scheme = db.partition("://")[0]
         raise ConfigurationError(f"A store is a path or a postgresql:// URL, not {scheme}://.")
+    elif db and _MISSPELT_URL.search(db):
+        raise ConfigurationError("Give a Postgres store as a postgresql:// URL.")
     elif db or create or (project / STORE).exists():
         if not db and create:
             own_folder(project)

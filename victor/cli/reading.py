@@ -104,7 +104,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         if state.result:
             title = "Answer" if found.ending == "completed" else f"Ended as {found.ending}"
             yield from (Text(), Text(title, "bold"), *lines(state.result))
-        if job and not (found.final or requests or found.state == "running"):
+        if job and not (found.final or requests or found.is_live):
             yield from (Text(), out.offer("Go on", "resume", found.id))
 
     data = {

@@ -38,7 +38,7 @@ limit_option = click.option(
 _plain = click.option("--plain", is_flag=True, help="Print lines, and do not open the TUI.")
 
 
-def read_task(task: str | None, *, optional: bool = False) -> str:
+def _read_task(task: str | None, *, optional: bool = False) -> str:
     """The argument, or standard input where it is missing or `-`."""
     if task is None and optional:
         return ""
@@ -61,7 +61,7 @@ def read_task(task: str | None, *, optional: bool = False) -> str:
 task_argument = click.argument(
     "task",
     required=False,
-    callback=lambda ctx, _, task: read_task(task, optional=bool(ctx.params.get("items"))),
+    callback=lambda ctx, _, task: _read_task(task, optional=bool(ctx.params.get("items"))),
 )
 item_option = click.option(
     "--item", "items", multiple=True, is_eager=True, help="One of many inputs for the same team."
@@ -129,7 +129,7 @@ async def _latest_unfinished(runs: Runs) -> RunSummary:
     """One that can go on from here if there is any, or else one whose refusal says why not."""
     found = [run for run in await runs.list(unfinished=True) if run.state != "cancelled"]
     for run in found:
-        if run.state != "running" and await runs.stored_job(run):
+        if not run.is_live and await runs.stored_job(run):
             return run
     if found:
         return found[0]

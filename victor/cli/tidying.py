@@ -20,7 +20,7 @@ _DAY = 86_400
 async def pause(runs: Runs, out: Output, run: str) -> None:
     """Have a live run stop once its steps under way are done."""
     found = await runs.find(run)
-    if found.state != "running":
+    if not found.is_live:
         raise ConfigurationError(f"Run {found.id} is {found.state}, so there is nothing to pause.")
     await runs.pause(found)
     await _confirm(runs, out, found)
@@ -37,9 +37,9 @@ async def cancel(runs: Runs, out: Output, run: str) -> None:
 
 async def _confirm(runs: Runs, out: Output, run: RunSummary) -> None:
     deadline = time.monotonic() + _PATIENCE
-    while (run := await runs.get(run)).state == "running" and time.monotonic() < deadline:  # noqa: ASYNC110
+    while (run := await runs.get(run)).is_live and time.monotonic() < deadline:  # noqa: ASYNC110
         await asyncio.sleep(0.1)
-    is_asked = "has been asked to stop, and is still" if run.state == "running" else "is"
+    is_asked = "has been asked to stop, and is still" if run.is_live else "is"
     out.result(run, [line(f"Run {run.id} {is_asked} {run.state}.")])
 
 

@@ -21,7 +21,7 @@ from victor.streaming.visible import visible
 from victor.text import shorten
 
 STYLES = {
-    **dict.fromkeys(("running", "working", "delegating"), "cyan"),
+    **dict.fromkeys(("queued", "running", "working", "delegating"), "cyan"),
     **dict.fromkeys(("waiting", "paused", "stopped", "limit_reached"), "yellow"),
     **dict.fromkeys(("finished", "completed", "done", "ok"), "green"),
     **dict.fromkeys(("idle", "dismissed", "cancelled"), "dim"),

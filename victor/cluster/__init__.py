@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from victor.errors import ConfigurationError
+from victor.text import install_command
 
 if TYPE_CHECKING:
     from victor.cluster.runs import ClusterRuns
@@ -19,7 +20,7 @@ __all__ = ["open_runs"]
 async def open_runs(url: str) -> AsyncIterator[ClusterRuns]:
     """The runs in the database at `url`, whose tables are created or migrated if need be."""
     if not all(map(find_spec, ("dbos", "psycopg", "psycopg_pool"))):
-        raise ConfigurationError("A Postgres store needs: pip install 'victor-teams[cluster]'")
+        raise ConfigurationError(f"A Postgres store needs: {install_command('cluster')}")
     from victor.cluster import schema
     from victor.cluster.address import Address
     from victor.cluster.database import Database

@@ -17,7 +17,9 @@ from victor.storage.locks import busy
 T = TypeVar("T")
 Statement: TypeAlias = tuple[str, Sequence[Any] | Mapping[str, Any]]
 
-CONNECTIONS = 8
+OF_RUN = "WHERE thread = %s AND id = %s"
+
+_CONNECTIONS = 8
 _REFUSALS = {"VIC01": superseded, "VIC02": busy}
 _TOO_BIG = "54"
 
@@ -35,7 +37,7 @@ class Database:
             kwargs={"autocommit": True},
             configure=_configure,
             min_size=1,
-            max_size=CONNECTIONS,
+            max_size=_CONNECTIONS,
             open=False,
             timeout=2,
             # Past this, callers prompt new attempts. The pool's own would back off for minutes.

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from victor.cluster.database import Statement
+from victor.cluster.database import OF_RUN, Statement
 from victor.journal.pages import named
 from victor.journal.records import Commit, encode
 from victor.journal.view import RunView
 from victor.storage.index import TASK_LENGTH
 from victor.text import shorten
 
-_SUMMARY = """UPDATE victor_runs
+_SUMMARY = f"""UPDATE victor_runs
     SET team = coalesce(%s, team), formation = coalesce(%s, formation), task = coalesce(%s, task),
         ending = %s, final = %s, updated = now()
-    WHERE thread = %s AND id = %s"""
+    {OF_RUN}"""
 _KEEP = "DELETE FROM victor_requests WHERE thread = %s AND run = %s AND key <> ALL(%s::text[])"
 _ADD = """INSERT INTO victor_requests (thread, run, key, record) VALUES (%s, %s, %s, %s)
     ON CONFLICT DO NOTHING"""

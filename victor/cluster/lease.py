@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
-from victor.cluster.database import Database, Statement
+from victor.cluster.database import OF_RUN, Database, Statement
 from victor.journal.inbox import StopRequest
 
 
@@ -28,7 +28,7 @@ class Lease:
     def check(self) -> Statement:
         """The fence of a read, which takes no lock unless it is about to fail."""
         query, values = self.fence()
-        held = "SELECT FROM victor_runs WHERE thread = %s AND id = %s AND epoch = %s"
+        held = f"SELECT FROM victor_runs {OF_RUN} AND epoch = %s"
         return f"{query} WHERE NOT EXISTS ({held})", (*values, *values)
 
 
@@ -43,8 +43,7 @@ async def claim(
 
 async def deaths_so_far(database: Database, thread: str, run: str) -> int:
     """What a claim would count."""
-    query = """SELECT deaths + (holder IS NOT NULL)::integer
-        FROM victor_runs WHERE thread = %s AND id = %s"""
+    query = f"SELECT deaths + (holder IS NOT NULL)::integer FROM victor_runs {OF_RUN}"
     return sum(deaths for (deaths,) in await database.run((query, (thread, run))))
 
 

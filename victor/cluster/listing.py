@@ -15,7 +15,8 @@ _REQUESTS = "FROM victor_requests WHERE thread = r.thread AND run = r.id"
 _SUMMARY = f"""r.thread, r.id, team, formation, task,
     extract(epoch FROM created)::float8, extract(epoch FROM updated)::float8,
     (SELECT count(*) {_REQUESTS}), ending, final,
-    victor_is_due(workflow) OR queue IS NULL AND ending IS NULL"""
+    victor_is_due(workflow) OR queue IS NULL AND ending IS NULL,
+    victor_is_due(workflow) AND NOT victor_is_alive(holder)"""
 
 
 async def runs(
@@ -56,6 +57,6 @@ async def requests(database: Database, run: RunSummary | None) -> list[Waiting]:
 
 
 def _summary(row: Sequence[Any]) -> RunSummary:
-    *fields, ending, final, live = row
-    fields += ending, final, state_of(ending, live=bool(live))
+    *fields, ending, final, live, queued = row
+    fields += ending, final, "queued" if queued else state_of(ending, live=bool(live))
     return RunSummary(*fields)

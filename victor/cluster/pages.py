@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from psycopg.types.json import Jsonb
 
-from victor.cluster.database import Database, Statement
+from victor.cluster.database import OF_RUN, Database, Statement
 from victor.cluster.index import Index
 from victor.cluster.lease import Lease, fence, new_token, release
 from victor.journal.journal import Journal
@@ -21,7 +21,6 @@ _PUT = f"""INSERT INTO checkpoint_writes
 _ANCHOR = f"""INSERT INTO checkpoints
         (thread_id, checkpoint_ns, checkpoint_id, checkpoint, metadata)
     VALUES (%s, %s, '{ANCHOR}', %s, %s) ON CONFLICT DO NOTHING"""
-_OF_RUN = "WHERE thread = %s AND id = %s"
 
 
 class PostgresPages(Pages):
@@ -75,7 +74,7 @@ class PostgresPages(Pages):
         kinds = set(map(type, commit.records))
         if lease and lease.deaths and kinds & {Replied, CallEnded}:
             lease.deaths = 0
-            statements.append((f"UPDATE victor_runs SET deaths = 0 {_OF_RUN}", place))
+            statements.append((f"UPDATE victor_runs SET deaths = 0 {OF_RUN}", place))
         if ended := index.view.ended if RunEnded in kinds else None:
             hand_on = bool(lease and lease.hands_on and ended.status in ("paused", "cancelled"))
             statements.append(release(*place, hand_on=hand_on))
@@ -96,7 +95,7 @@ class PostgresPages(Pages):
     def _wake(self, page: str) -> Iterator[Statement]:
         _, kind, run = page.split(".", 2)
         if kind == "grants":
-            yield f"UPDATE victor_runs SET nudged = true {_OF_RUN}", (self.thread, run)
+            yield f"UPDATE victor_runs SET nudged = true {OF_RUN}", (self.thread, run)
         if kind in ("inbox", "grants"):
             yield "SELECT victor_wake(%s, %s)", (self.thread, run)
 

@@ -12,7 +12,7 @@ from victor.cluster.address import Address
 from victor.cluster.heartbeat import LIFETIME
 from victor.errors import StoreError
 
-CONNECTIONS = 5
+_CONNECTIONS = 5
 _POLL = 0.2
 _KEPT = timedelta(hours=1)
 
@@ -35,7 +35,7 @@ async def launch(
             "system_database_url": schema.dbos_url(address),
             "run_migrations": False,
             "serializer": DBOSPortableJSONSerializer(),
-            "sys_db_pool_size": CONNECTIONS,
+            "sys_db_pool_size": _CONNECTIONS,
             # A worker that freezes while it dequeues holds those units until its session ends.
             "sys_db_idle_transaction_timeout_sec": LIFETIME,
             "log_level": "ERROR",

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from victor.cluster import listing
-from victor.cluster.database import Database
+from victor.cluster.database import OF_RUN, Database
 from victor.cluster.index import title
 from victor.cluster.pages import PostgresPages
 from victor.cluster.tokens import with_tokens
@@ -25,24 +25,30 @@ from victor.runs import Job, RunRef, Runs, RunSummary, Waiting
 from victor.runs.job import DEMO, read_job
 from victor.storage.locks import busy
 from victor.streaming.actions import RenderAction
-from victor.text import nearest
+from victor.text import nearest, shorten
 
 if TYPE_CHECKING:
     from victor.cluster.saver import FencedSaver
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 _POLL = 0.2
-_OF_RUN = "WHERE thread = %s AND id = %s"
+_LONGEST_NAME = 255
 
 
 def served_name(team: str, folder: str | Path) -> str:
     """What a team's queue is called: its reference, relative to `folder` where it lies inside."""
     path = Path(os.path.normpath(Path(folder, team)))
-    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+    name = (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+    if name == "." or len(name) > _LONGEST_NAME or not name.isprintable():
+        raise ConfigurationError(
+            f"A team's name is like team.yaml or teams.py:review, in up to {_LONGEST_NAME} "
+            f"printable characters, not {shorten(team, 80)!r}."
+        )
+    return name
 
 
 class ClusterRuns(Runs):
-    """A run counts as running while it is the workers' to drive, so also while it is queued."""
+    has_workers = True
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -91,10 +97,10 @@ class ClusterRuns(Runs):
             raise ConfigurationError("Postgres cannot store a task with a NUL character in it.")
 
     async def save(self, job: Job) -> None:
+        name = served_name(job.team, job.folder)
         await super().save(job)
         query = """INSERT INTO victor_runs (thread, id, queue, team, task)
             VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING"""
-        name = served_name(job.team, job.folder)
         await self._database.run((query, (job.thread, job.id, name, name, title(job.task))))
 
     async def submit(self, job: Job) -> None:
@@ -105,14 +111,14 @@ class ClusterRuns(Runs):
         for run in await self.list(thread=job.thread, prefix=job.id):
             if run.final:
                 raise ConfigurationError(f"Run {job.id} is over. Show, fork or follow it up.")
-            if run.state == "running":
+            if run.is_live:
                 if proposal:
                     raise busy(job.id)
                 return
         await self.save(stored or job)
         place = job.thread, job.id
         await self._database.run(
-            (f"UPDATE victor_runs SET proposal = %s, stop = NULL {_OF_RUN}", (proposal, *place)),
+            (f"UPDATE victor_runs SET proposal = %s, stop = NULL {OF_RUN}", (proposal, *place)),
             ("SELECT victor_enqueue(%s, %s)", place),
         )
 
@@ -127,14 +133,18 @@ class ClusterRuns(Runs):
 
     async def wait(self, run: RunRef) -> RunEnded | None:
         """How the run ends or pauses next: its `status`, and its answer or reason as `text`."""
-        while (await self.get(run)).state == "running":  # noqa: ASYNC110
+        while (await self.get(run)).is_live:  # noqa: ASYNC110
             await asyncio.sleep(_POLL)
         return (await self.journal(run)).view.ended
 
-    async def drive(self, job: Job, *, attended: bool = False) -> AsyncGenerator[RenderAction]:
+    async def drive(
+        self, job: Job, *, attended: bool = False, seen: int | None = None
+    ) -> AsyncGenerator[RenderAction]:
         """Submit a run and yield its new events. Leaving early pauses it."""
-        seen = len(await self.history(job))
-        await self.submit(job)
+        if seen is None:
+            seen = len(await self.history(job))
+        if not await self._has_gone_on(job, seen):
+            await self.submit(job)
         try:
             if text := await self.unserved(job):
                 yield RenderAction(kind="queued", team="", run=job.id, at=time.time(), text=text)
@@ -150,19 +160,26 @@ class ClusterRuns(Runs):
                         return
         except (asyncio.CancelledError, GeneratorExit):
             with suppress(VictorError):
-                if (await self.get(job)).state == "running":
+                if (await self.get(job)).is_live:
                     await self.pause(job)
             raise
 
+    async def _has_gone_on(self, job: Job, seen: int) -> bool:
+        """Whether workers have this very job, or have had it since its first `seen` events."""
+        # In this order, a run that ends between the two reads is not missed.
+        is_live = any(run.is_live for run in await self.list(thread=job.thread, prefix=job.id))
+        has_moved = is_live or len(await self.history(job)) > seen
+        return has_moved and job == await self.stored_job(job)
+
     async def _ends_with(self, run: RunRef, action: RenderAction) -> bool:
         """Not where the run waits, or only stopped to change workers."""
-        is_idle = (await self.get(run)).state not in ("running", "waiting")
+        is_idle = (await self.get(run)).state not in ("queued", "running", "waiting")
         return is_idle and action.seq == len(await self.history(run))
 
     async def _request_stop(self, run: RunRef, how: StopRequest) -> None:
         """A run that no worker holds is stopped here, so that stopping needs no worker."""
         query = f"""UPDATE victor_runs SET stop = CASE WHEN stop = 'cancelled' THEN stop ELSE %s END
-            {_OF_RUN} AND queue IS NOT NULL AND (victor_is_due(workflow) OR ending = 'waiting')
+            {OF_RUN} AND queue IS NOT NULL AND (victor_is_due(workflow) OR ending = 'waiting')
             RETURNING stop"""
         for (stop,) in await self._database.run((query, (how, run.thread, run.id))):
             journal = Journal(self.pages(run.thread), run.id)

@@ -132,7 +132,7 @@ DECLARE r victor_runs;
 BEGIN
     INSERT INTO victor_runs (thread, id) VALUES (t, run) ON CONFLICT DO NOTHING;
     r := victor_lock(t, run);
-    IF victor_is_alive(r.holder) THEN
+    IF victor_is_alive(r.holder) AND victor_is_due(r.workflow) THEN
         RAISE USING ERRCODE = 'VIC02', MESSAGE = run;
     ELSIF r.token IS DISTINCT FROM mine THEN
         PERFORM victor_advance(t, run, mine, NULL);

@@ -110,7 +110,7 @@ class RunReader:
         journal, narrator = Journal(self.pages(run.thread), run.id), Narrator(run.id)
         while True:
             # Asked before the read, so that the last read comes after the last commit.
-            is_last = not forever and (await self.get(run)).state != "running"
+            is_last = not forever and not (await self.get(run)).is_live
             for commit in await journal.refresh():
                 narrator = Narrator(run.id) if commit.seq == 1 else narrator
                 for action in narrator.tell(commit):

@@ -37,6 +37,8 @@ class Runs(RunReader):
 
     knows_who_lives = False
     """Whether `running` rules out a crash. If not, a new entrant takes a run over."""
+    has_workers = False
+    """Whether other processes drive the runs, so that an answer alone resumes one."""
 
     @staticmethod
     def on(saver: BaseCheckpointSaver[Any]) -> Runs:
@@ -69,7 +71,7 @@ class Runs(RunReader):
     async def cancel(self, run: RunRef) -> None:
         """Stop a live run at once, or mark an idle one. Its work is kept, and it can resume."""
         journal = Journal(self.pages(run.thread), run.id)
-        if (await self.get(run)).state == "running":
+        if (await self.get(run)).is_live:
             return await self._request_stop(run, "cancelled")
         try:
             async with journal.entered():
@@ -165,10 +167,13 @@ class Runs(RunReader):
 
         return await asyncio.to_thread(load, job)
 
-    async def drive(self, job: Job, *, attended: bool = False) -> AsyncGenerator[RenderAction]:
+    async def drive(
+        self, job: Job, *, attended: bool = False, seen: int | None = None
+    ) -> AsyncGenerator[RenderAction]:
         """Start or resume a run in this process, and yield its new events up to `team_end`.
 
         An `attended` run stays live while all its members wait, for answers given to `answer`.
+        Where workers may have gone on with the run, events are new after the first `seen`.
         """
         from langgraph.runtime import RunControl
 
