@@ -13,6 +13,7 @@ from tests.cluster.conftest import PASSWORD
 from victor.cli import main
 from victor.cluster.runs import ClusterRuns
 from victor.runs import Runs
+from victor.runs.compare import run_trials
 from victor.tui.app import VictorApp
 
 
@@ -111,6 +112,15 @@ def test_the_embedded_store_imports_none_of_this(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert done.stdout.endswith(b"2 []\n")
     assert b"Workers need a Postgres store" in done.stderr
+
+
+async def test_a_trial_is_timed_by_its_own_events_and_not_by_their_arrival(cluster):
+    await cluster.worker("killer")
+    cluster.open()
+    cases = [{"task": "Go.", "expect": "survived"}]
+    [trial] = [trial async for trial in run_trials(cluster.runs, ["teams.py:killer"], cases, {})]
+    first, *_, last = await cluster.runs.history(await cluster.runs.find(trial.run))
+    assert (trial.passed, trial.seconds) == (True, last.at - first.at)
 
 
 async def test_the_tui_shows_a_lane_live(cluster):

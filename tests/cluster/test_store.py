@@ -102,7 +102,7 @@ async def test_a_worker_does_not_unpickle_what_it_finds_in_the_queue(cluster):
     assert not (cluster.folder / "unpickled").exists()
 
 
-def test_a_worker_reads_back_only_the_classes_that_a_graph_member_declares(caplog):
+def test_a_worker_reads_back_only_the_classes_that_a_graph_member_declares(serde_warnings):
     def reread(team, value):
         serde = strict_serde(team)
         return serde.loads_typed(serde.dumps_typed(value))
@@ -110,8 +110,7 @@ def test_a_worker_reads_back_only_the_classes_that_a_graph_member_declares(caplo
     assert reread(shopper, Order("tea")) == Order("tea")
     assert reread(mail, Order("tea")) == {"item": "tea"}
     assert reread(shopper, _Undeclared(1)) == {"number": 1}
-    assert "Blocked" in caplog.text
-    caplog.clear()
+    serde_warnings.clear()
 
 
 async def test_clients_that_start_together_create_the_tables_once(fresh_postgres_url):

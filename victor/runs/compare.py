@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import statistics
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
@@ -129,7 +128,7 @@ async def run_trials(
     """One run at a time, with the teams taking turns, so that a slow hour weighs on all alike."""
     for _, (number, case), team in itertools.product(range(repeat), enumerate(cases, 1), teams):
         job = Job.new(team, case["task"], model=model).changed(limits=limits)
-        times = {action.kind: time.monotonic() async for action in runs.drive(job)}
+        times = {action.kind: action.at async for action in runs.drive(job)}
         view = (await runs.journal(job)).view
         assert view.ended
         status, text, usage = view.ended.status, view.ended.text, view.usage[""]
