@@ -135,3 +135,12 @@ async def test_the_tui_shows_a_lane_live(cluster):
         await until(lambda: "so so" in str(state.lanes["talker"].entries[-1].text))
         cluster.open()
         await until(lambda: state.status == "completed")
+
+
+async def test_the_tui_says_when_no_worker_serves_the_team(cluster):
+    app = VictorApp(cluster.runs, job=(job := cluster.job("mail")))
+    async with app.run_test():
+        state = app.open(job).state
+        await until(lambda: state.version)
+        assert any("No worker serves" in notice.message for notice in app._notifications)
+        assert state.seconds(state.at) == 0

@@ -30,7 +30,7 @@ class RunState:
     def _reset(self) -> None:
         self.run = self.team = self.task = ""
         self.status = "starting"
-        """Then `running`, how the last process left the run, or what `stop` was told."""
+        """Then `queued`, `running`, how the last process left the run, or what `stop` was told."""
         self.result = ""
         """The final answer, or why there is none."""
         self.limits: Mapping[str, float] = {}
@@ -51,6 +51,10 @@ class RunState:
         """The lane that `action` concerns, or None if it was seen before."""
         if action.kind == "team_start":
             self._reset()
+        elif action.kind == "queued":
+            self.result = action.text
+            self.stop("queued")
+            return self.root
         elif 0 < action.seq <= self.seq:
             return None
         self.seq = action.seq or self.seq
@@ -58,6 +62,9 @@ class RunState:
         lane = self.lane(action.member)
         if action.kind in ("team_start", "team_resume"):
             self._enter(action)
+        elif not self.run:
+            # A run that is queued, or was stopped in the queue, has taken no time.
+            self._origin = action.at
         self.at = max(self.at, action.at)
         self._dispatch(action, lane)
         if action.kind in ("token", "thinking"):

@@ -77,7 +77,7 @@ class VictorApp(App[RunState]):
         if self._failure or self.return_code:
             raise self._failure or VictorError("The app failed. Every run can be resumed.")
         state = self.session.state if self.session else None
-        if state and state.status in ("starting", "running", "paused"):
+        if state and state.status in ("starting", "queued", "running", "paused"):
             state.stop("waiting" if state.requests else "paused")
         return state
 
@@ -142,6 +142,8 @@ class VictorApp(App[RunState]):
             # again, and hold up the keyboard for a tenth of a second.
             self._has_frozen = True
             gc.freeze()
+        if action.kind == "queued":
+            self.notify(visible(action.text), severity="warning", timeout=60, markup=False)
         await session.take(action)
 
     def keep(self, driver: asyncio.Task[None]) -> None:
