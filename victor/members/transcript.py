@@ -1,5 +1,6 @@
 """What a model member has been told and has done, and the part of it that fits its context."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,11 +35,13 @@ class Transcript:
 
     def __init__(self, reader: str) -> None:
         self._reader = reader
-        self._entries: list[_Entry] = []
-        self._start = 0
+        self._entries: deque[_Entry] = deque()
+        """Only those in the window: the journal has the rest."""
         self._size = 0
         self._prompt: _Entry | None = None
-        """The last prompt before `_start`, without which the turns after it make no sense."""
+        """The last prompt to have left, without which the turns after it make no sense."""
+        self._has_gap = False
+        """Whether anything has left since that prompt."""
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -85,24 +88,23 @@ class Transcript:
         if self.size > room:
             # Dropping more than is needed keeps the start, and so a provider's cache, stable.
             self.shrink(int(room * _REFILL))
-        entries = self._entries[self._start :]
-        messages = [message for entry in entries for message in entry.messages]
-        if entries[0].is_prompt or self._prompt is None:
+        messages = [message for entry in self._entries for message in entry.messages]
+        if self._entries[0].is_prompt or self._prompt is None:
             return messages
-        gap = [] if self._entries[self._start - 1] is self._prompt else [HumanMessage(_GAP)]
+        gap = [HumanMessage(_GAP)] if self._has_gap else []
         return [*self._prompt.messages, *gap, *messages]
 
     @property
     def size(self) -> int:
-        pinned = self._prompt and not self._entries[self._start].is_prompt
+        pinned = self._prompt and not self._entries[0].is_prompt
         return self._size + (self._prompt.size if self._prompt and pinned else 0)
 
     def shrink(self, size: int) -> bool:
         """Leave out the oldest entries until the rest fit `size`. False if none could go."""
         before = self.size
-        while self.size > size and self._start < len(self._entries) - 1:
-            entry = self._entries[self._start]
-            self._start += 1
+        while self.size > size and len(self._entries) > 1:
+            entry = self._entries.popleft()
+            self._has_gap = not entry.is_prompt
             self._size -= entry.size
             if entry.is_prompt:
                 self._prompt = entry
