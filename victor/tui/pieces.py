@@ -39,16 +39,21 @@ class Aside:
         indent = cell_len(self.sign)
         width = max(options.max_width - indent, 2)
         text = self.text if self.lines is None else self.text[: (self.lines + 1) * width]
-        lines = Text(visible(text)).wrap(console, width, overflow="fold")
+        lines = [part for line in visible(text).split("\n") for part in _wrap(line, width, console)]
         shown = lines[: self.lines]
         if len(shown) < len(lines) or text != self.text:
-            shown[-1].rstrip()
-            shown[-1] = look.fit(shown[-1] + " …", width)
+            shown[-1] = look.fit(Text(f"{shown[-1].rstrip()} …"), width).plain
+        sign = Segment(self.sign, console.get_style(self.sign_style or self.style or MUTED))
+        margin, style, end = Segment(" " * indent), console.get_style(self.style), Segment.line()
         for index, line in enumerate(shown):
-            sign = " " * indent if index else self.sign
-            yield Text.assemble(
-                (sign, self.sign_style or self.style or MUTED), (line.plain, self.style)
-            )
+            yield from (margin if index else sign, Segment(line, style), end)
+
+
+def _wrap(line: str, width: int, console: Console) -> list[str]:
+    """Most lines fit, and Rich is slow to find that out."""
+    if cell_len(line := line.expandtabs()) <= width:
+        return [line]
+    return [part.plain for part in Text(line).wrap(console, width, overflow="fold")]
 
 
 @dataclass(frozen=True, slots=True)

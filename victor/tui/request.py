@@ -38,7 +38,7 @@ def body(request: Request) -> Iterator[RenderableType]:
     description = _UNKNOWN if request.kind == "outcome_unknown" else request.description
     if _HUNK.search(description):
         for line in description.rstrip("\n").split("\n"):
-            yield Aside(visible(line[:1]), line[1:], _DIFF_STYLES.get(line[:1], ""))
+            yield Aside(visible(line[:1], one_line=True), line[1:], _DIFF_STYLES.get(line[:1], ""))
         yield Gap()
     elif description not in ("", f"{request.member} wants to call {request.name}."):
         yield from (Aside("", description, ""), Gap())

@@ -1,33 +1,30 @@
 """Views with one line for each lane: the roster and the timeline."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import groupby
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
 from typing import ClassVar
 
+from rich.segment import Segment
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
 from textual.message import Message
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 
 from victor.streaming.lane import Lane
 from victor.tui import look
+from victor.tui.canvas import Canvas
 from victor.tui.look import MUTED
 from victor.tui.pieces import last_line
 
 _BARS = {"working": "▆", "delegating": "─", "waiting": "▒"}
 
 
-class Rows(ScrollView, can_focus=False):
+class Rows(Canvas, can_focus=False):
     DEFAULT_CSS = """
     Rows {
-        overflow: hidden auto;
-        scrollbar-size-vertical: 1;
         padding: 0 1;
-        background: transparent;
         border: round $foreground 25%;
         border-title-color: $foreground;
         border-subtitle-color: $foreground;
@@ -39,22 +36,33 @@ class Rows(ScrollView, can_focus=False):
         super().__init__()
         self.lanes: Sequence[Lane] = ()
         self._names = 0
+        self._drawn: dict[int, Text] = {}
 
     def show(self, lanes: Sequence[Lane]) -> None:
+        """Of the rows in view, draw again those that have changed."""
         if lanes != self.lanes:
             self.lanes = lanes
             self._names = max((_name(lane).cell_len for lane in lanes), default=0)
             self.virtual_size = Size(0, len(lanes))
+            self._drawn = {}
             self.refresh()
-        self.refresh_lines(0, len(lanes))
+        before, self._drawn, top = self._drawn, {}, self.scroll_offset.y
+        for index in range(top, min(top + self.size.height, len(lanes))):
+            if self._text(index) != before.get(index):
+                self.refresh_line(index)
 
-    def render_line(self, y: int) -> Strip:
-        y, width = y + self.scroll_offset.y, self.scrollable_content_region.width
-        if y >= len(self.lanes):
-            return Strip.blank(self.size.width, self.rich_style)
-        name = look.fit(_name(self.lanes[y]), min(self._names, width // 3)) + " "
-        line = Strip(self._row(y, name, width - name.cell_len).render(self.app.console))
-        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+    def on_resize(self) -> None:
+        self.show(self.lanes)
+
+    def line(self, index: int) -> Iterable[Segment]:
+        return self._text(index).render(self.app.console) if index < len(self.lanes) else ()
+
+    def _text(self, index: int) -> Text:
+        if index not in self._drawn:
+            width = self.scrollable_content_region.width
+            name = look.fit(_name(self.lanes[index]), min(self._names, width // 3)) + " "
+            self._drawn[index] = self._row(index, name, width - name.cell_len)
+        return self._drawn[index]
 
     def _row(self, index: int, name: Text, width: int) -> Text:
         """The line that begins with `name` and has `width` more cells."""
@@ -75,7 +83,7 @@ class Roster(Rows, can_focus=True):
     def action_move(self, by: int) -> None:
         self.cursor = max(0, min(self.cursor + by, len(self.lanes) - 1))
         self.scroll_to_region(Region(0, self.cursor, 1, 1), animate=False)
-        self.refresh_lines(0, len(self.lanes))
+        self.show(self.lanes)
         self.post_message(self.Moved())
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
@@ -106,18 +114,14 @@ class Timeline(Rows):
         )
 
     def _row(self, index: int, name: Text, width: int) -> Text:
-        marks = self.lanes[index].marks
-        times = [at for at, _ in marks]
-        cell = self.end / max(width, 1)
-
-        def state_of(column: int) -> str:
-            """The last activity in this column, so that brief work still leaves a trace."""
-            first, last = (bisect_right(times, at * cell) for at in (column, column + 1))
-            states = (state for _, state in reversed(marks[max(first - 1, 0) : last]))
-            return next((state for state in states if state in _BARS), "")
-
-        for state, columns in groupby(map(state_of, range(width))):
-            name.append(_BARS.get(state, " ") * len(list(columns)), look.sign(state)[1])
+        """Each column shows its last activity, so that brief work still leaves a trace."""
+        columns, scale = [""] * width, width / (self.end or 1)
+        for (start, state), (end, _) in pairwise([*self.lanes[index].marks, (self.end, "")]):
+            if state in _BARS:
+                first, last = max(math.ceil(start * scale) - 1, 0), max(math.ceil(end * scale), 1)
+                columns[first:last] = [state] * (last - first)
+        for shown, run in groupby(columns[:width]):
+            name.append(_BARS.get(shown, " ") * len(list(run)), look.sign(shown)[1])
         return name
 
 

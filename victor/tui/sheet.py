@@ -4,32 +4,25 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import RenderableType
+from rich.segment import Segment
 from textual.geometry import Size
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
 
 from victor.streaming.lane import Lane
 from victor.tui import look
+from victor.tui.canvas import Canvas
 from victor.tui.pieces import newest_first
 
 
-class Sheet(ScrollView, can_focus=True):
+class Sheet(Canvas, can_focus=True):
     """Shows hashable renderables, and draws only those that it did not show last time."""
 
-    DEFAULT_CSS = """
-    Sheet {
-        overflow: hidden auto;
-        scrollbar-size-vertical: 1;
-        padding-left: 1;
-        background: transparent;
-    }
-    """
+    DEFAULT_CSS = "Sheet { padding-left: 1; }"
 
     def __init__(self, pieces: Sequence[RenderableType] = (), *, id: str | None = None) -> None:
         super().__init__(id=id)
         self._pieces = pieces
-        self._lines: list[Strip] = []
-        self._drawn: dict[RenderableType, list[Strip]] = {}
+        self._lines: list[list[Segment]] = []
+        self._drawn: dict[RenderableType, list[list[Segment]]] = {}
         self._width = 0
 
     def show(self, pieces: Sequence[RenderableType]) -> None:
@@ -50,10 +43,8 @@ class Sheet(ScrollView, can_focus=True):
     def action_scroll_end(self) -> None:
         self.scroll_to(y=self.max_scroll_y)
 
-    def render_line(self, y: int) -> Strip:
-        y += self.scroll_offset.y
-        line = self._lines[y] if y < len(self._lines) else Strip([])
-        return line.adjust_cell_length(self.size.width).apply_style(self.rich_style)
+    def line(self, index: int) -> Iterable[Segment]:
+        return self._lines[index] if index < len(self._lines) else ()
 
     def _lay_out(self, last_first: Iterable[RenderableType], enough: int | None = None) -> None:
         width = self.size.width - 1
@@ -61,11 +52,11 @@ class Sheet(ScrollView, can_focus=True):
             return
         known = self._drawn if width == self._width else {}
         self._drawn, self._width = {}, width
-        console, lines = self.app.console, list[Strip]()
+        console, lines = self.app.console, list[list[Segment]]()
         options = console.options.update(width=width, height=None, highlight=False, markup=False)
         for piece in last_first:
             if piece not in known:
-                known[piece] = list(map(Strip, console.render_lines(piece, options, pad=False)))
+                known[piece] = console.render_lines(piece, options, pad=False)
             self._drawn[piece] = known[piece]
             lines += reversed(known[piece])
             if enough and len(lines) > enough:
