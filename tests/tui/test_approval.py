@@ -2,6 +2,7 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
+from textual import events
 from textual.widgets import TextArea
 
 from tests.tui import scenes
@@ -152,3 +153,40 @@ async def test_all_of_a_hostile_value_can_be_read(description):
         await until(app, "Approve as edited")
         assert app.screen.query_one(TextArea).text.isascii()
         assert json.loads(app.screen.query_one(TextArea).text) == {"to": value}
+
+
+@pytest.mark.parametrize("before", ["o", "backspace", "enter"])
+async def test_a_letter_in_the_middle_of_typing_is_no_answer(monkeypatch, before):
+    async with opened(asking("a")) as (app, _):
+        monkeypatch.setattr(ApprovalModal, "GUARD", 3600)
+        for key in (before, "y", "escape"):
+            event = events.Key(key, key if len(key) == 1 else None)
+            event.time += 7200
+            app.post_message(event)
+        await closed(app)
+        assert app.answers == []
+
+
+async def test_a_reason_being_typed_does_not_spill_into_the_screen_behind():
+    async with opened(story := asking("a")) as (app, pilot):
+        press(app, "n")
+        await until(app, "Reason (optional)")
+        press(app, *"not")
+        await until(app, "not")
+        story.decide("a", "request-1", "approve")
+        await until(app, "no longer waits")
+        press(app, *"today", "enter")
+        await until(app, "nottoday")
+        await pilot.pause()
+        press(app, "escape")
+        await closed(app)
+        assert app.answers == []
+
+
+async def test_a_long_value_is_wrapped_without_loss():
+    lines = [f"line {n}\tof the file" for n in range(45_000)] + ["語" * 50 + " the end"]
+    async with opened(asking("a", args={"to": "\n".join(lines)})) as (app, _):
+        press(app, "end")
+        await until(app, "the end")
+        assert "line 44999      of the file" in screen(app)
+        assert screen(app).count("語") == 50

@@ -31,6 +31,7 @@ _LABELS = {"approve": "Approve", "reject": "Reject", "edit": "Edit", "respond": 
 _LABELS_UNKNOWN = {"approve": "Run again", "reject": "Skip", "respond": "Supply result"}
 _PROMPTS = {"reject": "Reason (optional)", "respond": "What the member gets as the result"}
 _STEPS = {"right": 1, "tab": 1, "left": -1, "shift+tab": -1}
+_SCROLLS = ("up", "down", "pageup", "pagedown", "home", "end")
 _SIGNS = {"escape": "esc", "ctrl+s": "^s"}
 
 
@@ -56,7 +57,7 @@ class ApprovalModal(ModalScreen[None]):
     """
 
     GUARD = 0.7
-    """Seconds without typing that must pass before a request that has appeared takes an answer."""
+    """Seconds that must pass after a request appears, and after a stray key, before an answer."""
 
     AUTO_FOCUS = "Sheet"
     DEFAULT_CSS = """
@@ -116,7 +117,10 @@ class ApprovalModal(ModalScreen[None]):
 
     async def sync(self) -> None:
         waiting = list(self._state.requests.values())
-        if not waiting:
+        if self._form and self.request not in waiting:
+            # The form stays, or the rest of what is typed would be taken for commands.
+            self._complain("This request no longer waits. Press esc.")
+        elif not waiting:
             self.request = None
             self._leave()
         elif self.request is None or self.request not in waiting:
@@ -148,12 +152,13 @@ class ApprovalModal(ModalScreen[None]):
             event.stop()
             at = self._listed.index(request) + _STEPS[event.key]
             await self._show(self._listed[at % len(self._listed)])
-        elif len(event.key) == 1 or event.is_printable:
+        elif event.key not in _SCROLLS:
             event.stop()
-            if event.time < self._touched + self.GUARD:
-                self._touched = max(self._touched, event.time)
-            elif (choice := _KEYS.get(event.key, "")) in self._labels(request):
+            choice = _KEYS.get(event.key, "")
+            if choice in self._labels(request) and event.time >= self._touched + self.GUARD:
                 await self._choose(request, choice)
+            else:
+                self._touched = max(self._touched, event.time)
 
     async def _form_key(self, event: events.Key, request: Request) -> None:
         if event.key == "escape":
@@ -178,6 +183,8 @@ class ApprovalModal(ModalScreen[None]):
                 await self._send(request, always=choice == "always", type="approve")
 
     async def _send(self, request: Request, *, always: bool = False, **decision: Any) -> None:
+        if request not in self._state.requests.values():
+            return
         try:
             check_decision(request.record, decision)
             await self._answer(request, decision)
@@ -187,6 +194,7 @@ class ApprovalModal(ModalScreen[None]):
             self._complain(str(error))
         else:
             self._state.close(request.id, decision["type"])
+            self._form = ""
             await self.sync()
 
     def _leave(self) -> None:
@@ -194,7 +202,8 @@ class ApprovalModal(ModalScreen[None]):
             self.dismiss()
 
     def _complain(self, problem: str) -> None:
-        self._problem.update(Text(visible(problem)))
+        if self._problem.content != (text := Text(visible(problem))):
+            self._problem.update(text)
         self._problem.display = bool(problem)
 
     def _labels(self, request: Request) -> dict[str, str]:
