@@ -20,6 +20,7 @@ from victor.tui.sheet import LaneView
 TILE = Size(38, 8)
 """The least room in which a lane can be read."""
 MOST_TILES = 8
+_BEFORE_LANES = {"starting": "Loading the team…", "queued": "Waiting for a worker…"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Lanes(Widget):
                         yield LaneView(self._selection)
 
     def render(self) -> str:
-        return "Loading the team…" if self.state.status == "starting" else ""
+        return _BEFORE_LANES.get(self.state.status, "")
 
     async def sync(self) -> None:
         async with self.lock:

@@ -72,7 +72,8 @@ class RunPage(Page):
 
     def _possible(self) -> set[str]:
         state = self.state
-        is_idle = state.status != "running" and not self.session.is_driven
+        is_live = state.status in ("queued", "running")
+        is_idle = not is_live and not self.session.is_driven
         return {
             name
             for names, holds in (
@@ -80,8 +81,8 @@ class RunPage(Page):
                 ("grants", state.grants),
                 ("log", state.root.entries),
                 ("portfolio", any(n.kind.startswith("portfolio") for n in state.lanes.values())),
-                ("pause", state.status == "running"),
-                ("cancel", state.status in ("running", "waiting", "crashed")),
+                ("pause", is_live),
+                ("cancel", is_live or state.status in ("waiting", "crashed")),
                 ("resume", is_idle and state.status != "completed"),
                 ("fork", is_idle and state.seq),
                 ("read copy save follow_up", state.status == "completed"),

@@ -65,7 +65,8 @@ class RunsPage(Page):
 
     def action_open(self, resume: bool = False) -> None:
         if (index := self._list.highlighted) is not None:
-            self.victor.show(run := self._runs[index], resume=resume and not run.final)
+            run = self._runs[index]
+            self.victor.show(run, resume=resume and not (run.final or run.is_live))
 
     def action_new(self) -> None:
         self.attempt(self._new())

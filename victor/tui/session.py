@@ -32,12 +32,14 @@ class Session:
     async def watch(self) -> None:
         """Keep up with other processes whenever this one is not driving. Never returns."""
         while True:
-            while self.is_driven:  # noqa: ASYNC110
+            while self.is_driven:
+                await self._check_queue()
                 await asyncio.sleep(_POLL)
             await self.catch_up()
             follower = asyncio.create_task(self._follow())
             try:
                 while not self.is_driven:
+                    await self._check_queue()
                     await self._check()
                     if (await asyncio.wait([follower], timeout=_POLL))[0]:
                         follower.result()
@@ -55,6 +57,15 @@ class Session:
                 await anext(actions)
             async for action in actions:
                 self.state.apply(action)
+
+    async def _check_queue(self) -> None:
+        """No recorded event tells that a run waits for a worker."""
+        if self.runs.has_workers:
+            state, seq = self.state, self.state.seq
+            for run in await self.runs.list(thread=self.run.thread, prefix=self.run.id):
+                if run.state == "queued" != state.status and state.seq == seq:
+                    state.result = ""
+                    state.stop("queued")
 
     async def _check(self) -> None:
         """Learn what no event tells: a crash, or an answer to a run that nobody drives."""
