@@ -1,12 +1,14 @@
 import asyncio
+from pathlib import Path
+from typing import TypedDict
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
 from tests.tui import office
-from tests.tui.looking import press, until
-from victor import TeamState
+from tests.tui.looking import press, screen, until
+from victor import TeamState, UnifiedTeamCoordinator
 from victor.errors import ConfigurationError
 from victor.tui import awatch, graph, watch
 
@@ -72,3 +74,54 @@ def test_an_error_before_any_team_is_raised(apps):
 def test_a_graph_without_a_checkpointer_is_refused():
     with pytest.raises(ConfigurationError, match="checkpointer="):
         watch(chain(None, office.echo), {"task": "x"}, CONFIG)
+
+
+def abreast(checkpointer, **teams):
+    """Each team answers under its own key."""
+    built = StateGraph(TypedDict("Both", dict.fromkeys(["task", *teams], str)))
+    for name, member in teams.items():
+        team = UnifiedTeamCoordinator("pipeline", [member], name=name, keys={"result": name})
+        built.add_node(f"{name}_team", team).add_edge(START, f"{name}_team")
+    return built.compile(checkpointer=checkpointer)
+
+
+async def test_two_teams_side_by_side_each_get_their_turn_on_screen(runs, apps):
+    mine = abreast(runs.saver, left=office.sender("ops"), right=office.sender("sales"))
+    app, watching = await start(apps, mine, {"task": "Tell them."})
+    await until(app, "┃ to  ")
+    first, second = ("ops", "sales") if "to  ops" in screen(app) else ("sales", "ops")
+    press(app, "y")
+    await until(app, f"to  {second}")
+    assert office.sent() == [first]
+    press(app, "y")
+    await until(app, lambda: {"left", "right"} <= app.output.keys())
+    press(app, "ctrl+q")
+    assert await watching == {"task": "Tell them.", "left": "Mail is out.", "right": "Mail is out."}
+    assert office.sent() == [first, second]
+
+
+async def test_an_answer_given_while_another_team_works_is_kept(runs, apps):
+    mine = abreast(runs.saver, left=office.sender("ops"), right=office.holder)
+    app, watching = await start(apps, mine, {"task": "Tell them."})
+    await until(app, "to  ops")
+    press(app, "y")
+    await until(app, lambda: not any(s.state.requests for s in app.sessions.values()))
+    await asyncio.to_thread(Path("go").touch)
+    await until(app, lambda: {"left", "right"} <= app.output.keys())
+    press(app, "ctrl+q")
+    assert (await watching)["right"] == "Held on."
+    assert office.sent() == ["ops"]
+
+
+async def test_the_next_team_does_not_close_a_dialog(runs, apps):
+    app, watching = await start(apps, chain(runs.saver, office.slow, office.echo), {"task": "Go."})
+    await until(app, "● hold")
+    press(app, "question_mark")
+    await until(app, "Go to another lane")
+    await asyncio.to_thread(Path("go").touch)
+    await until(app, lambda: app.output.get("result", "").startswith("Heard"))
+    assert "Go to another lane" in screen(app)
+    press(app, "escape")
+    await until(app, "Heard: Go.")
+    press(app, "ctrl+q")
+    await watching

@@ -10,6 +10,7 @@ from victor.errors import ConfigurationError, TeamError
 from victor.runs import Runs
 from victor.streaming.actions import RenderAction
 from victor.tui.app import VictorApp
+from victor.tui.run_page import RunPage
 from victor.tui.session import Session
 
 if TYPE_CHECKING:
@@ -58,10 +59,12 @@ class GraphApp(VictorApp):
         self.error: Exception | None = None
         self._graph, self._input, self._config = graph, input, config
         self._is_streaming = False
+        self._unseen: dict[str, Session] = {}
 
     def on_ready(self) -> None:
         """The thread's runs are listed until a team enters."""
         self._enter(self._input)
+        self.set_interval(0.1, self._direct)
 
     async def resume(self, session: Session) -> None:
         self._enter(None)
@@ -82,7 +85,7 @@ class GraphApp(VictorApp):
             pass
         except Exception as error:
             self.error = error
-            if self.session is None:
+            if not self.sessions:
                 self.exit()
             elif not isinstance(error, TeamError):
                 self.complain(error)
@@ -107,14 +110,26 @@ class GraphApp(VictorApp):
         return any(id not in session.state.requests for session, id in parked)
 
     def _session_of(self, action: RenderAction) -> Session:
-        """A team that enters comes on screen unless another is busy there."""
-        place = _Place(str(self.thread), action.run)
-        session = self.sessions.get(action.run) or self.open(place)
-        session.is_driven = True
-        shown = self.session.state if self.session else None
-        if action.kind in ("team_start", "team_resume") and session is not self.session:
-            if shown is None or shown.status not in ("starting", "running", "waiting"):
-                self.show(place)
+        session = self.sessions.get(action.run) or self.open(_Place(str(self.thread), action.run))
+        if action.kind in ("team_start", "team_resume"):
+            session.is_driven = True
+            self._unseen[action.run] = session
         elif action.kind == "member_awaiting_approval" and session is not self.session:
-            self.notify("Another team has a request. Press esc to see all runs.")
+            self._unseen[action.run] = session
+            if self.session and self.session.state.requests:
+                self.notify("Another team has a request too.")
         return session
+
+    def _direct(self) -> None:
+        """Bring up a team that asks, or else the next, once the one on screen can be left."""
+        if shown := self.session:
+            self._unseen.pop(shown.run.id, None)
+            if shown.state.requests or not isinstance(self.screen, RunPage):
+                return
+        coming = [session for session in self._unseen.values() if session.state.requests]
+        if not (shown and shown.state.status in ("starting", "running")):
+            coming += self._unseen.values()
+        elif coming:
+            self._unseen[shown.run.id] = shown
+        if coming:
+            self.show(coming[0].run)
