@@ -115,6 +115,20 @@ def test_requests_and_grants():
     assert not state.grants
 
 
+def test_the_timeline_counts_the_wait_for_an_answer_given_here():
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    asked = story.ask("a", "send", {})
+    live = RunState(story.actions)
+    story.listener = live.apply
+    story.now += 20
+    live.close(asked, "approve")
+    assert states(live) == {"a": "working"}
+    story.decide("a", asked, "approve")
+    assert live.lanes["a"].marks == [(1, "working"), (2, "waiting"), (23, "working")]
+    assert live.lanes["a"].marks == RunState(story.actions).lanes["a"].marks
+
+
 def test_a_crash_and_a_resume():
     story = Story(team("t", "hierarchical", "boss", "a"))
     story.start("boss")

@@ -101,8 +101,8 @@ class Lane:
             case _:
                 self.add(Note(action.kind, action.text or action.data.get("text", ""), action.data))
 
-    def settle(self, clock: float, *, running: bool) -> None:
-        """Work out the state after a change."""
+    def settle(self, clock: float | None, *, running: bool) -> None:
+        """Work out the state after a change, and mark it if its time is known."""
         self.version += 1
         state = self._ending
         if self.asking:
@@ -118,8 +118,8 @@ class Lane:
             # A team that is made during the run has no assignment of its own.
             theirs = {child.state for child in self.children}
             state = next((first for first in _MOST_TELLING if first in theirs), state)
-        if state != self.state:
-            self.state = state
+        self.state = state
+        if clock is not None and state != (self.marks[-1][1] if self.marks else "idle"):
             self.marks.append((clock, state))
             if len(self.marks) > MOST_MARKS:
                 self.marks = _longer_half(self.marks)

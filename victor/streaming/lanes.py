@@ -86,7 +86,7 @@ class RunState:
             self.version += 1
             asker = self.lanes[request.member]
             asker.asking -= 1
-            self._settle([asker])
+            self._settle([asker], timed=False)
 
     def lane(self, path: str) -> Lane:
         """The lane at `path`. A member that the team's shape did not name gets one on sight."""
@@ -156,8 +156,8 @@ class RunState:
         for member in shape.get("members", ()):
             self._lay_out(f"{path}/{member['id']}".lstrip("/"), member)
 
-    def _settle(self, lanes: Iterable[Lane]) -> None:
+    def _settle(self, lanes: Iterable[Lane], *, timed: bool = True) -> None:
         for lane in lanes:
-            lane.settle(self.at - self._origin, running=self.status == "running")
+            lane.settle(self.at - self._origin if timed else None, running=self.status == "running")
             if lane.parent and lane.parent is not self.root:
-                self._settle([lane.parent])
+                self._settle([lane.parent], timed=timed)

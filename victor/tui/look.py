@@ -93,6 +93,8 @@ def duration(seconds: float) -> str:
 
 
 def took(seconds: float) -> str:
+    if seconds >= 60:
+        return duration(seconds)
     return f"{seconds:.1f}s" if seconds >= 0.1 else f"{max(seconds, 0) * 1000:.0f}ms"
 
 
