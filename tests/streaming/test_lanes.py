@@ -179,3 +179,13 @@ def test_the_fold_is_light_to_import():
     code = "import sys, victor.streaming.lanes; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"langgraph", "pydantic", "textual"} & set(modules)
+
+
+def test_a_nested_team_waits_when_nobody_in_it_works():
+    story = Story(team("t", "parallel", team("inner", "parallel", "a", "b")))
+    for member in ("inner", "inner/a", "inner/b"):
+        story.start(member)
+    story.ask("inner/a", "send", {})
+    assert RunState(story.actions).lanes["inner"].state == "working"
+    story.end("inner/b")
+    assert RunState(story.actions).lanes["inner"].state == "waiting"

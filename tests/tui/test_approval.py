@@ -190,3 +190,23 @@ async def test_a_long_value_is_wrapped_without_loss():
         await until(app, "the end")
         assert "line 44999      of the file" in screen(app)
         assert screen(app).count("語") == 50
+
+
+async def test_the_mouse_picks_a_request_from_the_inbox():
+    async with opened(asking("a", "b")) as (app, pilot):
+        await settled(pilot)
+        await pilot.click("#inbox", offset=(12, 0))
+        await until(app, "b wants to call")
+
+
+async def test_the_choices_stay_on_a_crowded_screen():
+    names = [f"{'member_' * 9}{n}" for n in range(3)]
+    async with opened(asking(*names, args={"to": ["line"] * 50})) as (app, pilot):
+        assert "y Approve" in await settled(pilot)
+        press(app, "e")
+        await until(app, "Approve as edited")
+        press(app, "ctrl+s")
+        await until(app, "'line', 'line'")
+        shown = await settled(pilot)
+        assert "Approval · 1 of 3" in shown
+        assert "esc Back" in shown

@@ -105,18 +105,20 @@ class Lane:
         """Work out the state after a change, and mark it if its time is known."""
         self.version += 1
         state = self._ending
+        theirs = {child.state for child in self.children} if self.parent else set()
         if self.asking:
             state = "waiting"
         elif self._jobs and not running:
             state = "stopped"
             for job in self._jobs.values():
                 _interrupt(job, free=False)
+        elif self._jobs and "waiting" in theirs and "working" not in theirs:
+            state = "waiting"
         elif self._jobs:
             delegating = all(job.is_delegating for job in self._jobs.values())
             state = "delegating" if delegating else "working"
-        elif state == "idle" and self.parent and self.children:
+        elif state == "idle" and theirs:
             # A team that is made during the run has no assignment of its own.
-            theirs = {child.state for child in self.children}
             state = next((first for first in _MOST_TELLING if first in theirs), state)
         self.state = state
         if clock is not None and state != (self.marks[-1][1] if self.marks else "idle"):

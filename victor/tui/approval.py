@@ -17,8 +17,7 @@ from victor.journal.decisions import check_decision
 from victor.streaming.entries import Request
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
-from victor.tui import look
-from victor.tui.request import body, editable, headline
+from victor.tui.request import body, editable, headline, tab
 from victor.tui.sheet import Sheet
 from victor.tui.team import FRAME
 
@@ -129,12 +128,10 @@ class ApprovalModal(ModalScreen[None]):
         elif waiting != self._listed:
             self._list(self.request)
         self._fit()
-        below = (
-            0 if self._form == "edit" else round(self._sheet.max_scroll_y - self._sheet.scroll_y)
-        )
-        hints = [f"↓ {below} more lines"] * (below > 0) + ["← → other requests"] * (
-            len(waiting) > 1
-        )
+        below = round(self._sheet.max_scroll_y - self._sheet.scroll_y)
+        hints = [f"↓ {below} more lines"] if below > 0 and self._sheet.display else []
+        if len(waiting) > 1 and not self._form:
+            hints.append("← → other requests")
         if self._hints != hints:
             self._hints, self._box.border_subtitle = hints, " · ".join(hints)
         self._choices.set_class(Message().time < self._touched + self.GUARD, "guarded")
@@ -159,6 +156,10 @@ class ApprovalModal(ModalScreen[None]):
                 await self._choose(request, choice)
             else:
                 self._touched = max(self._touched, event.time)
+
+    async def on_click(self, event: events.Click) -> None:
+        if not self._form and (other := self._state.requests.get(event.style.meta.get("id", ""))):
+            await self._show(other)
 
     async def _form_key(self, event: events.Key, request: Request) -> None:
         if event.key == "escape":
@@ -243,10 +244,5 @@ class ApprovalModal(ModalScreen[None]):
         title = "Approval" if request.kind == "approval" else "Outcome unknown"
         self._box.border_title = f"{title} · {at + 1} of {many}" if many > 1 else title
         self._inbox.display = many > 1
-        tabs = (
-            look.line(
-                f" {other.member}: {other.name} ", "reverse" if other is request else look.MUTED
-            )
-            for other in self._listed[max(at - 2, 0) :][:6]
-        )
+        tabs = (tab(other, other is request) for other in self._listed[max(at - 2, 0) :][:6])
         self._inbox.update(Text(" ").join(tabs))

@@ -31,6 +31,13 @@ def headline(request: Request) -> Text:
     return Text.assemble(member, wish, name)
 
 
+def tab(request: Request, is_chosen: bool) -> Text:
+    """A click on it carries the request's id."""
+    text = look.line(f" {request.member}: {request.name} ", "reverse" if is_chosen else MUTED)
+    text.apply_meta({"id": request.id})
+    return text
+
+
 def body(request: Request) -> Iterator[RenderableType]:
     if reason := look.flat(request.reason):
         # Cut short, so that a wordy model cannot push the call itself out of sight.

@@ -51,15 +51,11 @@ class Header(Widget):
 
     def _budget(self) -> Text:
         usage, limits = self._state.root.usage, self._state.limits
+        tool_calls = usage.tool_calls if "max_tool_calls" in limits else 0
         parts, fullest = [], 0.0
         amounts: list[tuple[float, str, Callable[[float], str], str]] = [
             (usage.model_calls, "max_model_calls", look.count, " calls"),
-            (
-                usage.tool_calls * ("max_tool_calls" in limits),
-                "max_tool_calls",
-                look.count,
-                " tools",
-            ),
+            (tool_calls, "max_tool_calls", look.count, " tools"),
             (usage.tokens, "max_tokens", look.count, " tok"),
             (usage.cost, "max_cost", look.money, ""),
             (self._state.seconds(self.now), "max_seconds", look.duration, ""),
