@@ -189,3 +189,11 @@ def test_a_nested_team_waits_when_nobody_in_it_works():
     assert RunState(story.actions).lanes["inner"].state == "working"
     story.end("inner/b")
     assert RunState(story.actions).lanes["inner"].state == "waiting"
+
+
+def test_a_structured_answer_shows_once():
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    story.say("a", '{"accepted": true}')
+    story.end("a", '{"accepted":true}')
+    assert sum("accepted" in line for line in told(RunState(story.actions).lanes["a"])) == 1

@@ -172,7 +172,9 @@ class Lane:
         job = self._jobs.pop(action.key, _Job())
         _interrupt(job, free=True)
         self._ending = _ENDINGS[action.kind]
-        if action.text and not (job.turn and str(job.turn.text) == action.text):
+        if action.text and not (
+            job.turn and _unspaced(str(job.turn.text)) == _unspaced(action.text)
+        ):
             self.add(Note("error" if self._ending == "failed" else "result", action.text))
 
     def _charge(self, **amounts: float) -> None:
@@ -181,6 +183,11 @@ class Lane:
         self.version += 1
         if self.parent:
             self.parent._charge(**amounts)
+
+
+def _unspaced(text: str) -> str:
+    """A structured answer comes back as the same JSON, spaced differently."""
+    return "".join(text.split())
 
 
 def _interrupt(job: _Job, *, free: bool) -> None:
