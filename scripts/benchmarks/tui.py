@@ -6,6 +6,7 @@ pseudo-terminal, through which this process presses keys.
 
 import asyncio
 import json
+import operator
 import os
 import pty
 import resource
@@ -46,6 +47,7 @@ class Paced(ScriptedModel):
             due += bool(chunk.text) / RATE
             await asyncio.sleep(max(due - time.monotonic(), 0))
             yield chunk
+        self._script.requests.clear()  # A provider's client keeps no log of what it was sent.
 
 
 def look(page: int) -> str:
@@ -173,7 +175,11 @@ def main(quick: bool) -> None:
     show(
         f"{MEMBERS} scripted members, {turns} replies of {RATE} tokens each, load {load:.1f}",
         ("", "wall s", "x headless", "CPU s", "tokens/s a member", *memory),
-        (row("headless", headless, headless), row("app", app, headless)),
+        (
+            row("headless", headless, headless),
+            row("app", app, headless),
+            ("app's share", *[""] * 4, *map(operator.sub, app["memory"], headless["memory"])),
+        ),
     )
     show(
         f"From a key's write to the terminal. Replies with lost text: {app['lost']}",
