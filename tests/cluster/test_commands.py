@@ -141,6 +141,5 @@ async def test_the_tui_says_when_no_worker_serves_the_team(cluster):
     app = VictorApp(cluster.runs, job=(job := cluster.job("mail")))
     async with app.run_test():
         state = app.open(job).state
-        await until(lambda: state.version)
-        assert any("No worker serves" in notice.message for notice in app._notifications)
+        await until(lambda: "No worker serves" in state.result)
         assert state.seconds(state.at) == 0

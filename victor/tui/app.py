@@ -142,8 +142,6 @@ class VictorApp(App[RunState]):
             # again, and hold up the keyboard for a tenth of a second.
             self._has_frozen = True
             gc.freeze()
-        if action.kind == "queued":
-            self.notify(visible(action.text), severity="warning", timeout=60, markup=False)
         await session.take(action)
 
     def keep(self, driver: asyncio.Task[None]) -> None:
