@@ -30,8 +30,8 @@ from victor.members.member import Member
 from victor.members.traits import idempotent, read_only
 from victor.portfolio.formation import Portfolio
 from victor.runtime.assignment import Result
+from victor.runtime.calls import current_call
 from victor.runtime.context import RunContext
-from victor.runtime.effects import current_call
 from victor.runtime.limits import Limits, Price
 from victor.runtime.signals import MemberApprovalPause, MemberFailed, OutcomeUnknown, Unresolved
 from victor.storage.checkpointer import SqliteCheckpointer

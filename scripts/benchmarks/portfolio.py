@@ -9,7 +9,7 @@ import statistics
 import time
 from collections import defaultdict
 
-from victor.journal.records import encode
+from victor.journal.plain import encode
 from victor.portfolio import requests as r
 from victor.portfolio.operations import name_of, operate
 from victor.portfolio.records import Outcome

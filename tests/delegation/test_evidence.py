@@ -18,7 +18,7 @@ from tests.delegation.rig import (
 )
 from victor import Member, StoreError, UnifiedTeamCoordinator, answer, approve, requests
 from victor.journal.pages import Pages
-from victor.journal.records import encode
+from victor.journal.plain import encode
 from victor.runtime.evidence import Dossier, Quota, tools_for
 from victor.testing import call
 

@@ -10,7 +10,7 @@ from langchain_core.messages import convert_to_messages
 from tests.portfolio.scripts import propose, replier, solve
 from tests.support.loopback import PROVIDERS, Loopback
 from victor.cli.main import victor
-from victor.journal.records import as_text
+from victor.journal.plain import as_text
 from victor.testing import Call, call
 
 TEAM = """

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from victor.journal.codec import decode_commit
-from victor.journal.records import encode
+from victor.journal.plain import encode
 
 
 def contents(path):

@@ -13,7 +13,8 @@ from filelock import FileLock
 
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, numbered, page_name
-from victor.journal.records import Data, encode
+from victor.journal.plain import encode
+from victor.journal.records import Data
 from victor.runs.forks import CHANGING, last_change
 from victor.runs.project import own_folder
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator

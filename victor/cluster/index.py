@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from victor.cluster.database import OF_RUN, Statement
 from victor.journal.pages import named
-from victor.journal.records import Commit, encode
+from victor.journal.plain import encode
+from victor.journal.records import Commit
 from victor.journal.view import RunView
 from victor.storage.index import TASK_LENGTH
 from victor.text import shorten

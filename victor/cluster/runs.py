@@ -20,7 +20,8 @@ from victor.cluster.tokens import with_tokens
 from victor.errors import ConfigurationError, RunBusyError, VictorError
 from victor.journal.inbox import StopRequest
 from victor.journal.journal import Journal
-from victor.journal.records import RunEnded, encode
+from victor.journal.plain import encode
+from victor.journal.records import RunEnded
 from victor.runs import Job, RunRef, Runs, RunSummary, Waiting
 from victor.runs.job import DEMO, read_job
 from victor.storage.locks import busy

@@ -14,7 +14,7 @@ from psycopg import sql
 
 from victor.cluster.address import Address
 from victor.cluster.database import Database
-from victor.journal.records import encode
+from victor.journal.plain import encode
 from victor.streaming.actions import RenderAction
 from victor.text import digest
 

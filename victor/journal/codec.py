@@ -7,7 +7,8 @@ import msgspec
 import zstandard
 
 from victor.errors import StoreError
-from victor.journal.records import AnyRecord, Commit, encode
+from victor.journal.plain import encode
+from victor.journal.records import AnyRecord, Commit
 
 FORMAT = 1
 

@@ -4,14 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NotRequired, TypedDict
 
 from victor.errors import AnswerError
-from victor.journal.records import (
-    Decided,
-    DecisionType,
-    Question,
-    Requested,
-    RequestKind,
-    plain,
-)
+from victor.journal.plain import plain
+from victor.journal.records import Decided, DecisionType, Question, Requested, RequestKind
 from victor.text import nearest, shorten
 
 ANSWER_FORM = '{"decisions": [{"id": "<request id>", "type": "approve"}]}'

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from victor.journal.pages import Pages, named, numbered, page_name
-from victor.journal.records import Data, Decided, decode, encode
+from victor.journal.plain import decode, encode
+from victor.journal.records import Data, Decided
 
 StopRequest: TypeAlias = Literal["paused", "cancelled"]
 _STOPS: tuple[StopRequest, ...] = ("cancelled", "paused")

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from victor.errors import StoreError
 from victor.journal.codec import decode_commit, encode_commit
 from victor.journal.pages import Pages, commit_key, page_name
-from victor.journal.records import AnyRecord, Commit, Record, Step, encode
+from victor.journal.plain import encode
+from victor.journal.records import AnyRecord, Commit, Record, Step
 from victor.journal.view import RunView
 
 R = TypeVar("R", bound=Record)

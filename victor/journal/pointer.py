@@ -9,7 +9,8 @@ from collections.abc import Awaitable, Callable
 
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, numbered, page_name
-from victor.journal.records import Data, Visit, decode, encode
+from victor.journal.plain import decode, encode
+from victor.journal.records import Data, Visit
 
 
 class _Pointer(Data, frozen=True):

@@ -1,15 +1,12 @@
 """What a run records. It is plain data: reading a record imports nothing that it names."""
 
-import json
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias
 
-import msgspec
 from msgspec import Struct
 
-from victor.errors import StoreError
+from victor.journal.content import text_of
 
-T = TypeVar("T")
 Step: TypeAlias = int | str
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
 RequestKind: TypeAlias = Literal["approval", "outcome_unknown"]
@@ -246,71 +243,3 @@ class Commit(Struct, frozen=True):
     at: float
     active: float
     records: Sequence[AnyRecord]
-
-
-_encoder = msgspec.json.Encoder()
-
-
-def encode(value: object) -> bytes:
-    try:
-        return _encoder.encode(value)
-    except UnicodeEncodeError:
-        # A lone surrogate, as in an undecodable file name, has no UTF-8 form.
-        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
-
-
-def decode(data: bytes, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise StoreError(f"A stored value is damaged: {error}. Restore a backup.") from error
-
-
-def plain(value: object) -> Any:
-    """`value` as it reads back from the store. What JSON cannot hold becomes its `str`."""
-    return msgspec.json.decode(encode(msgspec.to_builtins(value, enc_hook=str, str_keys=True)))
-
-
-def packable(value: Any, levels: int = 100) -> Any:
-    """Plain data for LangGraph's msgpack. Numbers too large or data too deep for it become text."""
-    match value:
-        case dict() if levels:
-            return {key: packable(item, levels - 1) for key, item in value.items()}
-        case list() if levels:
-            return [packable(item, levels - 1) for item in value]
-        case dict() | list():
-            return as_text(value)
-        case int() if value.bit_length() > 63:
-            return str(value)
-    return value
-
-
-def text_of(content: Any) -> str:
-    """The readable text of a message's content, without thinking or other blocks."""
-    if isinstance(content, str):
-        return content
-    return "".join(
-        block if isinstance(block, str) else block.get("text", "")
-        for block in content
-        if isinstance(block, str) or block.get("type") == "text"
-    )
-
-
-def thinking_of(content: Any) -> str:
-    """The readable reasoning in a message's content."""
-    if isinstance(content, str):
-        return ""
-    return "".join(
-        block.get("thinking") or block.get("reasoning") or _summary_of(block)
-        for block in content
-        if isinstance(block, dict) and block.get("type") in ("thinking", "reasoning")
-    )
-
-
-def _summary_of(block: dict[str, Any]) -> str:
-    return "".join(part.get("text", "") for part in block.get("summary") or ())
-
-
-def as_text(value: object) -> str:
-    """Text as it is, and any other plain data as JSON."""
-    return value if isinstance(value, str) else encode(value).decode()

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.runnables import RunnableConfig
 
 from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
-from victor.journal.records import CallEnded, Noted, Question, as_text, plain
+from victor.journal.plain import as_text, plain
+from victor.journal.records import CallEnded, Noted, Question
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
 from victor.members.traits import traits_of

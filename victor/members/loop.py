@@ -8,7 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from victor.journal.records import CallEnded, Replied, ToolCall, as_text, text_of
+from victor.journal.content import text_of
+from victor.journal.plain import as_text
+from victor.journal.records import CallEnded, Replied, ToolCall
 from victor.members.chat import Chat
 from victor.members.replies import problem_in
 from victor.members.speaker import Speaker

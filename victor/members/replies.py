@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from victor.journal.records import ModelStarted, Replied, ToolCall, plain, text_of
+from victor.journal.content import text_of
+from victor.journal.plain import plain
+from victor.journal.records import ModelStarted, Replied, ToolCall
 from victor.runtime.limits import Price
 from victor.runtime.seat import Seat
 

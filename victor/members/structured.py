@@ -9,7 +9,7 @@ from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from victor.journal.records import as_text
+from victor.journal.plain import as_text
 from victor.members.replies import legal_name
 from victor.runtime.assignment import Assignment, render
 from victor.text import shorten

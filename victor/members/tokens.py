@@ -12,7 +12,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
-from victor.journal.records import text_of, thinking_of
+from victor.journal.content import text_of, thinking_of
 from victor.members.replies import UNCLOSED
 from victor.runtime.seat import Seat
 

@@ -13,8 +13,10 @@ from langchain_core.tools import Tool as SimpleTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ValidationError
 
+from victor.journal.content import text_of
 from victor.journal.decisions import schema_problem, unknown_argument
-from victor.journal.records import ToolCall, as_text, plain, text_of
+from victor.journal.plain import as_text, plain
+from victor.journal.records import ToolCall
 from victor.members.policy import Policy
 from victor.members.structured import problems_in
 from victor.members.traits import traits_of

@@ -8,7 +8,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from victor.journal.records import CallEnded, Replied, as_text, text_of
+from victor.journal.content import text_of
+from victor.journal.plain import as_text
+from victor.journal.records import CallEnded, Replied
 from victor.members.replies import message_of
 
 _ATTACHMENT = 5000

@@ -9,7 +9,8 @@ from pydantic import BaseModel, StrictBool
 
 from victor.errors import StoreError
 from victor.formations.base import consult
-from victor.journal.records import Question, as_text
+from victor.journal.plain import as_text
+from victor.journal.records import Question
 from victor.portfolio import prompts
 from victor.portfolio.book import Book
 from victor.portfolio.records import Conflict, Decision, Finding

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from victor.errors import ConfigurationError
 from victor.journal import records as r
 from victor.journal.journal import Journal
+from victor.journal.plain import as_text
 from victor.streaming.actions import RenderAction
 from victor.streaming.narrator import Narrator
 from victor.text import shorten
@@ -42,7 +43,7 @@ def steps_of(journal: Journal) -> list[Step]:
             calls = ", ".join(call.name for call in record.calls)
             kind, text = "reply", action.text or f"calls {calls}"
         elif action.kind == "tool_end":
-            kind, text = "call", f"{action.data['name']} {r.as_text(action.data['args'])}"
+            kind, text = "call", f"{action.data['name']} {as_text(action.data['args'])}"
         elif action.kind == "member_completed" and journal.get(r.CallEnded, record.key, "body"):
             kind, text = "result", action.text
         else:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from victor.errors import ConfigurationError, StoreError
 from victor.journal.pages import Pages, numbered, page_name
-from victor.journal.records import Data, encode
+from victor.journal.plain import encode
+from victor.journal.records import Data
 
 DEMO = "demo"
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from victor.journal.records import as_text, plain
+from victor.journal.plain import as_text, plain
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage

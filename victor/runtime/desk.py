@@ -12,7 +12,8 @@ from victor.errors import AnswerError
 from victor.journal.decisions import ActionRequest, action_request, check_decision, decisions_in
 from victor.journal.inbox import Inbox, StopRequest, standing
 from victor.journal.journal import Journal
-from victor.journal.records import Decided, Noted, Requested, Withdrawn, plain
+from victor.journal.plain import plain
+from victor.journal.records import Decided, Noted, Requested, Withdrawn
 from victor.runtime.bridge import call_user
 from victor.runtime.signals import Dismissed, Parked, Scope
 from victor.text import describe

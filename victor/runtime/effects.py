@@ -2,9 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -13,6 +12,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt
 
 from victor.errors import StoreError, VictorError
+from victor.journal.plain import plain
 from victor.journal.records import (
     CallEnded,
     CallStarted,
@@ -20,10 +20,10 @@ from victor.journal.records import (
     CallSuspended,
     Decided,
     Question,
-    plain,
 )
 from victor.journal.view import Usage
 from victor.runtime.assignment import Refusal
+from victor.runtime.calls import Call, running
 from victor.runtime.host.calls import call_config
 from victor.runtime.seat import Seat
 from victor.runtime.signals import (
@@ -43,31 +43,6 @@ Args: TypeAlias = dict[str, Any]
 SKIPPED = "This call was interrupted and may have taken effect. It was not run again."
 
 _ONE_CALL = Usage(tool_calls=1)
-
-
-@dataclass(frozen=True, slots=True)
-class Call:
-    """The tool call or step that is running."""
-
-    idempotency_key: str
-    """The same for every attempt at this call, and for no other call."""
-    member: str
-    attempt: int
-    approved: Mapping[str, Args]
-    """By name, the arguments approved for each `MemberApprovalPause` that this call raised."""
-    shown: Question | None = None
-    """What the person who approved this call saw."""
-
-
-_current: ContextVar[Call] = ContextVar("victor_call")
-
-
-def current_call() -> Call:
-    """The call in which this code runs."""
-    try:
-        return _current.get()
-    except LookupError:
-        raise RuntimeError("current_call() works only inside a team's tool or step.") from None
 
 
 async def _allow(args: Args) -> Verdict:
@@ -212,7 +187,7 @@ class _Performance:
         key = digest(seat.journal.run, seat.key, self.step.partition("#")[0], length=32)
         config = call_config(seat.config, self.answers, idempotency_key=key)
         var_child_runnable_config.set(config)
-        _current.set(Call(key, seat.path, attempt, self.approved, self.shown))
+        running.set(Call(key, seat.path, attempt, self.approved, self.shown))
         try:
             return await self.effect.run(plain(self.args), config)
         except SystemExit as error:

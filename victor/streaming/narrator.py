@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from victor.journal import records as r
+from victor.journal.content import thinking_of
 from victor.journal.decisions import action_request
+from victor.journal.plain import as_text, plain
 from victor.streaming.actions import RenderAction
 
 _ENDINGS = {
@@ -80,7 +82,7 @@ class Narrator:
         match record:
             case r.RunStarted():
                 self._team = record.shape.id
-                shape = r.plain(record.shape)
+                shape = plain(record.shape)
                 return "team_start", record.task, {"shape": shape, "limits": record.limits}
             case r.RunEntered():
                 return "team_resume", "", {"limits": record.limits}
@@ -96,7 +98,7 @@ class Narrator:
             case r.Withdrawn():
                 return "request_closed", "", {"id": record.step, "type": "withdrawn"}
             case r.Noted() if record.event:
-                return record.event, "", r.plain(record.value)
+                return record.event, "", plain(record.value)
         return None
 
 
@@ -118,7 +120,7 @@ def _of_member(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
             for index, call in enumerate(record.calls):
                 assignment.calls[f"{record.step}/{index}"] = call.name, call.args
             data = {
-                "thinking": r.thinking_of(record.content),
+                "thinking": thinking_of(record.content),
                 "input_tokens": record.tokens[0],
                 "output_tokens": record.tokens[1],
                 "cost": record.cost,
@@ -135,10 +137,10 @@ def _of_call(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
             name, args = record.name or name, args if record.args is None else record.args
             if name:
                 assignment.calls[record.step] = name, args
-                data = {"call": record.step, "name": name, "args": r.plain(args)}
+                data = {"call": record.step, "name": name, "args": plain(args)}
                 return "tool_start", "", data | {"free": record.free}
         case r.CallEnded() if record.step in assignment.calls:
             name, args = assignment.calls.pop(record.step)
             data = {"call": record.step, "name": name, "args": args, "status": record.status}
-            return "tool_end", r.as_text(record.result), data
+            return "tool_end", as_text(record.result), data
     return None

@@ -17,8 +17,9 @@ from victor.errors import (
 from victor.journal.decisions import interrupt_value
 from victor.journal.journal import Journal
 from victor.journal.pages import open_pages
+from victor.journal.plain import packable
 from victor.journal.pointer import find_journal
-from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted, packable
+from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted
 from victor.runtime.assignment import render
 from victor.runtime.context import RunContext
 from victor.runtime.host.node import Host

@@ -11,7 +11,7 @@ from pydantic import Field
 from victor.journal.records import Question
 from victor.members.traits import with_traits
 from victor.runtime.assignment import Refusal
-from victor.runtime.effects import current_call
+from victor.runtime.calls import current_call
 from victor.tools import reading
 from victor.tools.changes import Change, plan_edit, plan_write
 from victor.tools.diffs import substance

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from victor.errors import ConfigurationError
-from victor.journal.records import plain
+from victor.journal.plain import plain
 from victor.runtime.bridge import in_thread
 from victor.runtime.signals import Failure, Stop
 from victor.workspaces.changes import read_changes

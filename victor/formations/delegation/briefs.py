@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from victor.formations.delegation.forms import Batch
 from victor.formations.delegation.standing import Slot, Standing
-from victor.journal.records import as_text
+from victor.journal.plain import as_text
 from victor.members.member import Member
 from victor.runtime.assignment import labelled, render
 from victor.runtime.evidence import Item

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from victor.journal.records import Noted, plain
+from victor.journal.plain import plain
+from victor.journal.records import Noted
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.workspaces.crew import file_work

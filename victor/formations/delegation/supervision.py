@@ -12,7 +12,8 @@ from victor.formations.delegation.admission import admit, require_failure
 from victor.formations.delegation.files import conflicts_after
 from victor.formations.delegation.forms import Batch, Delegation, Orders, Review, Waiver, Waiving
 from victor.formations.delegation.standing import Slot, Standing
-from victor.journal.records import Charged, as_text
+from victor.journal.plain import as_text
+from victor.journal.records import Charged
 from victor.journal.view import Usage
 from victor.members.member import Member
 from victor.runtime.assignment import Result, TeamTool

@@ -8,14 +8,8 @@ from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphInterrupt
 
 from victor.errors import Rejected
-from victor.journal.records import (
-    CallEnded,
-    CallStarted,
-    CallStatus,
-    CallSuspended,
-    Question,
-    plain,
-)
+from victor.journal.plain import plain
+from victor.journal.records import CallEnded, CallStarted, CallStatus, CallSuspended, Question
 from victor.journal.view import Usage
 from victor.members.graph.hooks import Hooks
 from victor.members.graph.pauses import insist

@@ -8,7 +8,8 @@ from langgraph.types import Interrupt
 from msgspec.structs import replace
 
 from victor.journal.decisions import schema_problem
-from victor.journal.records import Decided, DecisionType, Noted, Question, as_text, plain
+from victor.journal.plain import as_text, plain
+from victor.journal.records import Decided, DecisionType, Noted, Question
 from victor.members.tool import Tool
 from victor.runtime.effects import open_question, tries
 from victor.runtime.seat import Seat

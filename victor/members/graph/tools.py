@@ -14,7 +14,8 @@ from langgraph.errors import GraphBubbleUp, GraphDrained
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from victor.errors import StepFailed
-from victor.journal.records import CallEnded, Noted, ToolCall, as_text, plain
+from victor.journal.plain import as_text, plain
+from victor.journal.records import CallEnded, Noted, ToolCall
 from victor.members.graph.presence import Presence
 from victor.members.policy import Policy
 from victor.members.tool import Tool, stored_result

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from victor.journal.records import Noted, encode
+from victor.journal.plain import encode
+from victor.journal.records import Noted
 from victor.runtime.evidence.dossier import Dossier, Item
 from victor.runtime.seat import Seat
 from victor.text import shorten

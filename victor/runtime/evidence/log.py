@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from victor.journal.records import CallStarted, Noted, Replied, plain
+from victor.journal.plain import plain
+from victor.journal.records import CallStarted, Noted, Replied
 from victor.runtime.assignment import Refusal
 from victor.runtime.context import RunContext
 from victor.runtime.seat import Seat

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec.structs import replace
 from pydantic import BaseModel, Field, StringConstraints
 
-from victor.journal.records import as_text
+from victor.journal.plain import as_text
 from victor.runtime.assignment import Refusal, TeamTool
 from victor.runtime.context import RunContext
 from victor.runtime.evidence.dossier import Dossier, Item, Status, latest

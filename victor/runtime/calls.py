@@ -1,0 +1,33 @@
+"""What a tool or step can learn about the call in which it runs."""
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from victor.journal.records import Question
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """The tool call or step that is running."""
+
+    idempotency_key: str
+    """The same for every attempt at this call, and for no other call."""
+    member: str
+    attempt: int
+    approved: Mapping[str, dict[str, Any]]
+    """By name, the arguments approved for each `MemberApprovalPause` that this call raised."""
+    shown: Question | None = None
+    """What the person who approved this call saw."""
+
+
+running: ContextVar[Call] = ContextVar("victor_call")
+
+
+def current_call() -> Call:
+    """The call in which this code runs."""
+    try:
+        return running.get()
+    except LookupError:
+        raise RuntimeError("current_call() works only inside a team's tool or step.") from None
