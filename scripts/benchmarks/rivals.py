@@ -80,6 +80,9 @@ def fetcher(size: int) -> BaseTool:
 async def open_saver(kind: str, path: Path) -> AsyncIterator[Any]:
     if kind == "own":
         async with SqliteCheckpointer(path) as own:
+            # Connect beforehand, as the stock saver does.
+            await own.adelete_thread("none")
+            await own.aget_tuple(CONFIG)
             yield own
     else:
         async with AsyncSqliteSaver.from_conn_string(str(path)) as stock:

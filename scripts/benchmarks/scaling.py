@@ -57,7 +57,7 @@ async def step_cost(cost: Cost, size: int) -> float:
         return 1000 * await cost(saver, size)
 
 
-async def resuming(shape: Shape) -> list[object]:
+async def resuming(shape: Shape) -> tuple[float, float]:
     """A limit stops the run one call short of its end, and the resume makes that call."""
     with scratch_file() as path, SqliteCheckpointer(path) as saver:
         stopped = victor_graph(shape, saver, calls=shape.total - 1, context_tokens=None)
@@ -68,7 +68,7 @@ async def resuming(shape: Shape) -> list[object]:
 
         first = await cpu(until_stopped())
         again = await cpu(run(victor_graph(shape, saver, context_tokens=None), None))
-    return [f"{shape} ({2 * shape.total} steps)", first, again, f"{again / first:.3f}"]
+    return first, again
 
 
 async def crowd(count: int) -> list[object]:
@@ -101,14 +101,17 @@ async def report(quick: bool) -> None:
         size //= 4 if quick else 1
         pairs = [
             (await step_cost(cost, size), await step_cost(cost, 10 * size))
-            for _ in range(1 if quick else 3)
+            for _ in range(1 if quick else 7)
         ]
         small, large = map(median, zip(*pairs, strict=True))
         rows.append([cost.__name__.replace("_", " "), size, small, large, large / small])
     show("Victor's own CPU per turn, in ms", ["of", "N", "at N", "at 10 N", "ratio"], rows)
 
     shapes = [Shape(10, 50)] if quick else [Shape(1, 2500), Shape(10, 250), Shape(100, 25)]
-    rows = [await resuming(shape) for shape in shapes]
+    rows = []
+    for shape in shapes:
+        first, again = map(median, zip(*[await resuming(shape) for _ in range(5)], strict=True))
+        rows.append([f"{shape} ({2 * shape.total} steps)", first, again, f"{again / first:.3f}"])
     show("CPU in seconds", ["members x turns", "running", "resuming", "ratio"], rows)
 
 

@@ -50,7 +50,9 @@ async def report(quick: bool) -> None:
     sides = [("own", "custom"), ("own", "messages"), ("stock", "messages")]
     rows = []
     for size in [(1, 2000)] if quick else [(1, 10_000), (16, 1000)]:
-        rounds = [[await per_token(*side, *size) for side in sides] for _ in range(5)]
+        rounds = [
+            [await per_token(*side, *size) for side in sides] for _ in range(3 if quick else 15)
+        ]
         rows.append(["{} x {}".format(*size), *map(median, zip(*rounds, strict=True))])
     header = ["members x tokens", "Victor, custom", "Victor, messages", "peer, messages"]
     show("CPU per token, in microseconds (medians)", header, rows)

@@ -44,7 +44,7 @@ async def compare(shape: Shape, repeats: int) -> list[object]:
 
 async def report(quick: bool) -> None:
     await compare(Shape(2, 3), 1)
-    rows = [await compare(shape, 1 if quick else 5) for shape in SHAPES]
+    rows = [await compare(shape, 1 if quick else 15) for shape in SHAPES]
     header = [
         "members x turns",
         "bare",

@@ -40,6 +40,9 @@ class Transcript:
         self._entries: deque[_Entry] = deque()
         """Only those in the window: the journal has the rest."""
         self._size = 0
+        self._messages: list[BaseMessage] = []
+        self._sent = 0
+        """How many of the entries `_messages` holds, so that a turn adds only its own."""
         self._prompt: _Entry | None = None
         """The last prompt to have left, without which the turns after it make no sense."""
         self._has_gap = False
@@ -90,11 +93,13 @@ class Transcript:
         if self.size > room:
             # Dropping more than is needed keeps the start, and so a provider's cache, stable.
             self.shrink(int(room * _REFILL))
-        messages = [message for entry in self._entries for message in entry.messages]
+        for index in range(self._sent, len(self._entries)):
+            self._messages += self._entries[index].messages
+        self._sent = len(self._entries)
         if self._entries[0].is_prompt or self._prompt is None:
-            return messages
+            return [*self._messages]
         gap = [HumanMessage(_GAP)] if self._has_gap else []
-        return [*self._prompt.messages, *gap, *messages]
+        return [*self._prompt.messages, *gap, *self._messages]
 
     @property
     def size(self) -> int:
@@ -106,6 +111,7 @@ class Transcript:
         before = self.size
         while self.size > size and len(self._entries) > 1:
             entry = self._entries.popleft()
+            self._messages, self._sent = [], 0
             self._has_gap = not entry.is_prompt
             self._size -= entry.size
             if entry.is_prompt:

@@ -57,6 +57,8 @@ def connect_to_write(path: Path, timeout: float) -> sqlite3.Connection:
         connection.executescript(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_mode = WAL"
         )
+        # A short log is soon overwritten in place, and that syncs faster than a file that grows.
+        connection.execute("PRAGMA wal_autocheckpoint = 128").fetchall()
     except BaseException:
         connection.close()
         raise
