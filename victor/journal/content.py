@@ -14,6 +14,12 @@ def text_of(content: Any) -> str:
     )
 
 
+def attachments_of(content: Any) -> list[Any]:
+    """The blocks that are not text, such as images."""
+    blocks = () if isinstance(content, str) else content
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+
+
 def thinking_of(content: Any) -> str:
     """The readable reasoning in a message's content."""
     if isinstance(content, str):

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from victor.journal.content import text_of
+from victor.journal.content import attachments_of, text_of
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, Replied, ToolCall
 from victor.members.chat import Chat
@@ -129,7 +129,7 @@ class Loop:
         edit = edit_notice(ended)
         if is_media(result):
             text = edit + self._readable(self._excerpt(text_of(result), among))
-            media = [block for block in result if block["type"] != "text"]
+            media = attachments_of(result)
             return [{"type": "text", "text": text}, *media] if text else media
         # A team's tool bounds its own text, and may return JSON, which a cut would break.
         is_whole = self._kit.is_lent(call)

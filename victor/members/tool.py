@@ -13,7 +13,7 @@ from langchain_core.tools import Tool as SimpleTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ValidationError
 
-from victor.journal.content import text_of
+from victor.journal.content import attachments_of, text_of
 from victor.journal.decisions import schema_problem, unknown_argument
 from victor.journal.plain import as_text, plain
 from victor.journal.records import ToolCall
@@ -113,8 +113,7 @@ def stored_result(message: object, secrets: Sequence[str] = ()) -> Any:
         text = f"{text[:LONGEST_RESULT]}\n[The rest of {len(text)} characters was not kept.]"
     if isinstance(message, ToolMessage) and message.status == "error":
         raise Refusal(text)
-    blocks = () if isinstance(content, str) else content
-    media = [b for b in blocks if isinstance(b, dict) and b.get("type") != "text"]
+    media = attachments_of(content)
     if not media:
         return text
     if len(as_text(media := plain(media))) > LONGEST_MEDIA:

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from victor.journal.content import text_of
+from victor.journal.content import attachments_of, text_of
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, Replied
 from victor.members.replies import message_of
@@ -177,6 +177,4 @@ def _says(message: BaseMessage) -> bool:
 
 
 def _size(content: str | list[Any]) -> int:
-    blocks = () if isinstance(content, str) else content
-    attachments = sum(isinstance(block, dict) and block.get("type") != "text" for block in blocks)
-    return len(text_of(content)) + attachments * _ATTACHMENT + _OVERHEAD
+    return len(text_of(content)) + len(attachments_of(content)) * _ATTACHMENT + _OVERHEAD

@@ -9,6 +9,7 @@ from langgraph.channels import BaseChannel, LastValue
 from langgraph.graph import add_messages
 
 from victor.errors import ConfigurationError
+from victor.journal.content import attachments_of
 from victor.runtime.assignment import as_data, render
 from victor.text import nearest
 
@@ -138,8 +139,7 @@ def _last_request(entries: Sequence[Any]) -> tuple[str, list[BaseMessage]]:
             if index < len(messages) - 1:
                 # Earlier nodes have worked on the request, which is put again after their work.
                 return str(message.text), messages
-            blocks = () if isinstance(message.content, str) else message.content
-            media: list[Any] = [b for b in blocks if isinstance(b, dict) and b["type"] != "text"]
+            media = attachments_of(message.content)
             attached = [HumanMessage(media, id=_ATTACHED)] if media else []
             return str(message.text), [*messages[:index], *attached]
     return "", []
