@@ -33,6 +33,9 @@ class CallCheck(BaseCallbackHandler):
     def __init__(self) -> None:
         self._chunks: defaultdict[UUID, list[AIMessageChunk]] = defaultdict(list)
 
+    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
+        """Without this, LangChain would call `on_llm_start`, with the transcript as text."""
+
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
         if getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
             self._chunks[run_id].append(chunk.message)

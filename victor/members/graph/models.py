@@ -23,6 +23,8 @@ _ONE_CALL = Usage(model_calls=1)
 
 
 class ModelMeter(Hooks, CallCheck):
+    """It checks calls itself, since no other handler is sure to see a reply before it does."""
+
     def __init__(self, seat: Seat, price: Price | None) -> None:
         super().__init__()
         self._seat = seat
@@ -50,9 +52,6 @@ class ModelMeter(Hooks, CallCheck):
     def forget_replies(self) -> None:
         """The graph may not have stored them."""
         self._replies.clear()
-
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
-        """Without this, LangChain would report a chat model to `on_llm_start` as well."""
 
     @property
     def on_llm_start(self) -> Any:
