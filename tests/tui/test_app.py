@@ -185,6 +185,7 @@ async def test_pause_resume_cancel_and_an_unknown_outcome(runs):
         press(app, "a")
         await choose(app, "y", "Run again")
         await until(app, "✓ completed")
+        await until(app, "Released")
         assert screen(app).count("Released") == 1
 
 

@@ -185,7 +185,8 @@ async def test_a_reason_being_typed_does_not_spill_into_the_screen_behind():
 
 async def test_a_long_value_is_wrapped_without_loss():
     lines = [f"line {n}\tof the file" for n in range(45_000)] + ["語" * 50 + " the end"]
-    async with opened(asking("a", args={"to": "\n".join(lines)})) as (app, _):
+    async with opened(asking("a", args={"to": "\n".join(lines)})) as (app, pilot):
+        await settled(pilot)
         press(app, "end")
         await until(app, "the end")
         assert "line 44999      of the file" in screen(app)
