@@ -114,7 +114,7 @@ async def test_an_approved_member_goes_on_while_another_works(runs):
         await until(app, r"to  ops\r\u202e")
         press(app, "y")
         await until(app, "sender ✓ done")
-        assert "holder ● working" in screen(app)
+        await until(app, "holder ● working")
         assert sent() == ["ops\r\u202e"]
         let_go()
         await until(app, "✓ completed")

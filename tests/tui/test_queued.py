@@ -25,7 +25,7 @@ async def test_a_queued_run_says_so_and_can_be_cancelled(cluster, opening):
         app = pilot.app
         await until(app, "○ queued")
         await until(app, "x Cancel")
-        assert "Waiting for a worker" in screen(app)
+        await until(app, "Waiting for a worker")
         assert "r Resume" not in screen(app)
         if opening == "job":
             await until(app, "No worker serves 'office'")
