@@ -37,7 +37,7 @@ from victor.runtime.signals import MemberApprovalPause, MemberFailed, OutcomeUnk
 from victor.storage.checkpointer import SqliteCheckpointer
 from victor.streaming.actions import RenderAction
 from victor.teams.answers import answer, approve, edit, reject, requests, respond
-from victor.teams.state import TeamState
+from victor.teams.schema import TeamState
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 from victor.workspaces import Changes, WorkspaceIsolation
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphDrained
 
 from victor.errors import (
@@ -27,6 +29,7 @@ from victor.runtime.limits import Limits
 from victor.runtime.run import Run
 from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolved
 from victor.teams.changes import require_unchanged
+from victor.teams.conversation import open_conversation
 from victor.teams.outcome import Outcome
 from victor.teams.state import Job
 from victor.text import describe
@@ -71,8 +74,9 @@ class _Driver:
 
     async def go(self) -> tuple[str, dict[str, Any]]:
         await self._enter()
+        history = await open_conversation(self._journal, self._host.node, self._job.messages)
         while True:
-            context = self._context()
+            context = self._context(history)
             if outcome := await self._play(context):
                 return await self._end(outcome, context)
             if waiting := await self._still_waiting():
@@ -94,14 +98,14 @@ class _Driver:
         elif view.has_waited:
             await self._take_answers()
 
-    def _context(self) -> RunContext:
+    def _context(self, history: Sequence[BaseMessage]) -> RunContext:
         job, team = self._job, self._team
         return RunContext(
             self._run,
             team.members,
             job.task,
             items=job.items,
-            history=job.history,
+            history=history,
             limits=self._limits,
             approver=team.approver,
         )

@@ -2,44 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, TypedDict, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langgraph.channels import BaseChannel, LastValue
-from langgraph.graph import add_messages
 
 from victor.errors import ConfigurationError
 from victor.journal.content import attachments_of
 from victor.runtime.assignment import as_data, render
+from victor.teams.schema import renamed_state
 from victor.text import nearest
 
 MOST_ITEMS = 100_000
 LONGEST_TASK = 10_000_000
-_ATTACHED = "victor-attachments"
 
 Channels = Mapping[str, BaseChannel[Any, Any, Any]]
-
-
-class TeamState(TypedDict, total=False):
-    """A state with every key that a team reads or writes. Extend it with your own."""
-
-    task: str
-    items: list[Any]
-    messages: Annotated[list[BaseMessage], add_messages]
-    result: str
-    team_output: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Job:
     task: Any
     items: Sequence[Any] | None = None
-    history: Sequence[BaseMessage] = ()
+    messages: Sequence[BaseMessage] = ()
+    """The conversation, whose last human message is the task. Empty for a plain task."""
 
     @property
     def identity(self) -> tuple[Any, ...]:
         """What makes it this job. The history is left out, since giving a task again adds to it."""
-        attached = [message.content for message in self.history[-1:] if message.id == _ATTACHED]
+        asked = [m for m in self.messages[-1:] if m.type == "human"]
+        attached = [media for m in asked if (media := attachments_of(m.content))]
         return as_data(self.task), as_data(self.items), *attached
 
 
@@ -63,18 +54,17 @@ class Keys:
 
     def schema(self) -> type[Any]:
         """`TeamState` under these names."""
-        hints = TeamState.__annotations__
-        renamed = {key: hints[name] for name, key in vars(self).items() if key}
-        return TypedDict("TeamState", renamed, total=False)  # type: ignore[operator,no-any-return]
+        return renamed_state(vars(self))
 
     def read(self, state: Any, *, takes_items: bool) -> Job:
         values = values_of(state)
         items = values.get(self.items) if takes_items else None
         if items is not None and not isinstance(items, list | tuple):
             raise ConfigurationError(f"{self.items!r} must be a list, not {type(items).__name__}.")
-        task, history = values.get(self.task), list[BaseMessage]()
+        task, messages = values.get(self.task), list[BaseMessage]()
         if _is_blank(task):
-            task, history = _last_request(values.get(self.messages) or ())
+            messages = convert_to_messages(values.get(self.messages) or ())
+            task = next((str(m.text) for m in reversed(messages) if m.type == "human"), "")
         if _is_blank(task) and items is None:
             raise ConfigurationError(
                 f"The team has no task. Put text in {self.task!r} or a human message in "
@@ -84,7 +74,7 @@ class Keys:
             raise ConfigurationError(
                 f"A run takes a task of up to {LONGEST_TASK:,} characters and {MOST_ITEMS:,} items."
             )
-        return Job(task, items if items or _is_blank(task) else None, history)
+        return Job(task, items if items or _is_blank(task) else None, messages)
 
     def require_outlet(self, channels: Channels, *, returns_failures: bool) -> None:
         """LangGraph drops a key that its state lacks, and says nothing."""
@@ -129,20 +119,6 @@ def values_of(state: Any) -> Mapping[Any, Any]:
 
 def _is_blank(task: object) -> bool:
     return task is None or (isinstance(task, str) and not task.strip())
-
-
-def _last_request(entries: Sequence[Any]) -> tuple[str, list[BaseMessage]]:
-    """The last human message's text, and the conversation around it, with its attachments."""
-    messages = convert_to_messages(entries)
-    for index in reversed(range(len(messages))):
-        if (message := messages[index]).type == "human":
-            if index < len(messages) - 1:
-                # Earlier nodes have worked on the request, which is put again after their work.
-                return str(message.text), messages
-            media = attachments_of(message.content)
-            attached = [HumanMessage(media, id=_ATTACHED)] if media else []
-            return str(message.text), [*messages[:index], *attached]
-    return "", []
 
 
 def _fitted(channel: BaseChannel[Any, Any, Any], value: Any) -> Any:

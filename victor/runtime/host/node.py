@@ -69,6 +69,8 @@ class Host:
             path[1:] if self.is_sent else (),
         )
         """Where the node stands, without ids: names and `Send` index."""
+        self.node = "|".join(name for name in self._place[0] if not name.isdecimal())
+        """The names of the enclosing nodes and of this one."""
 
         # LangGraph hands out a bare function where nobody streams "custom".
         self.is_watched = getattr(self.runtime.stream_writer, "__closure__", True) is not None

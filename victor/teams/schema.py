@@ -1,0 +1,24 @@
+"""The state that has every key of a team."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypedDict
+
+from langchain_core.messages import BaseMessage
+from langgraph.graph import add_messages
+
+
+class TeamState(TypedDict, total=False):
+    """A state with every key that a team reads or writes. Extend it with your own."""
+
+    task: str
+    items: list[Any]
+    messages: Annotated[list[BaseMessage], add_messages]
+    result: str
+    team_output: dict[str, Any]
+
+
+def renamed_state(names: Mapping[str, str | None]) -> type[Any]:
+    """`TeamState` with each key under its name in `names`, or left out where that is None."""
+    hints = TeamState.__annotations__
+    renamed = {key: hints[name] for name, key in names.items() if key}
+    return TypedDict("TeamState", renamed, total=False)  # type: ignore[operator,no-any-return]
