@@ -1,7 +1,8 @@
 """Pages: write-once values in a checkpointer, reached through its ordinary interface.
 
 A page is a namespace with one empty anchor checkpoint, and its values are that checkpoint's pending
-writes. LangGraph's savers keep the first write of a key, which is what makes a claim.
+writes. LangGraph's savers keep the first write of a key, which is what makes a claim. The
+interface does not demand that, so a run checks it before it starts.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from uuid import UUID
+from weakref import WeakValueDictionary
 
 from victor.errors import RunBusyError, StoreError
 from victor.journal.records import CallEnded, Commit, ModelStarted
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
 
 ANCHOR = "00000000-0000-6000-8000-000000000000"
 CHANNEL = "victor"
+
+_checked: WeakValueDictionary[int, object] = WeakValueDictionary()
+"""The savers that were seen to keep the first write of a key, by identity."""
 
 
 def page_name(kind: str, name: str) -> str:
@@ -102,6 +107,7 @@ class Pages:
         epoch = len(await self.read(page)) + 1
         if await self.claim(page, numbered(epoch), token) != token:
             raise RunBusyError(f"Run {run} is being resumed by another caller.")
+        await self._require_first_write_wins(page, numbered(epoch), token)
         return epoch
 
     async def commit(self, run: str, commit: Commit, data: bytes) -> None:
@@ -118,6 +124,24 @@ class Pages:
 
     async def leave(self, run: str) -> None:
         """Called once after each successful `enter`, however the run ended. Must not raise."""
+
+    async def _require_first_write_wins(self, page: str, key: str, token: bytes) -> None:
+        """Try to overwrite a claim that was just won, once for each saver.
+
+        This stores nothing new, and does no harm where it succeeds, since a token has no later use.
+        """
+        # An adapter for blocking savers is made for each call, and lends the saver's own methods.
+        saver = getattr(self.saver.put_writes, "__self__", self.saver)
+        if id(saver) in _checked:
+            return
+        if await self.claim(page, key, b"overwritten") != token:
+            raise StoreError(
+                f"The checkpointer {type(saver).__name__} lets a later write replace an earlier "
+                "one in put_writes, so two callers could both carry out one call. Nothing ran. "
+                "Use one that keeps the first write, such as victor.SqliteCheckpointer or "
+                "LangGraph's SQLite and Postgres savers."
+            )
+        _checked[id(saver)] = saver
 
     def _config(self, page: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.thread, "checkpoint_ns": page}}

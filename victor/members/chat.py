@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -10,6 +11,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
 from victor.errors import ConfigurationError
+from victor.members.connections import ModelPerLoop, SharedModel
 from victor.text import describe, install_command
 
 DEFAULT_CONTEXT = 128_000
@@ -23,8 +25,7 @@ class Chat:
     """Building one may import a provider's package, so it blocks."""
 
     def __init__(self, model: Any, options: Mapping[str, Any], context_tokens: int | None) -> None:
-        self.model: Any = _build(model, options) if isinstance(model, str) else model
-        client: Any = self.model
+        client: Any = _build(model, options) if isinstance(model, str) else model
         bound: dict[str, Any] = {}
         while isinstance(client, RunnableBindingBase):
             client, bound = client.bound, {**client.kwargs, **bound}
@@ -53,6 +54,19 @@ class Chat:
             for value in vars(client).values()
             if isinstance(value, SecretStr)
         ]
+        self._source: ModelPerLoop | SharedModel
+        if isinstance(model, str):
+            # A client among the options is the user's, and so is closing it.
+            closes = not any(option.endswith("client") for option in options)
+            self._source = ModelPerLoop(client, partial(_build, model, options), closes=closes)
+        else:
+            # A model that holds a key is one that talks to a provider.
+            self._source = SharedModel(model, client if self.secrets else None)
+
+    @property
+    def model(self) -> Any:
+        """The model to call on the running event loop. Ask again for each assignment."""
+        return self._source.get()
 
 
 def with_tools(model: Any, specs: Sequence[Any]) -> Runnable[Any, Any]:

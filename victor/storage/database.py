@@ -37,13 +37,15 @@ class Database:
         with explained(self.path):
             if create:
                 file.create(self.path)
-            if not self.path.is_file():
+            identity = file.identity_of(self.path)
+            if not (identity and self.path.is_file()):
                 raise StoreError(f"There is no store at {self.path}. Give the path of its file.")
-            file.prepare(self.path, self.locks, timeout)
+            file.prepare(self.path, identity, self.locks, timeout)
         # Reads have a connection of their own, so they never wait for a lock or for the disk.
-        self.reader = Worker(self.path, partial(file.connect, self.path, timeout), "BEGIN")
+        settings = self.path, identity, timeout
+        self.reader = Worker(self.path, partial(file.Connection, *settings), "BEGIN")
         self.writer = Worker(
-            self.path, partial(file.connect_to_write, self.path, timeout), "BEGIN IMMEDIATE"
+            self.path, partial(file.connect_to_write, *settings), "BEGIN IMMEDIATE"
         )
         self._close = weakref.finalize(self, _close, self.reader, self.writer, self.locks)
 

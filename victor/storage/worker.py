@@ -13,6 +13,7 @@ from sqlite3 import Connection
 from typing import Any, TypeAlias, TypeVar
 
 from victor.errors import StoreError
+from victor.storage import file
 from victor.storage.failures import explained
 
 T = TypeVar("T")
@@ -34,11 +35,11 @@ class Worker:
     Work that has been handed over runs even if its caller is cancelled.
     """
 
-    def __init__(self, path: Path, connect: Callable[[], Connection], begin: str) -> None:
+    def __init__(self, path: Path, connect: Callable[[], file.Connection], begin: str) -> None:
         self._path = path
         self._connect = connect
         self._begin = begin
-        self._connection: Connection | None = None
+        self._connection: file.Connection | None = None
         self._queue: SimpleQueue[_Job | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
@@ -72,10 +73,7 @@ class Worker:
                 thread.start()
                 self._thread = thread
             elif not self._thread.is_alive():
-                raise StoreError(
-                    f"The store {self._path} was in use before this process forked, which SQLite "
-                    "does not survive. Use it only after the fork, or start processes by spawning."
-                )
+                raise file.forked(self._path)
             self._queue.put(job)
 
     def _serve(self) -> None:
@@ -94,18 +92,20 @@ class Worker:
         return len(jobs) == len(queued)
 
     def _transact(self, jobs: Sequence[_Job]) -> None:
-        begun = False
+        at_work = False
         try:
             with explained(self._path):
                 connection = self._connection = self._connection or self._connect()
                 connection.execute(self._begin)
-                begun = True
+                at_work = True
                 with connection:
                     for job in jobs:
                         job.result = job.work(connection)
+                at_work = False
+                connection.require_in_place()
             return
         except BaseException as error:
-            if not begun or len(jobs) == 1:
+            if not at_work or len(jobs) == 1:
                 for job in jobs:
                     job.error = error
                 return
