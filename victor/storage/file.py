@@ -107,12 +107,14 @@ def prepare(path: Path, identity: Identity, locks: Locks, timeout: float) -> Non
 def connect_to_write(path: Path, identity: Identity, timeout: float) -> Connection:
     connection = Connection(path, identity, timeout)
     try:
+        # A chat's checkpoints take a little over 2 KB each, and would fill 4 KB pages by half.
+        connection.execute("PRAGMA page_size = 8192")
         # On macOS, only `fullfsync` makes the drive empty its cache.
         connection.executescript(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_mode = WAL"
         )
         # A short log is soon overwritten in place, and that syncs faster than a file that grows.
-        connection.execute("PRAGMA wal_autocheckpoint = 128").fetchall()
+        connection.execute("PRAGMA wal_autocheckpoint = 64").fetchall()
     except BaseException:
         connection.close()
         raise

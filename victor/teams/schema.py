@@ -1,10 +1,14 @@
 """The state that has every key of a team."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any
 
-from langchain_core.messages import BaseMessage
-from langgraph.graph import add_messages
+from langchain_core.messages import AnyMessage
+
+# Before Python 3.12, Pydantic reads only this `TypedDict`, and `MessagesState` mixes with no other.
+from typing_extensions import TypedDict
+
+from victor.compat.messages import MessagesChannel
 
 
 class TeamState(TypedDict, total=False):
@@ -12,7 +16,7 @@ class TeamState(TypedDict, total=False):
 
     task: str
     items: list[Any]
-    messages: Annotated[list[BaseMessage], add_messages]
+    messages: Annotated[list[AnyMessage], MessagesChannel]
     result: str
     team_output: dict[str, Any]
 
