@@ -20,6 +20,10 @@ class AnswerError(VictorError, ValueError):
     """A decision does not fit its request, which still waits."""
 
 
+class DataError(VictorError, ValueError):
+    """A value cannot be stored with its type, and so was refused."""
+
+
 class ApprovalUnavailableError(VictorError):
     """A request needs a person, and there is no checkpointer in which it could wait."""
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from victor.cluster.database import Database
+from victor.journal.plain import decode
 from victor.journal.records import Requested
 from victor.runs import RunSummary, Waiting
 from victor.storage.runs import state_of
@@ -51,7 +50,7 @@ async def requests(database: Database, run: RunSummary | None) -> list[Waiting]:
     listed = [run] if run else await runs(database, waiting=True)
     found: dict[tuple[str, str], list[Requested]] = {(r.thread, r.id): [] for r in listed}
     for thread, id, record in rows:
-        found.get((thread, id), []).append(msgspec.json.decode(record, type=Requested))
+        found.get((thread, id), []).append(decode(record, Requested))
     shown = (r for r in listed if run or r.state != "cancelled")
     return [Waiting(r, request) for r in shown for request in found[r.thread, r.id]]
 

@@ -7,7 +7,7 @@ import msgspec
 import zstandard
 
 from victor.errors import StoreError
-from victor.journal.plain import encode
+from victor.journal.encoding import TYPES_KEY, encode, with_types
 from victor.journal.records import AnyRecord, Commit
 
 FORMAT = 1
@@ -33,7 +33,8 @@ class _Zstd(threading.local):
 
 _zstd = _Zstd()
 _envelope = msgspec.json.Decoder(tuple[int, msgspec.Raw])
-_body = msgspec.json.Decoder(tuple[int, int, int, float, float, list[AnyRecord]])
+_Body = tuple[int, int, int, float, float, list[AnyRecord]]
+_body = msgspec.json.Decoder(_Body)
 
 
 def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> bytes:
@@ -44,12 +45,16 @@ def encode_commit(commit: Commit, encoded: Sequence[bytes] | None = None) -> byt
 
 def decode_commit(data: bytes) -> Commit:
     try:
-        version, body = _envelope.decode(_zstd.decompress(data))
+        text = _zstd.decompress(data)
+        version, body = _envelope.decode(text)
         if version > FORMAT:
             raise StoreError(
                 f"This run is stored in format {version}, and this Victor reads up to {FORMAT}. "
                 "Upgrade victor-teams to open it."
             )
-        return Commit(*_body.decode(body))
+        if TYPES_KEY not in text:
+            return Commit(*_body.decode(body))
+        *head, records = msgspec.json.decode(body)
+        return Commit(*msgspec.convert([*head, [*map(with_types, records)]], _Body))
     except (msgspec.DecodeError, zstandard.ZstdError, MemoryError) as error:
         raise StoreError(f"A journal commit is damaged: {error}. Restore a backup.") from error

@@ -82,9 +82,10 @@ def check_decision(request: Requested, decision: object) -> Decided:
         if kind != "edit" and decision.keys() & {"edited_action", "args"}:
             raise ValueError('only an "edit" can change the arguments.')
         args = _edited(question, decision.get("edited_action")) if kind == "edit" else None
+        message = plain(decision.get("message"))
     except ValueError as error:
         raise AnswerError(f"Request {request.id} ({question.name}) still waits: {error}") from None
-    return Decided(step=request.id, type=kind, args=args, message=plain(decision.get("message")))
+    return Decided(step=request.id, type=kind, args=args, message=message)
 
 
 def _edited(question: Question, action: object) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.runnables import RunnableConfig
 
 from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
+from victor.journal.encoding import Unstorable
 from victor.journal.plain import as_text, plain
 from victor.journal.records import CallEnded, Noted, Question
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
 from victor.members.traits import traits_of
+from victor.members.unstorable import Missing, storable
 from victor.runtime.assignment import Assignment, as_data
 from victor.runtime.bridge import block_on, call_user, is_current
 from victor.runtime.context import rank
@@ -60,8 +62,10 @@ class FunctionWorker:
             try:
                 extra = [context] if self._takes_context else []
                 async with context:
-                    value = as_data(await call_user(self._function, task, *extra))
-                if output:
+                    returned = await call_user(self._function, task, *extra)
+                # Where running it again is safe, an error is all that a refused result needs.
+                value = as_data(returned) if repeatable else storable(returned)
+                if output and not isinstance(value, Unstorable):
                     parse(output, value)
             except Exception as error:
                 context.release_failed_steps(error)
@@ -75,6 +79,9 @@ class FunctionWorker:
             if ended.status != "ok":
                 seat.give_up(step, ended.result, "error")
                 body = replace(body, in_doubt=ended.result.startswith(SKIPPED))
+            elif isinstance(ended.result, Unstorable):
+                seat.give_up(step, ended.result, "error")
+                body = replace(body, in_doubt=True)
             elif assignment.veto and (problem := await assignment.veto(seat, number)):
                 seat.give_up(step, problem)
                 body = replace(body, in_doubt=False)
@@ -132,7 +139,7 @@ class MemberContext:
         """
 
         async def run(args: Args, config: RunnableConfig) -> Any:
-            return as_data(await call_user(function, **args))
+            return storable(await call_user(function, **args))
 
         async def judge(args: Args) -> Verdict:
             return "ask" if ask else "allow"
@@ -248,4 +255,4 @@ def _result(name: str, ended: CallEnded) -> Any:
         raise Rejected(ended.result)
     if ended.status == "error":
         raise StepFailed(f"{name} failed: {as_text(ended.result)}")
-    return plain(ended.result)
+    return Missing(name, ended.result) if type(ended.result) is Unstorable else plain(ended.result)

@@ -34,7 +34,7 @@ def record_of(
 ) -> Replied:
     """Calls are stored once: clients rebuild their own forms of them from `tool_calls`."""
     message = said if isinstance(said, AIMessage) else AIMessage(said.content)
-    content, ending = _content(message.content), _ending(message)
+    content, ending = _content(plain(message.content)), _ending(message)
     options = {k: v for k, v in message.additional_kwargs.items() if v and k not in _CALL_OPTIONS}
     extras = {}
     if options or not isinstance(content, str):
@@ -85,8 +85,7 @@ def _content(content: str | list[Any]) -> str | list[Any]:
     blocks = [block for block in blocks if block.get("type") not in _CALL_BLOCKS]
     if all(block.keys() <= {"type", "text", "index"} and "text" in block for block in blocks):
         return text_of(blocks)
-    kept: list[Any] = plain(blocks)
-    return kept
+    return blocks
 
 
 def _ending(message: AIMessage) -> Literal["done", "cut_off", "refused"]:

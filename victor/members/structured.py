@@ -9,7 +9,7 @@ from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from victor.journal.plain import as_text
+from victor.journal.plain import as_text, holds_bytes
 from victor.members.replies import legal_name
 from victor.runtime.assignment import Assignment, render
 from victor.text import shorten
@@ -29,6 +29,8 @@ def parse(output: type[M], answer: object) -> M:
     text = _THINKING.sub("", render(answer)).strip()
     fenced = _FENCED.fullmatch(text)
     try:
+        if holds_bytes(answer):
+            return output.model_validate(answer)
         return output.model_validate_json(fenced[1] if fenced else text)
     except ValidationError as error:
         raise ValueError(f"That is not a valid {name_of(output)}. {problems_in(error)}") from None

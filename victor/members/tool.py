@@ -108,7 +108,7 @@ def stored_result(message: object, secrets: Sequence[str] = ()) -> Any:
             f"The tool ran and returned a {type(message).__name__}, which a member cannot apply."
         )
     content = message if isinstance(message, str) else message.content
-    text = without(text_of(content), secrets)
+    text = without(plain(text_of(content)), secrets)
     if len(text) > LONGEST_RESULT:
         text = f"{text[:LONGEST_RESULT]}\n[The rest of {len(text)} characters was not kept.]"
     if isinstance(message, ToolMessage) and message.status == "error":

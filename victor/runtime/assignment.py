@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+import msgspec
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from victor.journal.plain import as_text, plain
+from victor.errors import DataError
+from victor.journal.encoding import to_json
+from victor.journal.plain import DEEPEST, as_text, depth_of, plain
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -101,14 +105,28 @@ class Participant(Protocol):
 
 
 def render(value: object) -> str:
-    return value if isinstance(value, str) else as_text(as_data(value))
+    """`value` as text for a model or a person."""
+    with suppress(DataError):
+        value = plain(value)
+    return as_text(value if isinstance(value, str) else as_json(value))
 
 
 def as_data(value: object) -> Any:
-    """`value` as plain data. What JSON cannot hold becomes its `str`."""
+    """`value` as plain data that a graph's state can also hold. Raises `DataError` otherwise."""
+    data = plain(value)
+    if depth_of(data) > DEEPEST:
+        raise DataError(f"Data that nests more than {DEEPEST} levels deep cannot be stored.")
+    return data
+
+
+def as_json(value: object) -> Any:
+    """A lossy JSON view of any value, to show it or to name it. It is never the value itself.
+
+    Stored runs are found by digests of this view, so it must not change.
+    """
     try:
-        return value if type(value) is str else plain(to_jsonable_python(value, fallback=str))
-    except ValueError:  # Raw bytes or a cycle, which must not make a finished call look failed.
+        return msgspec.json.decode(to_json(to_jsonable_python(value, fallback=str)))
+    except ValueError:  # Raw bytes or a cycle.
         return str(value)
 
 

@@ -9,7 +9,7 @@ from langgraph.channels import BaseChannel, LastValue
 
 from victor.errors import ConfigurationError
 from victor.journal.content import attachments_of
-from victor.runtime.assignment import as_data, render
+from victor.runtime.assignment import as_json, render
 from victor.teams.schema import renamed_state
 from victor.text import nearest
 
@@ -31,7 +31,7 @@ class Job:
         """What makes it this job. The history is left out, since giving a task again adds to it."""
         asked = [m for m in self.messages[-1:] if m.type == "human"]
         attached = [media for m in asked if (media := attachments_of(m.content))]
-        return as_data(self.task), as_data(self.items), *attached
+        return as_json(self.task), as_json(self.items), *attached
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,7 @@ def body(request: Request) -> Iterator[RenderableType]:
 def editable(request: Request) -> str:
     """The arguments as JSON that reads back exactly, with escapes if any character is hidden."""
     text = look.as_json(request.args)
-    return json.dumps(request.args, indent=2, ensure_ascii=visible(text) != text)
+    return json.dumps(request.args, indent=2, ensure_ascii=visible(text) != text, default=str)
 
 
 def _fields(args: Mapping[str, Any]) -> Iterator[RenderableType]:
