@@ -50,6 +50,10 @@ class Desk:
         return bool(self._waiters)
 
     @property
+    def has_parked(self) -> bool:
+        return bool(self._parked)
+
+    @property
     def is_asking(self) -> bool:
         """Whether an approver has yet to reply."""
         return any(w.approver and not w.approver.done() for w in self._waiters.values())

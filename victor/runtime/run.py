@@ -12,7 +12,7 @@ from victor.journal.records import Commit
 from victor.runtime.desk import Desk
 from victor.runtime.excerpts import Excerpts
 from victor.runtime.host.node import Host
-from victor.runtime.signals import Scope, Stop
+from victor.runtime.signals import Parked, Scope, Stop
 from victor.runtime.slots import Activity
 from victor.streaming.narrator import Narrator
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 _POLL_WAITING = 0.1
 _POLL_WORKING = 1.0
 _SETTLE = 0.002
+_STALL = 1.5
+"""The seconds that a formation has to end or to start new work, once members were unwound."""
 
 
 class Run:
@@ -99,6 +101,17 @@ class Run:
             self.heed_drain()
             if not activity.count and activity.changes == changes and not desk.is_asking:
                 desk.park()
+                self._end_if_stalled()
+
+    def _end_if_stalled(self) -> None:
+        """A strand may wait for an event or a queue that an unwound member was to fill.
+
+        No call is under way, so cancelling the formation loses nothing that replay cannot rebuild.
+        """
+        if self.activity.idle_seconds() > _STALL:
+            self.scope.check()
+            if self.desk.has_parked:
+                raise Parked
 
     def _tell(self, commit: Commit) -> None:
         for action in self._narrator.tell(commit):

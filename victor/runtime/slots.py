@@ -19,13 +19,19 @@ class Activity:
         self.lull = asyncio.Event()
         self._seconds = seconds
         self._since = 0.0
+        self._changed = time.monotonic()
 
     def seconds(self) -> float:
         return self._seconds + (time.monotonic() - self._since if self.count else 0.0)
 
+    def idle_seconds(self) -> float:
+        """For how long nothing has worked or changed."""
+        return 0.0 if self.count else time.monotonic() - self._changed
+
     def stir(self) -> None:
         """Note a change that is not work, after which the lull must be judged again."""
         self.changes += 1
+        self._changed = time.monotonic()
         self.lull.set()
 
     @contextmanager
@@ -44,7 +50,7 @@ class Activity:
 
     def end(self) -> None:
         if self.count == 1:
-            self._seconds = self.seconds()
+            self._seconds, self._changed = self.seconds(), time.monotonic()
             self.lull.set()
         self.count -= 1
 
