@@ -1,6 +1,6 @@
 """What a tool or step can learn about the call in which it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,8 @@ class Call:
     """By name, the arguments approved for each `MemberApprovalPause` that this call raised."""
     shown: Question | None = None
     """What the person who approved this call saw."""
+    responses: Sequence[tuple[Question, Any]] = ()
+    """Each question that an earlier attempt asked with `interrupt()`, and its answer."""
 
 
 running: ContextVar[Call] = ContextVar("victor_call")

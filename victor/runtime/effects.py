@@ -88,7 +88,7 @@ class _Performance:
     is_approved: bool = False
     shown: Question | None = None
     approved: dict[str, Args] = field(default_factory=dict)
-    answers: list[Any] = field(default_factory=list)
+    responses: list[tuple[Question, Any]] = field(default_factory=list)
 
     async def go(self) -> CallEnded:
         """Walk through the attempts on record, and make the next one."""
@@ -185,9 +185,10 @@ class _Performance:
     async def _call(self, attempt: int) -> Any:
         seat = self.seat
         key = digest(seat.journal.run, seat.key, self.step.partition("#")[0], length=32)
-        config = call_config(seat.config, self.answers, idempotency_key=key)
+        answers = [answer for _, answer in self.responses]
+        config = call_config(seat.config, answers, idempotency_key=key)
         var_child_runnable_config.set(config)
-        running.set(Call(key, seat.path, attempt, self.approved, self.shown))
+        running.set(Call(key, seat.path, attempt, self.approved, self.shown, self.responses))
         try:
             return await self.effect.run(plain(self.args), config)
         except SystemExit as error:
@@ -232,7 +233,7 @@ class _Performance:
             return None
         decision = await self._ask(place, question)
         if "approve" not in question.allowed and decision.type == "respond":
-            self.answers.append(decision.message)
+            self.responses.append((question, decision.message))
             return None
         self.approved[question.name] = question.args if decision.args is None else decision.args
         return self._settled(decision, f"A person rejected {question.name}.")
@@ -286,7 +287,8 @@ def _question(pause: MemberApprovalPause | GraphInterrupt, name: str) -> Questio
 
 def open_question(name: str, value: Any) -> Question:
     """What `interrupt(value)` asks."""
-    text = value if isinstance(value, str) else f"{name} needs an answer."
+    text = value.get("message") if isinstance(value, dict) else value
+    text = text if isinstance(text, str) else f"{name} needs an answer."
     return Question(name, {"value": value}, text, allowed=("respond", "reject"))
 
 
