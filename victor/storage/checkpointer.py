@@ -22,6 +22,7 @@ from langgraph.checkpoint.sqlite.utils import search_where
 from victor.journal.pages import Pages
 from victor.storage import threads
 from victor.storage.database import TIMEOUT, Database
+from victor.storage.histories import HistoryCache
 from victor.storage.worker import Work
 
 
@@ -40,8 +41,9 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
         timeout: float = TIMEOUT,
     ) -> None:
         super().__init__(serde=serde)
-        # All state is in the database object, which LangGraph's shallow copies of a saver share.
+        # All state is in these objects, which LangGraph's shallow copies of a saver share.
         self.database = path if isinstance(path, Database) else Database(path, timeout=timeout)
+        self._histories = HistoryCache()
 
     def close(self) -> None:
         self.database.close()
@@ -98,16 +100,12 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return self.database.reader.run(
-            lambda c: self._on(c).get_delta_channel_history(config=config, channels=channels)
-        )
+        return self.database.reader.run(self._history(config, channels))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self.database.reader.arun(
-            lambda c: self._on(c).get_delta_channel_history(config=config, channels=channels)
-        )
+        return await self.database.reader.arun(self._history(config, channels))
 
     def put(
         self,
@@ -187,6 +185,13 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
     def get_next_version(self, current: str | None, channel: None) -> str:
         """The stock saver's versions, since either may go on from the other's checkpoint."""
         return SqliteSaver.get_next_version(cast(SqliteSaver, self), current, channel)
+
+    def _history(
+        self, config: RunnableConfig, channels: Sequence[str]
+    ) -> Work[Mapping[str, DeltaChannelHistory]]:
+        return lambda c: self._histories.read(
+            lambda serde: _Queries(c, serde=serde), self.serde, config, channels
+        )
 
     def _on(self, connection: Connection) -> SqliteSaver:
         return _Queries(connection, serde=self.serde)
