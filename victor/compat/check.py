@@ -21,7 +21,8 @@ def private(distribution: str, path: str, *parameters: str) -> Any:
     """
     module, _, attributes = path.partition(":")
     try:
-        found = functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
+        found: Any = importlib.import_module(module)
+        found = functools.reduce(getattr, attributes.split("."), found)
     except (ImportError, AttributeError):
         raise unsupported(distribution, f"it has no {path}") from None
     if parameters and not inspect.signature(found).parameters.keys() >= {*parameters}:
