@@ -1,0 +1,5 @@
+"""The tools of an MCP server, over stdio or HTTP."""
+
+from victor.tools.mcp.server import MCPServer
+
+__all__ = ["MCPServer"]
