@@ -35,6 +35,11 @@ def digest(*parts: object, length: int = 16) -> str:
     return hashlib.sha256(data.encode()).hexdigest()[:length]
 
 
+def text_ref(text: str) -> str:
+    """A short name for a long text."""
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

@@ -29,6 +29,8 @@ class Journal:
         self.run = run
         self.epoch = 0
         self.commits: list[Commit] = []
+        self.records: list[AnyRecord] = []
+        """Every record so far in order, those that are yet to be stored included."""
         self.view = RunView()
         self.listeners: list[Callable[[Commit], None]] = []
         """Told of each commit of this entrant, once it is stored."""
@@ -58,6 +60,7 @@ class Journal:
                 raise StoreError(f"Run {self.run} is damaged: it lacks commit {fresh[0].seq - 1}.")
             # What was read before ended in a late write of an entrant that had been replaced.
             self.commits, self._index, self.view = [], {}, RunView()
+            self.records = []
             return await self.refresh()
         self.commits += fresh
         for commit in fresh:
@@ -123,6 +126,7 @@ class Journal:
 
     def _learn(self, record: AnyRecord) -> None:
         self._index[type(record), record.key, record.step] = record
+        self.records.append(record)
         self.view.apply(record)
 
 

@@ -8,25 +8,25 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from victor.journal.content import attachments_of, text_of
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, Replied, ToolCall
 from victor.members.chat import Chat
+from victor.members.memory import Memory, note_window
+from victor.members.recall import note_text, system_texts
 from victor.members.replies import problem_in
-from victor.members.speaker import Speaker
+from victor.members.speaker import CHARACTERS_PER_TOKEN, Speaker
+from victor.members.steps import PROMPT, TOLD, Outcome, StepWriter
 from victor.members.structured import json_request, name_of, parse
 from victor.members.toolbox import Kit, Toolbox, read_more
-from victor.members.transcript import Transcript, edit_notice, is_media
+from victor.members.transcript import Entry, Transcript
 from victor.runtime.assignment import Assignment
-from victor.runtime.excerpts import CUT_MARK, LONGEST
+from victor.runtime.excerpts import LONGEST
 from victor.runtime.limits import Price
 from victor.runtime.seat import Seat
 from victor.text import shorten
 
 PATIENCE = 3
 """How often a member may give an unusable answer in a row, or make one futile call."""
-
-_SHORTEST_EXCERPT = 500
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,9 @@ class Loop:
         self._assignment = assignment
         self._output = assignment.output
         self._kit = Kit(seat, persona.toolbox, persona.chat.secrets)
-        self._transcript = Transcript(persona.chat.author)
+        self._transcript = Transcript()
+        chat = persona.chat
+        self._writer = StepWriter(chat.author, chat.context_tokens, seat.run.excerpts)
         if assignment.remember:
             self._transcript = seat.team.memory.setdefault(seat.member.id, self._transcript)
         self._unusable = 0
@@ -59,33 +61,48 @@ class Loop:
 
     async def run(self) -> Any:
         seat, kit = self._seat, self._kit
-        self._begin()
+        await self._begin()
         turn, answer = 0, None
         async with kit:
             while answer is None:
                 turn += 1
-                reply = seat.get(Replied, turn)
-                reply = reply or await self._speaker.reply(turn, self._transcript, kit)
+                reply = seat.get(Replied, turn) or await self._new_reply(turn)
                 seat.said = reply.text
                 act = self._conclude if self._is_final(reply) else self._call_tools
                 answer = await act(turn, reply)
         return answer.value
 
-    def _begin(self) -> None:
+    async def _begin(self) -> None:
         assignment, transcript = self._assignment, self._transcript
         for tool in assignment.tools:
             self._kit.lend(tool)
         if self._output:
             self._kit.expect(self._output)
         if not transcript:
-            transcript.add_history(assignment.history)
-        prompt = assignment.prompt(lambda text: self._excerpt(text, len(assignment.given)))
-        transcript.add_prompt(self._readable(prompt) if prompt.strip() else "(empty)")
+            await self._remember()
+        prompt = self._writer.prompt(assignment)
+        note_text(self._seat, PROMPT, prompt)
+        self._add([Entry.of_prompt(prompt)])
+
+    async def _remember(self) -> None:
+        seat, chat = self._seat, self._persona.chat
+        room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
+        has_tools = bool(self._kit.specs or self._persona.toolbox.toolsets)
+        memory = Memory(seat, self._assignment, chat, room=room, has_tools=has_tools)
+        await memory.restore(self._transcript)
+        if memory.has_cuts:
+            self._lend_read_more()
+
+    async def _new_reply(self, turn: int) -> Replied:
+        reply = await self._speaker.reply(turn, self._transcript, self._kit)
+        note_window(self._seat, self._transcript)
+        return reply
 
     @cached_property
     def _speaker(self) -> Speaker:
         persona, assignment = self._persona, self._assignment
-        parts = [persona.instructions, assignment.role, _how_to_answer(self._output)]
+        shared = system_texts(self._seat, assignment)
+        parts = [persona.instructions, *shared, assignment.role, _how_to_answer(self._output)]
         system = "\n\n".join(filter(None, parts))
         return Speaker(self._seat, persona.chat, persona.price, system, assignment.hints)
 
@@ -101,11 +118,10 @@ class Loop:
             answer, problem = None, str(error)
         if answer and self._assignment.veto:
             problem = await self._assignment.veto(self._seat, turn)
-        self._transcript.add_turn(reply, [(problem or "Taken.", not problem)] * len(reply.calls))
+        self._add(self._writer.answer(reply, problem))
         if not problem:
             return answer
-        if not reply.calls:
-            self._transcript.add_remark(problem)
+        note_text(self._seat, f"{TOLD}{turn}", problem)
         self._unusable += 1
         if self._unusable >= PATIENCE:
             self._give_up(turn, f"it gave no usable answer in {PATIENCE} tries. {problem}")
@@ -115,25 +131,19 @@ class Loop:
         in_order = self._assignment.one_at_a_time
         results = await self._kit.results(turn, reply.calls, in_order=in_order)
         pairs = list(zip(reply.calls, results, strict=True))
-        told = [(self._told(call, end, len(pairs)), end.status == "ok") for call, end in pairs]
-        self._transcript.add_turn(reply, told)
+        outcomes = [Outcome(end, self._kit.is_lent(call)) for call, end in pairs]
+        self._add(self._writer.calls(reply, outcomes))
+        for index, outcome in enumerate(outcomes):
+            # The call's own record holds only the start of what a team's tool returns.
+            step, result = f"{turn}/{index}", outcome.ended.result
+            stored = self._seat.get(CallEnded, step) if outcome.is_whole else None
+            if stored and stored.result != result:
+                note_text(self._seat, TOLD + step, result)
         self._notice_repeats(turn, pairs)
         direct = [end for call, end in pairs if end.status == "ok" and self._kit.ends_work(call)]
         if direct and not self._output and not self._assignment.veto:
             return _Answer(as_text(direct[-1].result))
         return None
-
-    def _told(self, call: ToolCall, ended: CallEnded, among: int) -> Any:
-        """A call's result as the model reads it."""
-        result = ended.result
-        edit = edit_notice(ended)
-        if is_media(result):
-            text = edit + self._readable(self._excerpt(text_of(result), among))
-            media = attachments_of(result)
-            return [{"type": "text", "text": text}, *media] if text else media
-        # A team's tool bounds its own text, and may return JSON, which a cut would break.
-        is_whole = self._kit.is_lent(call)
-        return edit + self._readable(result if is_whole else self._excerpt(as_text(result), among))
 
     def _notice_repeats(self, turn: int, pairs: Sequence[tuple[ToolCall, CallEnded]]) -> None:
         """Errors are forgotten once some call succeeds. Rejections never are."""
@@ -157,15 +167,13 @@ class Loop:
         self._unusable = 0
         self._futile.clear()
 
-    def _excerpt(self, text: str, among: int) -> str:
-        """Texts that arrive together share about half of the context."""
-        share = max(self._persona.chat.context_tokens // among, _SHORTEST_EXCERPT)
-        return self._seat.run.excerpts.cut(text, min(share, LONGEST))
+    def _add(self, entries: Sequence[Entry]) -> None:
+        self._transcript.extend(entries)
+        if any(entry.cut_texts for entry in entries):
+            self._lend_read_more()
 
-    def _readable(self, text: str) -> str:
-        if CUT_MARK in text:
-            self._kit.lend(read_more(min(self._persona.chat.context_tokens, LONGEST)))
-        return text
+    def _lend_read_more(self) -> None:
+        self._kit.lend(read_more(min(self._persona.chat.context_tokens, LONGEST)))
 
 
 def _answer_in(reply: Replied, output: type[BaseModel] | None) -> Any:

@@ -1,9 +1,9 @@
 """What a model member has been told and has done, and the part of it that fits its context."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -12,6 +12,10 @@ from victor.journal.content import attachments_of, text_of
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, Replied
 from victor.members.replies import message_of
+from victor.runtime.excerpts import CUT_MARK
+
+BEGINNING = "[The conversation begins.]"
+"""Comes before a first message that is a reply, which a provider may refuse."""
 
 _ATTACHMENT = 5000
 _OVERHEAD = 40
@@ -20,57 +24,33 @@ _GAP = "[Your earliest steps on this task are left out here, to save room.]"
 
 
 @dataclass
-class _Entry:
-    """Messages that stay or go together. They are built only if they are ever sent."""
+class Entry:
+    """Messages that stay or go together. They are built only if they are ever sent.
+
+    The entries of earlier turns are shared between runs, so nothing may change their messages.
+    """
 
     size: int
     build: Callable[[], list[BaseMessage]]
     is_prompt: bool = False
+    cut_texts: Sequence[str] = ()
+    """Those of its texts that tell the model how to read on."""
 
     @cached_property
     def messages(self) -> list[BaseMessage]:
         return self.build()
 
+    @classmethod
+    def of_prompt(cls, content: str | list[Any]) -> "Entry":
+        return cls(_size(content), lambda: [HumanMessage(content)], True, _cut([content]))
 
-class Transcript:
-    """Sizes are in characters."""
+    @classmethod
+    def of_remark(cls, text: str) -> "Entry":
+        return cls(_size(text), lambda: [HumanMessage(text)])
 
-    def __init__(self, reader: str) -> None:
-        self._reader = reader
-        self._entries: deque[_Entry] = deque()
-        """Only those in the window: the journal has the rest."""
-        self._size = 0
-        self._messages: list[BaseMessage] = []
-        self._sent = 0
-        """How many of the entries `_messages` holds, so that a turn adds only its own."""
-        self._prompt: _Entry | None = None
-        """The last prompt to have left, without which the turns after it make no sense."""
-        self._has_gap = False
-        """Whether anything has left since that prompt."""
-
-    def __bool__(self) -> bool:
-        return bool(self._entries)
-
-    def add_history(self, history: Iterable[BaseMessage]) -> None:
-        """Others' messages come as text, since their calls and signed blocks are not our own."""
-        for message in history:
-            if message.type == "human":
-                self.add_prompt(message.content)
-            elif message.type != "ai":
-                self.add_prompt(f"[{message.name or message.type}] {message.text}")
-            elif message.text.strip():
-                if not self._entries:
-                    self.add_prompt("[The conversation begins.]")
-                self._add_message(AIMessage(str(message.text)))
-
-    def add_prompt(self, content: str | list[Any]) -> None:
-        self._add_message(HumanMessage(content), is_prompt=True)
-
-    def add_remark(self, text: str) -> None:
-        self._add_message(HumanMessage(text))
-
-    def add_turn(self, reply: Replied, results: Sequence[tuple[Any, bool]] = ()) -> None:
-        """`results` holds each call's content, and whether it succeeded. No empty turn is kept."""
+    @classmethod
+    def of_reply(cls, reply: Replied, results: Sequence[tuple[Any, bool]], reader: str) -> "Entry":
+        """`results` holds each call's content, and whether it succeeded."""
 
         def build() -> list[BaseMessage]:
             answers = [
@@ -82,11 +62,66 @@ class Transcript:
                 )
                 for call, (content, ok) in zip(reply.calls, results, strict=True)
             ]
-            return [message_of(reply, self._reader), *answers]
+            return [message_of(reply, reader), *answers]
 
-        if reply.calls or reply.text.strip():
-            size = len(as_text(reply.content)) + len(as_text(reply.calls)) + _OVERHEAD
-            self._add(_Entry(size + sum(_size(content) for content, _ in results), build))
+        contents = [content for content, _ in results]
+        size = len(as_text(reply.content)) + len(as_text(reply.calls)) + _OVERHEAD
+        return cls(size + sum(map(_size, contents)), build, cut_texts=_cut(contents))
+
+    def without_calls(self) -> "Entry":
+        """With its calls told as text. A provider may refuse calls in a request without tools."""
+
+        def build() -> list[BaseMessage]:
+            has_calls = self.messages[-1].type == "tool"
+            return retold(unsigned(self.messages)) if has_calls else self.messages
+
+        return replace(self, build=build)
+
+
+def entries_of(messages: Iterable[BaseMessage]) -> Iterator[Entry]:
+    """Others' messages come as text, since their calls and signed blocks are not our own."""
+    for message in messages:
+        text = text_of(message.content)
+        if message.type == "human":
+            yield Entry.of_prompt(message.content if _says(message) else "(empty)")
+        elif message.type == "ai":
+            if text.strip():
+                yield Entry(_size(text), partial(_plain_reply, text))
+        elif message.type != "system":
+            yield Entry.of_prompt(f"[{message.name or message.type}] {text}")
+
+
+class Transcript:
+    """Sizes are in characters."""
+
+    def __init__(self) -> None:
+        self._entries: deque[Entry] = deque()
+        """Only those in the window: the journal has the rest."""
+        self._size = 0
+        self._messages: list[BaseMessage] = []
+        self._sent = 0
+        """How many of the entries `_messages` holds, so that a turn adds only its own."""
+        self._prompt: Entry | None = None
+        """The last prompt to have left, without which the turns after it make no sense."""
+        self._has_gap = False
+        """Whether anything has left since that prompt."""
+        self._left = 0
+        self._turns: deque[tuple[str, int]] = deque()
+        """The conversation's turns in the window, each with the number of entries before it."""
+        self.is_partial = False
+        """Whether the conversation has turns before the first that was added."""
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def begin_turn(self, key: str) -> None:
+        """The entries from here on belong to this turn of the conversation."""
+        self._turns.append((key, self._left + len(self._entries)))
+
+    def extend(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self._entries.append(entry)
+            self._size += entry.size
 
     def window(self, room: int) -> list[BaseMessage]:
         """The latest entries that fit, and always the last one with its prompt."""
@@ -96,8 +131,10 @@ class Transcript:
         for index in range(self._sent, len(self._entries)):
             self._messages += self._entries[index].messages
         self._sent = len(self._entries)
-        if self._entries[0].is_prompt or self._prompt is None:
+        if self._entries[0].is_prompt:
             return [*self._messages]
+        if self._prompt is None:
+            return [HumanMessage(BEGINNING), *self._messages]
         gap = [HumanMessage(_GAP)] if self._has_gap else []
         return [*self._prompt.messages, *gap, *self._messages]
 
@@ -106,24 +143,36 @@ class Transcript:
         pinned = self._prompt and not self._entries[0].is_prompt
         return self._size + (self._prompt.size if self._prompt and pinned else 0)
 
+    @property
+    def start(self) -> tuple[str, int] | None:
+        """The turn in which the window begins, and how many of that turn's entries have left.
+
+        None while the window holds the whole conversation, or if there is none.
+        """
+        if not self._turns or not (self._left or self.is_partial):
+            return None
+        key, before = self._turns[0]
+        return key, self._left - before
+
     def shrink(self, size: int) -> bool:
         """Leave out the oldest entries until the rest fit `size`. False if none could go."""
         before = self.size
         while self.size > size and len(self._entries) > 1:
+            self.leave_out(1)
+        return self.size < before
+
+    def leave_out(self, count: int) -> None:
+        """Drop the oldest `count` entries."""
+        for _ in range(count):
             entry = self._entries.popleft()
             self._messages, self._sent = [], 0
             self._has_gap = not entry.is_prompt
             self._size -= entry.size
             if entry.is_prompt:
                 self._prompt = entry
-        return self.size < before
-
-    def _add_message(self, message: BaseMessage, *, is_prompt: bool = False) -> None:
-        self._add(_Entry(_size(message.content), lambda: [message], is_prompt))
-
-    def _add(self, entry: _Entry) -> None:
-        self._entries.append(entry)
-        self._size += entry.size
+        self._left += count
+        while len(self._turns) > 1 and self._turns[1][1] <= self._left:
+            self._turns.popleft()
 
 
 def unsigned(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
@@ -172,8 +221,16 @@ def is_media(result: object) -> bool:
     )
 
 
+def _plain_reply(text: str) -> list[BaseMessage]:
+    return [AIMessage(text)]
+
+
+def _cut(contents: Iterable[str | list[Any]]) -> list[str]:
+    return [text for text in map(text_of, contents) if CUT_MARK in text]
+
+
 def _says(message: BaseMessage) -> bool:
-    return is_media(message.content) or bool(message.text.strip())
+    return is_media(message.content) or bool(text_of(message.content).strip())
 
 
 def _size(content: str | list[Any]) -> int:

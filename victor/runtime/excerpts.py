@@ -1,9 +1,17 @@
 """Long texts, cut for a model that can ask for the rest."""
 
-import hashlib
+import re
+from collections.abc import Mapping
+
+from victor.text import text_ref
 
 LONGEST = 20_000
 CUT_MARK = "read_more(ref="
+
+
+def refs_in(text: str) -> list[str]:
+    """The refs that the cuts in `text` give out."""
+    return re.findall(re.escape(CUT_MARK) + r"'(\w+)'", text)
 
 
 class Excerpts:
@@ -15,9 +23,13 @@ class Excerpts:
     def cut(self, text: str, limit: int = LONGEST) -> str:
         if len(text) <= limit:
             return text
-        ref = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+        ref = text_ref(text)
         self._texts[ref] = text
         return self.read(ref, 0, limit)
+
+    def keep(self, texts: Mapping[str, str]) -> None:
+        """Take in, by ref, texts that were cut in an earlier run."""
+        self._texts.update(texts)
 
     def read(self, ref: str, start: int, limit: int = LONGEST) -> str:
         """Raises `KeyError` for a `ref` that was never given out."""

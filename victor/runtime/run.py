@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from victor.journal.journal import Journal
 from victor.journal.records import Commit
+from victor.memory.conversation import Conversation
 from victor.runtime.desk import Desk
 from victor.runtime.excerpts import Excerpts
 from victor.runtime.host.node import Host
@@ -31,6 +32,8 @@ class Run:
         self.host = host
         self.scope = Scope()
         self.excerpts = Excerpts()
+        self.conversation: Conversation | None = None
+        """None for a plain task."""
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
         self.desk = Desk(journal, nudge=self.activity.stir)
         self._narrator = Narrator(journal.run)

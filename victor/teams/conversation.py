@@ -1,26 +1,30 @@
-"""What a run's members are told of the conversation that it belongs to."""
+"""Which runs belong to a conversation."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from victor.journal.content import attachments_of
-from victor.journal.journal import Journal
+from victor.journal.pages import open_pages
+from victor.memory.conversation import Conversation
+from victor.memory.turns import task_id
+from victor.runtime.run import Run
 
 
-async def open_conversation(
-    journal: Journal, place: str, messages: Sequence[BaseMessage]
-) -> Sequence[BaseMessage]:
-    """The history of the run in `journal`, whose task is the last human one of `messages`.
+async def open_conversation(run: Run, messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """Give `run` its conversation, if it has one, and return the history for its assignments.
 
-    `place` names the team's node, the same way in every turn of a thread. This is called at each
-    entry into the run, before any member starts.
+    The task is the last human one of `messages`, which are empty for a plain task. This is called
+    at each entry into the run, before any member starts.
     """
-    for index in reversed(range(len(messages))):
-        if (message := messages[index]).type == "human":
-            if index < len(messages) - 1:
-                # Earlier nodes have worked on the request, which is put again after their work.
-                return messages
-            media = attachments_of(message.content)
-            return [*messages[:index], *([HumanMessage(media)] if media else [])]
-    return []
+    journal, host, started = run.journal, run.host, run.journal.view.started
+    assert started
+    if not any(message.type == "human" for message in reversed(messages)):
+        if host.named_run is None or started.items:
+            return []
+        # A job of `Runs` may be followed up, which makes it the first turn.
+        messages = [HumanMessage(started.task, id=task_id(journal.run))]
+    place = f"{host.node}|{started.shape.id}"
+    run.conversation = Conversation(journal, place, messages, partial(open_pages, host.saver))
+    await run.conversation.open()
+    return run.conversation.history

@@ -74,7 +74,7 @@ class _Driver:
 
     async def go(self) -> tuple[str, dict[str, Any]]:
         await self._enter()
-        history = await open_conversation(self._journal, self._host.node, self._job.messages)
+        history = await open_conversation(self._run, self._job.messages)
         while True:
             context = self._context(history)
             if outcome := await self._play(context):

@@ -15,7 +15,9 @@ from victor.journal.records import Noted
 from victor.journal.view import Usage
 from victor.members.graph.copies import Graph, Node, guarded, supervised
 from victor.members.graph.direct import DirectCalls
+from victor.members.graph.elision import Elision
 from victor.members.graph.hooks import BlockingCall
+from victor.members.graph.memory import namespace
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.pauses import Pauses
 from victor.members.graph.presence import Presence
@@ -25,7 +27,6 @@ from victor.runtime.host.graphs import graph_config, only_blocks, routed
 from victor.runtime.retries import back_off
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Overdue, Parked, Stop
-from victor.text import digest
 
 
 class _Carried(GraphBubbleUp):
@@ -33,15 +34,26 @@ class _Carried(GraphBubbleUp):
 
 
 class Drive:
-    def __init__(self, seat: Seat, graph: Graph, meter: ModelMeter, tools: GraphTools) -> None:
+    def __init__(
+        self,
+        seat: Seat,
+        graph: Graph,
+        meter: ModelMeter,
+        tools: GraphTools,
+        owner: str,
+        elision: Elision,
+    ) -> None:
+        """`owner` is the run under whose name the checkpoints are stored."""
+        self._owner = owner
         self._seat = seat
         self._graph = supervised(graph, self._node)
         self._meter = meter
         self._policy = tools.policy
         self._presence = Presence(seat.shift)
-        self._router = ToolRouter(seat, self._presence, tools)
+        self._router = ToolRouter(seat, self._presence, tools, elision)
         self._pauses = Pauses(seat, tools.by_name)
-        self._saver = guarded(seat.run.host.saver, seat.journal, self._pauses.unstored.clear)
+        saver = guarded(seat.run.host.saver, seat.journal, self._pauses.unstored.clear)
+        self._saver = elision.around(saver)
 
     async def run(self, round: int, opening: Any, sequel: Any) -> Any:
         """The graph's output for this round's input: `sequel` if it has run before."""
@@ -51,7 +63,7 @@ class Drive:
             state = await self._graph.aget_state(self._config(resuming=True))
         latest = state.config["configurable"].get("checkpoint_id", "")
         try:
-            if seat.note(f"began/{seat.journal.run}/{round}", latest) == latest:
+            if seat.note(f"began/{self._owner}/{round}", latest) == latest:
                 return await self._finish(sequel if latest else opening)
             return await self._finish(await self._resume(self._pauses.unanswered(state.interrupts)))
         except Exception:
@@ -156,8 +168,7 @@ class Drive:
             resuming=resuming,
             store=graph.store,
             thread_id=seat.run.host.thread,
-            # Free of ":", which would make `prune` take it for a finished subgraph's.
-            checkpoint_ns=f"member-{digest(seat.journal.run, seat.key)}",
+            checkpoint_ns=namespace(self._owner, seat.key),
         )
         if "recursion_limit" in (graph.config or {}):
             config.pop("recursion_limit", None)

@@ -8,9 +8,9 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from victor.errors import ConfigurationError
+from victor.members.graph.changes import kept_keys
 from victor.members.replies import problem_in, record_of
 from victor.members.structured import briefing
-from victor.members.transcript import Transcript
 from victor.runtime.assignment import Assignment, as_data
 
 
@@ -23,24 +23,32 @@ class Inlet:
             keys = graph.builder.schemas[graph.builder.input_schema]
             self._keys = [key for key in keys if key != "__root__"]
         self.takes_messages = "messages" in self._keys
+        is_all_task = len(self._keys) == 1
+        self.reads = frozenset(() if is_all_task else self._keys).intersection(kept_keys(graph))
+        """The keys for which it is given the outer state's values."""
 
-    def opening(self, assignment: Assignment, memory: Sequence[BaseMessage]) -> Any:
+    def shared(self, outer: Any) -> dict[str, Any]:
+        """The values of the `outer` graph's state under the keys that this graph reads too."""
+        values = outer if isinstance(outer, Mapping) else getattr(outer, "__dict__", {})
+        return {key: values[key] for key in self.reads if key in values}
+
+    def opening(
+        self, assignment: Assignment, remembered: Sequence[BaseMessage], prompt_id: str, outer: Any
+    ) -> Any:
         if not self._keys:
             return task_in(assignment)
         task = as_data(assignment.task)
+        shared = {key: value for key, value in self.shared(outer).items() if value is not None}
         if (
             isinstance(task, dict)
             and task
             and task.keys() <= {*self._keys}
             and not assignment.given
         ):
-            return task
+            return shared | task
         state: dict[str, Any] = {}
         if self.takes_messages:
-            transcript = Transcript(reader="")
-            transcript.add_history([*assignment.history, *memory])
-            transcript.add_prompt(briefing(assignment))
-            state["messages"] = transcript.window(transcript.size)
+            state["messages"] = [*remembered, HumanMessage(briefing(assignment), id=prompt_id)]
         if "task" in self._keys:
             state["task"] = task_in(assignment)
         if not state and len(self._keys) > 1:
@@ -48,7 +56,7 @@ class Inlet:
                 f"The graph reads {self._keys}, so its task has nowhere to go. Give it a `task` "
                 "or `messages` key, or an input schema of one key."
             )
-        return state or {self._keys[0]: task_in(assignment)}
+        return shared | (state or {self._keys[0]: task_in(assignment)})
 
     def remark(self, problem: str, faulty: Sequence[str] = ()) -> dict[str, Any] | None:
         """The input that tells the graph what is wrong with its answer, if it can be told.

@@ -16,6 +16,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from victor.errors import StepFailed
 from victor.journal.plain import as_text, plain
 from victor.journal.records import CallEnded, Noted, ToolCall
+from victor.members.graph.elision import Elision
 from victor.members.graph.presence import Presence
 from victor.members.policy import Policy
 from victor.members.tool import Tool, stored_result
@@ -60,7 +61,8 @@ class GraphTools:
 
 
 class ToolRouter:
-    def __init__(self, seat: Seat, presence: Presence, tools: GraphTools) -> None:
+    def __init__(self, seat: Seat, presence: Presence, tools: GraphTools, elision: Elision) -> None:
+        self._elision = elision
         self._seat = seat
         self._presence = presence
         self._tools = tools
@@ -78,7 +80,9 @@ class ToolRouter:
         place = f"tool/{digest(task, call['id'], call['args'])}/{call['name']}"
         step = next(step for step in tries(place) if not self._is_spent(step))
         if step not in self.running:
-            routed = _Call(self._seat, step, self._tools.of(request.tool), request, execute)
+            routed = _Call(
+                self._seat, step, self._tools.of(request.tool), request, execute, self._elision
+            )
             self.running[step] = asyncio.Task(self._make(step, routed))
         return await asyncio.shield(self.running[step])
 
@@ -109,8 +113,15 @@ class _Call:
     """The graph gets what the tool returned or raised, on replay too."""
 
     def __init__(
-        self, seat: Seat, step: str, tool: Tool, request: ToolCallRequest, execute: Execute
+        self,
+        seat: Seat,
+        step: str,
+        tool: Tool,
+        request: ToolCallRequest,
+        execute: Execute,
+        elision: Elision,
     ) -> None:
+        self._elision = elision
         self._seat = seat
         self._step = step
         self._tool = tool
@@ -128,7 +139,9 @@ class _Call:
     def output(self, ended: CallEnded) -> Any:
         if noted := self._seat.get(Noted, f"value/{self._step}"):
             kind, data = noted.value
-            return self._value or self._serde.loads_typed((kind, base64.b64decode(data)))
+            return self._value or self._elision.restore(
+                self._serde.loads_typed((kind, base64.b64decode(data)))
+            )
         return _message(self._request, ended)
 
     async def _run(self, args: Args, config: RunnableConfig) -> Any:
@@ -147,7 +160,7 @@ class _Call:
         is_message = isinstance(value, ToolMessage)
         if not is_message or value.artifact is not None:
             self._value = value
-            kind, data = self._serde.dumps_typed(value)
+            kind, data = self._serde.dumps_typed(self._elision.shorten(value))
             self._seat.note(f"value/{self._step}", [kind, base64.b64encode(data).decode()])
         keys = self._seat.run.api_keys
         return stored_result(value, keys) if is_message else shorten(str(value), _SHOWN)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable, ensure_config
 from langgraph.pregel import Pregel
 
 from victor.errors import ConfigurationError
+from victor.journal.pages import store_errors
 from victor.journal.records import Noted, Replied
-from victor.members.graph.copies import has_breakpoints, tools_in
+from victor.members.graph.copies import Graph, has_breakpoints, tools_in
 from victor.members.graph.drive import Drive
+from victor.members.graph.elision import Elision
+from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, prompt_id
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.state import Inlet, NoAnswer, answer_in, task_in
 from victor.members.graph.tools import GraphTools
@@ -22,7 +24,7 @@ from victor.members.loop import PATIENCE
 from victor.members.policy import OTHERS, Policy
 from victor.members.structured import parse
 from victor.members.traits import idempotent, traits_of
-from victor.runtime.assignment import Assignment, render
+from victor.runtime.assignment import Assignment
 from victor.runtime.retries import reason_for
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
@@ -65,8 +67,7 @@ class GraphWorker:
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
         meter = ModelMeter(seat, self._member.price)
         if self._graph:
-            drive = Drive(seat, self._graph, meter, self._tools)
-            return await _converse(seat, assignment, Inlet(self._graph), drive)
+            return await self._converse(seat, assignment, self._graph, meter)
         return await self._invoke_once(seat, assignment, meter)
 
     async def _invoke_once(self, seat: Seat, assignment: Assignment, meter: ModelMeter) -> Any:
@@ -87,29 +88,69 @@ class GraphWorker:
         function = idempotent(invoke) if traits.idempotent else invoke
         return await replace(self._member, agent=function, price=None).work(seat, assignment)
 
+    async def _converse(
+        self, seat: Seat, assignment: Assignment, graph: Graph, meter: ModelMeter
+    ) -> Any:
+        """Run the graph until its answer is usable. Replay finds each round's answer on record."""
+        memory = seat.team.memory.setdefault(seat.member.id, []) if assignment.remember else []
+        before = list(memory)
+        memory.append(Earlier(seat.journal, seat.key, assignment.prompt()))
+        inlet, drive, opening, remark = Inlet(graph), None, None, None
+        for round in itertools.count(1):
+            step = f"answer/{round}"
+            if noted := seat.get(Noted, step):
+                answer = noted.value
+            else:
+                if drive is None:
+                    with seat.run.activity.working():
+                        drive, opening = await self._open(seat, assignment, graph, meter, before)
+                output = await drive.run(round, opening, remark or opening)
+                answer = seat.note(step, _judged(output))
+            try:
+                value = _usable(answer, assignment)
+                break
+            except ValueError as error:
+                problem = str(error)
+            remark = inlet.remark(problem, answer.get("faulty", ()))
+            if round % PATIENCE == 0 or not inlet.takes_messages:
+                seat.give_up(step, f"it gave no usable answer. {problem}")
+        return value
 
-async def _converse(seat: Seat, assignment: Assignment, inlet: Inlet, drive: Drive) -> Any:
-    """Run the graph until its answer is usable. Replay finds each round's answer on record."""
-    memory = seat.team.memory.setdefault(seat.member.id, []) if assignment.remember else []
-    sequel = opening = inlet.opening(assignment, memory)
-    for round in itertools.count(1):
-        step = f"answer/{round}"
-        if noted := seat.get(Noted, step):
-            answer = noted.value
-        else:
-            if seat.note("run", seat.journal.run) != seat.journal.run and seat.get(Replied, 1):
-                seat.give_up(f"fork/{seat.journal.run}", _FORKED)
-            answer = seat.note(step, _judged(await drive.run(round, opening, sequel)))
-        try:
-            value = _usable(answer, assignment)
-            break
-        except ValueError as error:
-            problem = str(error)
-        sequel = inlet.remark(problem, answer.get("faulty", ())) or opening
-        if round % PATIENCE == 0 or not inlet.takes_messages:
-            seat.give_up(step, f"it gave no usable answer. {problem}")
-    memory += [HumanMessage(assignment.prompt()), AIMessage(render(value))]
-    return value
+    async def _open(
+        self,
+        seat: Seat,
+        assignment: Assignment,
+        graph: Graph,
+        meter: ModelMeter,
+        in_this_run: Sequence[Earlier],
+    ) -> tuple[Drive, Any]:
+        """The graph as its memory leaves it, and its input for this assignment."""
+        owner, inlet, outer = await _owner(seat), Inlet(graph), seat.run.host.state
+        memory = GraphMemory(seat, graph)
+        await memory.restore(assignment, in_this_run)
+        remembered, prompt = memory.messages(), prompt_id(owner, seat.key)
+        # The outer value replaces the member's own, but a dict of files goes through its reducer.
+        replaced = [k for k, value in inlet.shared(outer).items() if not isinstance(value, dict)]
+        seeded, elision = memory.seeded(without=replaced), Elision(remembered, prompt)
+        drive = Drive(seat, seeded, meter, self._tools, owner, elision)
+        return drive, inlet.opening(assignment, remembered, prompt, outer)
+
+
+async def _owner(seat: Seat) -> str:
+    """The run under whose name the assignment's checkpoints are.
+
+    A copied thread has those of the run that it copied. A fork on a new thread has none.
+    """
+    run, host = seat.journal.run, seat.run.host
+    owner: str = seat.note(OWNER, run)
+    if owner != run:
+        with store_errors():
+            if await host.saver.aget_tuple(config_of(host.thread, owner, seat.key)):
+                return owner
+        if seat.get(Replied, 1):
+            seat.give_up(f"fork/{run}", _FORKED)
+        seat.journal.append(Noted(key=seat.key, step=OWNER, value=run))
+    return run
 
 
 def _judged(values: Any) -> dict[str, Any]:

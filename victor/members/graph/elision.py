@@ -1,0 +1,102 @@
+"""Keeps the messages that a graph member remembers out of its new checkpoints.
+
+They are stored already, in the outer state and in the member's earlier checkpoints. LangGraph would
+store them again with each input, and with each list that a subgraph or a hand-off returns.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, SystemMessage
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.types import Command, Overwrite, Send
+
+MARK = "victor-remembered"
+"""The id of the message that stands for all those before an assignment's prompt."""
+
+
+class Elision:
+    """`remembered` are the messages that come before the prompt, whose id is `prompt`."""
+
+    def __init__(self, remembered: Sequence[BaseMessage], prompt: str) -> None:
+        self._remembered = list(remembered)
+        self._prompt = prompt
+
+    def shorten(self, value: Any) -> Any:
+        """`value` with a mark in place of the remembered messages, wherever they are unchanged."""
+        return _with_lists(value, self._shortened)
+
+    def restore(self, value: Any) -> Any:
+        return _with_lists(value, self._restored)
+
+    def around(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
+        """A copy of `saver` that shortens what it writes and restores what it reads."""
+
+        def put(method: Callable[..., Any], config: Any, checkpoint: Any, *more: Any) -> Any:
+            values = self.shorten(checkpoint["channel_values"])
+            return method(config, {**checkpoint, "channel_values": values}, *more)
+
+        def put_writes(method: Callable[..., Any], config: Any, writes: Any, *more: Any) -> Any:
+            return method(config, self.shorten(list(writes)), *more)
+
+        async def aput(config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+            return await put(saver.aput, config, checkpoint, metadata, new_versions)
+
+        async def aput_writes(config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
+            await put_writes(saver.aput_writes, config, writes, task_id, task_path)
+
+        async def aget_tuple(config: Any) -> CheckpointTuple | None:
+            if (saved := await saver.aget_tuple(config)) is None:
+                return None
+            checkpoint, writes = self.restore((saved.checkpoint, saved.pending_writes))
+            return saved._replace(checkpoint=checkpoint, pending_writes=writes)
+
+        async def aget_delta_channel_history(**where: Any) -> Any:
+            return self.restore(dict(await saver.aget_delta_channel_history(**where)))
+
+        twin = copy.copy(saver)
+        vars(twin).update(
+            put_writes=functools.partial(put_writes, saver.put_writes),
+            aput=aput,
+            aput_writes=aput_writes,
+            aget_tuple=aget_tuple,
+            aget_delta_channel_history=aget_delta_channel_history,
+            with_allowlist=lambda allowed: self.around(saver.with_allowlist(allowed)),
+        )
+        return twin
+
+    def _shortened(self, messages: list[Any]) -> list[Any]:
+        count = len(self._remembered)
+        has_prompt = len(messages) > count and getattr(messages[count], "id", "") == self._prompt
+        if has_prompt and messages[:count] == self._remembered:
+            return [SystemMessage("", id=MARK), *messages[count:]]
+        return messages
+
+    def _restored(self, messages: list[Any]) -> list[Any]:
+        return [*self._remembered, *messages[1:]] if messages[0].id == MARK else messages
+
+
+def _with_lists(value: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
+    """`value` with `change` applied to each list of messages in it."""
+    inner = functools.partial(_with_lists, change=change)
+    match value:
+        case [BaseMessage(), *_] if type(value) is list:
+            return change(value)
+        case list() | tuple() if type(value) in (list, tuple):
+            return type(value)(map(inner, value))
+        case tuple() if hasattr(value, "_make"):
+            return value._make(map(inner, value))
+        case dict() if type(value) is dict:
+            return {key: inner(item) for key, item in value.items()}
+        case Overwrite():
+            return Overwrite(inner(value.value))
+        case Command():
+            return replace(value, update=inner(value.update), goto=inner(value.goto))
+        case Send():
+            twin = copy.copy(value)
+            twin.arg = inner(value.arg)
+            return twin
+    return value

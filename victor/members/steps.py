@@ -1,0 +1,142 @@
+"""A model member's records as the entries of its transcript, for its loop and for its memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from victor.journal.content import attachments_of, text_of
+from victor.journal.journal import Journal
+from victor.journal.plain import as_text
+from victor.journal.records import (
+    CallEnded,
+    CallStarted,
+    CallSuspended,
+    MemberEnded,
+    MemberStarted,
+    Noted,
+    Replied,
+    Requested,
+)
+from victor.members.transcript import Entry, edit_notice, is_media
+from victor.memory.past import PastRun
+from victor.runtime.assignment import Assignment
+from victor.runtime.excerpts import LONGEST, Excerpts
+
+Records: TypeAlias = PastRun | Journal
+
+PROMPT = "prompt"
+"""The step of the note that holds an assignment's prompt."""
+TOLD = "told/"
+"""With a turn or a call's step, the note of what the team said to it and no other record holds."""
+
+_SHORTEST_EXCERPT = 500
+_TAKEN = "Taken."
+
+
+class Outcome(NamedTuple):
+    ended: CallEnded
+    is_whole: bool = False
+    """A team's tool bounds its own text, and may return JSON, which a cut would break."""
+
+
+class StepWriter:
+    """Words each step for the model `reader`, whose context holds `context_tokens`."""
+
+    def __init__(self, reader: str, context_tokens: int, excerpts: Excerpts) -> None:
+        self._reader = reader
+        self._context_tokens = context_tokens
+        self._excerpts = excerpts
+
+    def prompt(self, assignment: Assignment) -> str:
+        prompt = assignment.prompt(lambda text: self._excerpt(text, len(assignment.given)))
+        return prompt if prompt.strip() else "(empty)"
+
+    def calls(self, reply: Replied, outcomes: Sequence[Outcome]) -> list[Entry]:
+        """A reply that calls tools, with the result of each call."""
+        told = [(self._told(o, len(outcomes)), o.ended.status == "ok") for o in outcomes]
+        return [Entry.of_reply(reply, told, self._reader)]
+
+    def answer(self, reply: Replied, problem: str | None) -> list[Entry]:
+        """A reply that was meant as the answer, and why it is none, if so."""
+        told = [(problem or _TAKEN, not problem)] * len(reply.calls)
+        is_empty = not reply.calls and not reply.text.strip()
+        entries = [] if is_empty else [Entry.of_reply(reply, told, self._reader)]
+        return [*entries, Entry.of_remark(problem)] if problem and not reply.calls else entries
+
+    def recorded(self, run: PastRun, key: str) -> Iterator[Entry]:
+        """The whole of an earlier run's assignment, however far it got."""
+        yield Entry.of_prompt(prompt_in(run, key))
+        turn = 0
+        while reply := run.get(Replied, key, turn := turn + 1):
+            steps = [f"{turn}/{index}" for index in range(len(reply.calls))]
+            problem = _noted_text(run, key, f"{TOLD}{turn}")
+            if problem or not steps or _was_taken(run, key, turn):
+                yield from self.answer(reply, problem)
+            else:
+                yield from self.calls(reply, [_outcome(run, key, step) for step in steps])
+        if remark := ending_remark(run, key):
+            yield Entry.of_remark(remark)
+
+    def _told(self, outcome: Outcome, among: int) -> Any:
+        """A call's result as the model reads it."""
+        result, edit = outcome.ended.result, edit_notice(outcome.ended)
+        if is_media(result):
+            text = edit + self._excerpt(text_of(result), among)
+            media = attachments_of(result)
+            return [{"type": "text", "text": text}, *media] if text else media
+        return edit + (result if outcome.is_whole else self._excerpt(as_text(result), among))
+
+    def _excerpt(self, text: str, among: int) -> str:
+        """Texts that arrive together share about half of the context."""
+        share = max(self._context_tokens // among, _SHORTEST_EXCERPT)
+        return self._excerpts.cut(text, min(share, LONGEST))
+
+
+def prompt_in(run: PastRun, key: str) -> str:
+    """Format 1 recorded no prompt, but only the start of the assignment's task."""
+    started = run.get(MemberStarted, key)
+    brief = started.brief if started else ""
+    task = run.started.task if run.started.task.startswith(brief[:-1]) else brief
+    return _noted_text(run, key, PROMPT) or task or "(empty)"
+
+
+def ending_remark(run: Records, key: str) -> str:
+    """Tells a member that its assignment did not come to an answer, if so."""
+    ended = run.get(MemberEnded, key)
+    if ended and ended.status == "completed":
+        return ""
+    how = "failed" if ended and ended.status == "failed" else "was stopped"
+    return f"[Your work on this {how} before you answered. What you had done by then stays done.]"
+
+
+def ending_of(run: Records, key: str, step: str) -> CallEnded:
+    """How the call at `step` ended, or else what is known of it."""
+    if ended := run.get(CallEnded, key, step):
+        return ended
+    started = run.get(CallStarted, key, step)
+    suspended = started and run.get(CallSuspended, key, f"{step}@{started.attempt}")
+    if started and not suspended:
+        text = "This call was interrupted and may have taken effect. Its outcome is unknown."
+    elif suspended and suspended.question:
+        asked = suspended.question.description
+        text = f"This call began, stopped to ask a person, and never finished. It asked: {asked}"
+    elif any(isinstance(r, Requested) and (r.key, r.call) == (key, step) for r in run.records):
+        text = "This call waited for a person's approval and did not run. The request has lapsed."
+    else:
+        text = "This call did not run."
+    return CallEnded(result=text, status="error")
+
+
+def _outcome(run: PastRun, key: str, step: str) -> Outcome:
+    ended, whole = ending_of(run, key, step), _noted_text(run, key, TOLD + step)
+    return Outcome(CallEnded(result=whole, status=ended.status), True) if whole else Outcome(ended)
+
+
+def _was_taken(run: PastRun, key: str, turn: int) -> bool:
+    """A typed answer is a call too, but the only one that ends an assignment without a result."""
+    is_last = not run.get(Replied, key, turn + 1) and not ending_remark(run, key)
+    return is_last and not run.get(CallEnded, key, f"{turn}/0")
+
+
+def _noted_text(run: PastRun, key: str, step: str) -> str | None:
+    noted = run.get(Noted, key, step)
+    return run.quotes.unpack(noted.value) if noted else None
