@@ -2,15 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import NoReturn
 
 from dbos import DBOS, DBOSPortableJSONSerializer
-from dbos._serialization import DBOSDefaultSerializer
 
 from victor.cluster import schema
 from victor.cluster.address import Address
 from victor.cluster.heartbeat import LIFETIME
-from victor.errors import StoreError
+from victor.compat.dbos import forbid_pickles, require_known_statuses
 
 _CONNECTIONS = 5
 _POLL = 0.2
@@ -25,8 +23,8 @@ async def launch(
     perform: Callable[[str, str, str], Awaitable[None]],
 ) -> None:
     """From now on, call `perform(workflow, thread, run)` on this loop for each unit dequeued."""
-    # DBOS unpickles any row that calls itself a pickle, whichever serializer it was given.
-    DBOSDefaultSerializer.deserialize = _refuse_pickle  # type: ignore[method-assign]
+    require_known_statuses()
+    forbid_pickles()
     DBOS(
         config={
             "name": schema.APPLICATION,
@@ -80,7 +78,3 @@ async def forget_old_units() -> None:
 def shut_down(patience: float) -> None:
     """Stop dequeuing at once, and block until the units under way have returned."""
     DBOS.destroy(destroy_registry=True, workflow_completion_timeout_sec=round(patience))
-
-
-def _refuse_pickle(serialized_data: str) -> NoReturn:
-    raise StoreError("A queued unit holds a pickle. Workers run no code from the database.")

@@ -8,6 +8,7 @@ from typing import Any
 from psycopg import AsyncConnection, errors
 
 from victor.cluster.address import Address
+from victor.compat.postgres_tables import require_known_tables
 from victor.errors import StoreError
 from victor.journal.pages import ANCHOR
 
@@ -27,11 +28,13 @@ async def prepare(address: Address, *, libraries: bool = False) -> None:
     with address.explained():
         async with await AsyncConnection.connect(address.conninfo, autocommit=True) as connection:
             if await _applied(connection, address) == len(_MIGRATIONS) and not libraries:
+                await require_known_tables(connection)
                 return
             # Waiting inside Postgres would deadlock with the holder's CREATE INDEX CONCURRENTLY.
             while not await _value(connection, f"SELECT pg_try_advisory_lock({_LOCK})"):  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
             await _migrate_libraries(connection, address)
+            await require_known_tables(connection)
             await connection.execute("CREATE TABLE IF NOT EXISTS victor_migrations (name text)")
             for name in _MIGRATIONS[await _applied(connection, address) :]:
                 async with connection.transaction():

@@ -18,6 +18,7 @@ from victor.cluster import queues, schema
 from victor.cluster.database import Database
 from victor.cluster.heartbeat import BEAT, beating, find_dead
 from victor.cluster.lease import Lease, claim, deaths_so_far
+from victor.cluster.saver import FencedSaver
 from victor.cluster.tokens import Sender
 from victor.cluster.unit import MOST_DEATHS, Units
 from victor.errors import RunBusyError
@@ -50,6 +51,7 @@ class Worker:
         address, names = self._database.address, list(self._units.teams)
         for team in self._units.teams.values():
             await team.prepare()
+        await FencedSaver.check()
         await schema.prepare(address, libraries=True)
         self._database.patience = math.inf
         with beating(address, self.id, names):

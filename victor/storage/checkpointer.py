@@ -1,10 +1,9 @@
 """The embedded checkpointer: LangGraph's SQLite queries, run on a `Database`."""
 
 import os
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from sqlite3 import Connection, Cursor
-from typing import Any, Self, cast
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from sqlite3 import Connection
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -17,8 +16,8 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.checkpoint.sqlite.utils import search_where
 
+from victor.compat.sqlite_saver import SaverInTransaction, checked_saver, search_where
 from victor.journal.pages import Pages
 from victor.storage import threads
 from victor.storage.database import TIMEOUT, Database
@@ -41,6 +40,7 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
         timeout: float = TIMEOUT,
     ) -> None:
         super().__init__(serde=serde)
+        self._stock = checked_saver()
         # All state is in these objects, which LangGraph's shallow copies of a saver share.
         self.database = path if isinstance(path, Database) else Database(path, timeout=timeout)
         self._histories = HistoryCache()
@@ -184,26 +184,17 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """The stock saver's versions, since either may go on from the other's checkpoint."""
-        return SqliteSaver.get_next_version(cast(SqliteSaver, self), current, channel)
+        return self._stock.get_next_version(current, channel)
 
     def _history(
         self, config: RunnableConfig, channels: Sequence[str]
     ) -> Work[Mapping[str, DeltaChannelHistory]]:
         return lambda c: self._histories.read(
-            lambda serde: _Queries(c, serde=serde), self.serde, config, channels
+            lambda serde: SaverInTransaction(c, serde=serde), self.serde, config, channels
         )
 
     def _on(self, connection: Connection) -> SqliteSaver:
-        return _Queries(connection, serde=self.serde)
-
-
-class _Queries(SqliteSaver):
-    """The stock saver inside a transaction that is not its own to commit."""
-
-    @contextmanager
-    def cursor(self, transaction: bool = True) -> Generator[Cursor, None, None]:
-        with closing(self.conn.cursor()) as cursor:
-            yield cursor
+        return SaverInTransaction(connection, serde=self.serde)
 
 
 def _search(
