@@ -67,7 +67,7 @@ VALUES = st.recursive(
     lambda inner: st.one_of(
         st.lists(inner, max_size=3),
         st.dictionaries(KEYS, inner, max_size=3),
-        st.dictionaries(st.integers(), inner, max_size=3),
+        st.dictionaries(st.integers(-(2**63), 2**64 - 1), inner, max_size=3),
     ),
     max_leaves=8,
 )
@@ -139,6 +139,7 @@ def nested(levels):
         (1j, "type complex"),
         (Report(value=object()), "type object"),
         ({1: "a", "b": "c"}, "keys must all be text"),
+        ({2**64: "a"}, "up to 64 bits"),
         (nested(101), "more than 100 levels"),
     ],
 )

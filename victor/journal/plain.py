@@ -70,10 +70,10 @@ def _plain(value: Any) -> Any:
 
 def _mapping(value: dict[Any, Any]) -> dict[Any, Any]:
     keys = [*map(_plain, value)]
-    if (kinds := {*map(type, keys)}) - {str} and kinds != {int}:
+    if {*map(type, keys)} - {str} and not all(type(k) is int and _fits(k) for k in keys):
         raise DataError(
             f"A dict with the keys {shorten(repr([*value]), 100)} cannot be stored. "
-            "Its keys must all be text, or all be whole numbers."
+            "Its keys must all be text, or all be whole numbers of up to 64 bits."
         )
     return dict(zip(keys, map(_plain, value.values()), strict=True))
 
@@ -141,9 +141,13 @@ def packable(value: Any, levels: int = DEEPEST + 20) -> Any:
             return [packable(item, levels - 1) for item in value]
         case dict() | list():
             return as_text(value)
-        case int() if not -(2**63) <= value < 2**64:
+        case int() if not _fits(value):
             return Decimal(value)
     return value
+
+
+def _fits(number: int) -> bool:
+    return -(2**63) <= number < 2**64
 
 
 def as_text(value: object) -> str:
