@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
-from langchain_core.messages import RemoveMessage, convert_to_messages
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.graph import add_messages
 
@@ -35,8 +34,8 @@ class MessagesChannel(DeltaChannel[Any]):
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
         channel = super().from_checkpoint(checkpoint)
-        # A snapshot stores the whole list. Their sum stays linear if each waits for it to double.
-        channel.snapshot_frequency = max(_FEWEST_WRITES_PER_SNAPSHOT, len(channel.value))
+        # A snapshot stores the whole list. Their sum is linear if each is four times the last.
+        channel.snapshot_frequency = max(_FEWEST_WRITES_PER_SNAPSHOT, 3 * len(channel.value))
         return channel
 
     def update(self, values: Sequence[Any]) -> bool:
@@ -57,8 +56,9 @@ def _add_all(messages: Any, writes: Sequence[Any]) -> Any:
     """`add_messages` for each write in turn, with one pass for all writes that remove nothing."""
     batch: list[Any] = []
     for write in writes:
-        written: Any = convert_to_messages(write if isinstance(write, list) else [write])
-        if any(isinstance(message, RemoveMessage) for message in written):
+        written = write if isinstance(write, list) else [write]
+        # What is not yet a message may turn out to be a removal.
+        if any(getattr(message, "type", "remove") == "remove" for message in written):
             messages, batch = add_messages(add_messages(messages, batch), written), []
         else:
             batch += written
