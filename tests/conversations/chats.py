@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from victor import UnifiedTeamCoordinator
-from victor.memory import past
+from victor.memory import conversation, past
 
 
 class Chat:
@@ -30,6 +30,7 @@ def said(request):
 def forget_cache():
     """As a new process would have."""
     past._cache.clear()
+    conversation._recent.clear()
 
 
 def stored_bytes(path, namespaces):

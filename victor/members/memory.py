@@ -1,13 +1,14 @@
 """Rebuilds a model member's transcript from the earlier turns that fit its context."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from victor.journal.records import Noted
 from victor.members.chat import Chat
 from victor.members.recall import OwnWork, parts_of, sees_conversation
 from victor.members.steps import StepWriter
 from victor.members.transcript import Entry, Transcript, entries_of
+from victor.memory.conversation import Conversation
 from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import Excerpts, refs_in
@@ -16,15 +17,16 @@ from victor.runtime.seat import Seat
 _WINDOW = "window"
 
 
-@dataclass(frozen=True, slots=True)
-class _Rebuilt:
-    """A member's work in one run."""
+class _Rebuilt(NamedTuple):
+    """A turn as one member is told of it."""
 
+    key: str
     entries: Sequence[Entry]
+    size: int
     cut_texts: dict[str, str]
     """By ref, the whole of each text that the entries show a part of."""
     window: tuple[str, int] | None
-    """Where the member's last request began, if it had left anything out."""
+    """Where the member's last request in the turn began, if it had left anything out."""
 
 
 class Memory:
@@ -39,63 +41,61 @@ class Memory:
         self._room = room
         self._has_tools = has_tools
         self._sees = sees_conversation(seat, assignment)
-        self._form = seat.path, chat.author, chat.context_tokens, has_tools
-        self._window: tuple[str, int] | None = None
+        self._form = seat.path, chat.author, chat.context_tokens, has_tools, self._sees
         self.has_cuts = False
         """Whether the member may want to read on in a text that it remembers."""
 
     async def restore(self, transcript: Transcript) -> None:
         """Fill an empty `transcript` with all that comes before the assignment's prompt."""
         if conversation := self._seat.run.conversation:
-            current = conversation.current
-            turns = [(current.key, self._entries(current, is_current=True))]
-            size = sum(entry.size for entry in turns[0][1])
-            while size <= self._room and not (self._window and self._window[0] == turns[-1][0]):
-                back = len(turns) - 1
-                if back == len(conversation.earlier):
-                    with self._seat.run.activity.working():
-                        if not await conversation.reach(back):
-                            break
-                turn = conversation.earlier[back]
-                turns.append((turn.key, entries := self._entries(turn)))
-                size += sum(entry.size for entry in entries)
-            for key, entries in reversed(turns):
-                transcript.begin_turn(key)
-                transcript.extend(entries)
-            if self._window and self._window[0] == turns[-1][0]:
-                transcript.leave_out(min(self._window[1], len(turns[-1][1])))
-            transcript.is_partial = size > self._room or self._window is not None
+            with self._seat.run.activity.working():
+                turns, window = await self._turns_that_fit(conversation)
+            for turn in reversed(turns):
+                transcript.add_turn(turn.key, turn.entries)
+                if turn.cut_texts:
+                    self._seat.run.excerpts.keep(turn.cut_texts)
+                    self.has_cuts = True
+            transcript.is_partial = window is not None
+            if window and window[0] == turns[-1].key:
+                transcript.leave_out(min(window[1], len(turns[-1].entries)))
         if not self._sees:
             transcript.extend(entries_of(self._assignment.history))
 
-    def _entries(self, turn: Turn, *, is_current: bool = False) -> list[Entry]:
+    async def _turns_that_fit(
+        self, conversation: Conversation
+    ) -> tuple[list[_Rebuilt], tuple[str, int] | None]:
+        """Newest first, back to where the member's last request began, and that place."""
+        last = self._rebuild(conversation.current, is_current=True)
+        turns, size, window, earlier = [last], last.size, last.window, conversation.earlier
+        while size <= self._room and not (window and window[0] == last.key):
+            back = len(turns) - 1
+            if back == len(earlier) and not await conversation.reach(back):
+                break
+            derived = earlier[back].derived
+            if self._form not in derived:
+                derived[self._form] = self._rebuild(earlier[back])
+            turns.append(last := derived[self._form])
+            size, window = size + last.size, window or last.window
+        return turns, window
+
+    def _rebuild(self, turn: Turn, *, is_current: bool = False) -> _Rebuilt:
+        writer = StepWriter(self._chat.author, self._chat.context_tokens, Excerpts())
         entries: list[Entry] = []
+        cut_texts: dict[str, str] = {}
         window = None
         for part in parts_of(turn, self._seat.path, sees=self._sees, is_current=is_current):
-            if isinstance(part, OwnWork):
-                rebuilt = part.run.derived.get(self._form) or self._rebuild(part)
-                entries += rebuilt.entries
-                window = rebuilt.window or window
-                if rebuilt.cut_texts:
-                    self._seat.run.excerpts.keep(rebuilt.cut_texts)
-                    self.has_cuts = True
-            else:
+            if not isinstance(part, OwnWork):
                 entries += entries_of([part])
-        self._window = self._window or window
-        return entries
-
-    def _rebuild(self, own: OwnWork) -> _Rebuilt:
-        run, chat = own.run, self._chat
-        writer = StepWriter(chat.author, chat.context_tokens, Excerpts())
-        entries = [entry for key in own.keys for entry in writer.recorded(run, key)]
-        refs = {ref for entry in entries for text in entry.cut_texts for ref in refs_in(text)}
-        texts = {ref: text for ref in refs if (text := run.quotes.find(ref))}
-        if not self._has_tools:
-            entries = [entry.without_calls() for entry in entries]
-        noted = run.get(Noted, own.keys[-1], _WINDOW)
-        window = (noted.value[0], noted.value[1]) if noted else None
-        rebuilt = run.derived[self._form] = _Rebuilt(entries, texts, window)
-        return rebuilt
+                continue
+            run, keys = part
+            own = [entry for key in keys for entry in writer.recorded(run, key)]
+            entries += own if self._has_tools else [entry.without_calls() for entry in own]
+            refs = {ref for entry in own for text in entry.cut_texts for ref in refs_in(text)}
+            cut_texts |= {ref: text for ref in refs if (text := run.quotes.find(ref))}
+            if noted := run.get(Noted, keys[-1], _WINDOW):
+                window = noted.value[0], noted.value[1]
+        size = sum(entry.size for entry in entries)
+        return _Rebuilt(turn.key, entries, size, cut_texts, window)
 
 
 def note_window(seat: Seat, transcript: Transcript) -> None:

@@ -92,25 +92,15 @@ def _before_prompt(
 
 def _unheard_task(turn: Turn, own: OwnWork) -> Iterator[BaseMessage]:
     """A supervisor's staff are given tasks of their own in place of the human message."""
-    run, key = own.run, own.keys[0]
-    if ("heard", key) not in run.derived:
-        run.derived["heard", key] = turn.text in prompt_in(run, key)
-    if not run.derived["heard", key]:
+    if turn.text not in prompt_in(own.run, own.keys[0]):
         yield HumanMessage(f"[The team had been asked]\n{turn.text}")
 
 
 def _after_work(messages: Sequence[BaseMessage], work: Sequence[OwnWork]) -> Iterator[BaseMessage]:
     """Replies that follow the member's own are reported to it, or a provider would merge them."""
+    own = answer_in_records(work[-1].run, work[-1].keys[-1])
     for message in messages:
         if message.type != "ai":
             yield message
-        elif (text := text_of(message.content)) != _last_answer(work[-1]) and text.strip():
+        elif (text := text_of(message.content)) != own and text.strip():
             yield HumanMessage(f"[The conversation went on with this reply]\n{text}")
-
-
-def _last_answer(own: OwnWork) -> str:
-    run, key = own.run, own.keys[-1]
-    if ("answer", key) not in run.derived:
-        run.derived["answer", key] = answer_in_records(run, key)
-    answer: str = run.derived["answer", key]
-    return answer

@@ -114,9 +114,10 @@ class Transcript:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def begin_turn(self, key: str) -> None:
-        """The entries from here on belong to this turn of the conversation."""
+    def add_turn(self, key: str, entries: Iterable[Entry]) -> None:
+        """Begin a turn of the conversation, to which all entries belong until the next one."""
         self._turns.append((key, self._left + len(self._entries)))
+        self.extend(entries)
 
     def extend(self, entries: Iterable[Entry]) -> None:
         for entry in entries:

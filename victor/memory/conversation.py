@@ -2,9 +2,12 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
+from cachetools import LRUCache
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from victor.journal.content import attachments_of, text_of
@@ -12,18 +15,30 @@ from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
 from victor.journal.plain import plain
 from victor.journal.records import Noted
-from victor.memory.past import LINKS, OPENING, Link, Opening, PastRun, cached, keep
+from victor.memory.past import CACHED_BYTES, LINKS, OPENING, Link, Opening, PastRun, cached, keep
 from victor.memory.quotes import Quotes
-from victor.memory.turns import Turn, is_team_id, turns_backwards
+from victor.memory.turns import Turn, is_team_id, turn_before
 from victor.text import digest
+
+_AT_ONCE = 64
+
+
+class _Read(NamedTuple):
+    size: int
+    turns: Sequence[Turn]
+
+
+_recent: LRUCache[str, _Read] = LRUCache(CACHED_BYTES, getsizeof=lambda read: read.size)
+"""By run, the turns before it. The next run takes them over, and need only compare messages."""
+_caching = threading.Lock()
 
 
 class Conversation:
     """The turns that lead up to the run in `journal`, whose task is the last human message.
 
-    `place` names the team's node the same way in every turn, and `pages_of` opens another thread,
-    where a fork finds the runs before it. Whatever is looked up in the store is noted in the
-    journal, so that every replay remembers the same.
+    `place` names the team's node the same way in every turn. `pages_of` opens another thread, where
+    a fork finds the runs before it, and is None where no run outlives its call. Whatever is looked
+    up in the store is noted in the journal, so that every replay remembers the same.
     """
 
     def __init__(
@@ -31,21 +46,26 @@ class Conversation:
         journal: Journal,
         place: str,
         messages: Sequence[BaseMessage],
-        pages_of: Callable[[str], Pages],
+        pages_of: Callable[[str], Pages] | None,
     ) -> None:
         self._journal = journal
         self._place = place
         self._pages_of = pages_of
-        self._unread = turns_backwards(messages)
+        self._messages = messages
         self._reading = asyncio.Lock()
-        self._links: dict[str, list[Link]] = {}
-        self._later: dict[str | None, BaseMessage] = {}
-        """By id, the messages of the turns that have been read."""
-        self._taken = {journal.run}
-        """The runs that have a turn, or that a copy has replaced."""
-        self.current = next(self._unread)
+        self.current = turn_before(messages, len(messages))
         self.earlier: list[Turn] = []
         """Newest first, as far back as anyone has asked to `reach`."""
+        self._unread = len(messages) - len(self.current.source)
+        """How many messages come before those turns."""
+        self._size = 0
+        self._inherited: Iterator[Turn] = iter(())
+        """The earlier turns as the last run read them, if it ran in this process."""
+        self._absorbed = 0
+        """How many of the earlier turns the next three attributes account for."""
+        self._links: dict[str, list[Link]] = {}
+        self._later: dict[str | None, BaseMessage] = {}
+        self._taken = {journal.run}
         self.history = _history(messages)
         """What `Assignment.history` holds, unless a formation gives a member something else."""
         self.system = [message for message in messages if message.type == "system"]
@@ -61,34 +81,54 @@ class Conversation:
             await journal.pages.put(self._page(turn), named(journal.run), journal.run.encode())
         await self._find_runs(turn)
         # A fork keeps this link, through which it finds all the others.
-        await self.reach(0)
+        if await self.reach(0) and (runs := self.earlier[0].runs):
+            with _caching:
+                self._inherited = iter(_recent.pop(runs[-1].link.run, _Read(0, [])).turns)
 
     async def reach(self, back: int) -> bool:
         """Read as far as `earlier[back]`. False if the conversation is not that long."""
         async with self._reading:
-            while len(self.earlier) <= back and (turn := next(self._unread, None)):
-                if turn.key:
-                    try:
-                        await self._find_runs(turn)
-                    except BaseException:
-                        # One member may be cancelled here while the others go on reading.
-                        self._unread = itertools.chain([turn], self._unread)
-                        raise
-                self.earlier.append(turn)
+            while len(self.earlier) <= back and self._unread:
+                if not self._inherit():
+                    turn = turn_before(self._messages, self._unread)
+                    await self._find_runs(turn)
+                    self._add(turn)
+                with _caching:
+                    _recent[self._journal.run] = _Read(min(self._size, CACHED_BYTES), self.earlier)
         return back < len(self.earlier)
 
+    def _inherit(self) -> bool:
+        """Take over some turns that are still as the last run saw them. False if there is none."""
+        before = len(self.earlier)
+        for turn in itertools.islice(self._inherited, _AT_ONCE):
+            if not turn.ends_at(self._messages, self._unread):
+                self._inherited = iter(())
+                break
+            self._add(turn)
+        return len(self.earlier) > before
+
+    def _add(self, turn: Turn) -> None:
+        self.earlier.append(turn)
+        self._unread -= len(turn.source)
+        self._size += turn.size
+
     async def _find_runs(self, turn: Turn) -> None:
+        if not turn.key or self._pages_of is None:
+            return
+        for later in (self.current, *self.earlier[self._absorbed :]):
+            self._links.update(later.links)
+            self._later.update((message.id, message) for message in later.messages)
+            self._taken.update(run.link.run for run in later.runs)
+        self._absorbed = len(self.earlier)
         links = self._links.get(turn.key)
         if links is None:
             links = await self._look_up(turn)
-        runs = [run for link in links if (run := cached(link) or await self._load(link))]
-        for message in turn.messages:
-            self._later[message.id] = message
-        for run in runs:
-            self._links.update(run.links)
-            if run.link.run not in self._taken and self._stands(run, turn):
-                self._taken.add(run.link.run)
-                turn.runs.append(run)
+        for link in links:
+            if run := cached(link) or await self._load(link):
+                turn.links.update(run.links)
+                if link.run not in self._taken and self._stands(run, turn):
+                    turn.runs.append(run)
+                    turn.size += run.size
 
     def _stands(self, run: PastRun, turn: Turn) -> bool:
         """Whether the messages still show the run's task and its answer as they were."""
@@ -96,7 +136,8 @@ class Conversation:
             return False
         if not (run.ended and run.has_answered):
             return True
-        answer, text = self._later.get(run.answer_id), run.ended.text
+        own = (message for message in turn.messages if message.id == run.answer_id)
+        answer, text = next(own, self._later.get(run.answer_id)), run.ended.text
         if run.ended.status != "completed" or not text:
             return answer is not None
         if answer:
@@ -132,7 +173,7 @@ class Conversation:
         """A copied thread has the journal itself, and a fork finds it where the link says."""
         pages = self._journal.pages
         run = await self._read(pages, link.run, link)
-        if run is None and link.thread != pages.thread:
+        if run is None and self._pages_of and link.thread != pages.thread:
             run = await self._read(self._pages_of(link.thread), link.run, link)
         return run
 

@@ -30,7 +30,7 @@ OPENING = "conversation"
 LINKS = "conversation/"
 """With a turn's key, the step of the note that holds the links to that turn's runs."""
 
-_CACHED_BYTES = 64 * 2**20
+CACHED_BYTES = 64 * 2**20
 _OVERHEAD = 4096
 
 
@@ -60,9 +60,10 @@ class PastRun:
         self.link = link
         self.began = commits[0].at
         self.records: list[AnyRecord] = [record for commit in commits for record in commit.records]
+        self.size = min(len(encode(self.records)) + _OVERHEAD, CACHED_BYTES)
         self.quotes = Quotes(self.records)
         self.derived: dict[object, Any] = {}
-        """What members have worked out from the records, kept for their next turn."""
+        """What members have read for its assignments, kept for their next turn."""
         self._index: dict[tuple[type, str, Step], Any] = {
             (type(r), r.key, r.step): r for r in self.records
         }
@@ -109,9 +110,7 @@ class PastRun:
 
 _BOUNDARIES = (RunStarted, RunEntered, RunEnded)
 
-_cache: LRUCache[Link, PastRun] = LRUCache(
-    _CACHED_BYTES, getsizeof=lambda run: min(len(encode(run.records)) + _OVERHEAD, _CACHED_BYTES)
-)
+_cache: LRUCache[Link, PastRun] = LRUCache(CACHED_BYTES, getsizeof=lambda run: run.size)
 _caching = threading.Lock()
 
 

@@ -1,16 +1,18 @@
 """A list of messages as turns: each is a human message with all that follows it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from victor.journal.content import attachments_of, text_of
-from victor.memory.past import PastRun, answer_id
+from victor.memory.past import Link, PastRun, answer_id
 from victor.text import digest
 
 _CONTEXT = 4
 """How many of the messages before it tell a message without an id from its equals."""
+_OVERHEAD = 1000
 _PREFIX = answer_id("")
 _ASKING = "-task"
 
@@ -21,8 +23,21 @@ class Turn:
     """Names the human message. It is empty for whatever precedes the first."""
     messages: list[BaseMessage]
     """Without system messages, and without repeats of the human one."""
+    source: list[tuple[str, str | None, Any]]
+    """The type, id and content of each message in its part of the list, when it was read."""
     runs: list[PastRun] = field(default_factory=list)
     """Those that are remembered, oldest first."""
+    size: int = 0
+    """Roughly the bytes that its messages and runs hold."""
+    links: dict[str, list[Link]] = field(default_factory=dict)
+    """What its runs know of the runs of earlier turns."""
+    derived: dict[object, Any] = field(default_factory=dict)
+    """What members have worked out from it, kept for as long as it stays the same."""
+
+    def ends_at(self, messages: Sequence[BaseMessage], end: int) -> bool:
+        """Whether `messages[:end]` ends with this turn, unchanged."""
+        start = end - len(self.source)
+        return start >= 0 and _source(messages[start:end]) == self.source
 
     @property
     def text(self) -> str:
@@ -51,19 +66,23 @@ def task_id(run: str) -> str:
     return answer_id(run) + _ASKING
 
 
-def turns_backwards(messages: Sequence[BaseMessage]) -> Iterator[Turn]:
-    """Newest first, so that a reader who has enough never touches the rest."""
-    following: list[BaseMessage] = []
-    for index in reversed(range(len(messages))):
-        message = messages[index]
-        if message.type == "system" or _repeats(messages, index):
-            continue
-        following.append(message)
-        if message.type == "human":
-            yield Turn(message.id or _key_without_id(messages, index), following[::-1])
-            following = []
-    if following:
-        yield Turn("", following[::-1])
+def turn_before(messages: Sequence[BaseMessage], end: int) -> Turn:
+    """The turn with which `messages[:end]` ends. Its `source` says how many messages it spans."""
+    kept: list[BaseMessage] = []
+    key, start = "", end
+    while start and not key:
+        start -= 1
+        message = messages[start]
+        if message.type != "system" and not _repeats(messages, start):
+            kept.append(message)
+            if message.type == "human":
+                key = message.id or _key_without_id(messages, start)
+    size = sum(len(str(message.content)) + _OVERHEAD for message in kept)
+    return Turn(key, kept[::-1], _source(messages[start:end]), size=size)
+
+
+def _source(messages: Sequence[BaseMessage]) -> list[tuple[str, str | None, Any]]:
+    return [(message.type, message.id, message.content) for message in messages]
 
 
 def _repeats(messages: Sequence[BaseMessage], index: int) -> bool:

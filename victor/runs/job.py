@@ -42,8 +42,13 @@ class Job(Data, frozen=True, kw_only=True):
     """By member path, in place of that member's own."""
     limits: dict[str, int | float] = msgspec.field(default_factory=dict)
     """In place of the team's own, by the names of `Limits`."""
-    history: tuple[tuple[str, str], ...] = ()
-    """The earlier tasks of the conversation, each with its answer."""
+    follows: str | None = None
+    """The run on this thread that this one follows up."""
+    history: tuple[tuple[str, ...], ...] = ()
+    """For a fork, whose thread lacks them, the earlier turns: each a task, an answer and a run.
+
+    Format 1 stored these for every follow-up, and without the run.
+    """
     forked_from: tuple[str, int] | None = None
     """A run's id and a step of it."""
 

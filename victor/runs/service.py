@@ -21,6 +21,7 @@ from victor.runs.attendant import Attendant
 from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, write_job
 from victor.runs.reader import RunReader
+from victor.runs.turns import earlier_turns
 from victor.storage.locks import busy
 from victor.storage.runs import RunSummary
 from victor.streaming.actions import RenderAction
@@ -95,14 +96,17 @@ class Runs(RunReader):
         await write_job(self.pages(job.thread), job)
 
     async def follow_up(self, run: RunRef, task: str) -> Job:
-        """A further run on the same thread, whose team is told the conversation so far."""
+        """A further run on the same thread, whose members remember the turns up to `run`.
+
+        Raises `ConfigurationError` if `run` could still be resumed.
+        """
         job, ended = await self.job(run), (await self.journal(run)).view.ended
-        if ended is None or ended.status != "completed":
+        if ended is None or not ended.final:
             raise ConfigurationError(f"Run {run.id} has no answer to follow up. Resume it first.")
-        asked = "\n".join(filter(None, (job.task, *job.items)))
-        history = (*job.history, (asked, ended.text))
         id = Job.new(job.team, task).id
-        return replace(job, id=id, task=task, items=(), history=history, forked_from=None)
+        return replace(
+            job, id=id, task=task, items=(), follows=run.id, history=(), forked_from=None
+        )
 
     async def fork(
         self,
@@ -119,7 +123,10 @@ class Runs(RunReader):
         """
         source, id = await self.journal(run), new_id()
         job = (await self.job(run)).changed(model=model, instructions=instructions)
-        job = replace(job, thread=id, id=id, forked_from=(run.id, at))
+        history = await earlier_turns(source.pages, job)
+        job = replace(
+            job, thread=id, id=id, follows=None, history=history, forked_from=(run.id, at)
+        )
         await self.check(job)
         records = await asyncio.to_thread(records_for_fork, source, at, id, current_files)
         await self.save(job)

@@ -25,6 +25,7 @@ async def open_conversation(run: Run, messages: Sequence[BaseMessage]) -> Sequen
         # A job of `Runs` may be followed up, which makes it the first turn.
         messages = [HumanMessage(started.task, id=task_id(journal.run))]
     place = f"{host.node}|{started.shape.id}"
-    run.conversation = Conversation(journal, place, messages, partial(open_pages, host.saver))
+    pages_of = partial(open_pages, host.saver) if host.durable else None
+    run.conversation = Conversation(journal, place, messages, pages_of)
     await run.conversation.open()
     return run.conversation.history

@@ -28,6 +28,7 @@ from victor.members.recall import (
 )
 from victor.members.steps import Records, prompt_in
 from victor.members.transcript import BEGINNING, entries_of
+from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
 from victor.runtime.seat import Seat
 from victor.text import digest
@@ -76,6 +77,7 @@ class GraphMemory:
         self._seat = seat
         self._graph = graph
         self._messages: dict[str | None, BaseMessage] = {}
+        self._keys = kept_keys(graph)
         self._system = ""
         self.values: dict[str, Any] = {}
         """The keys other than `messages`."""
@@ -84,21 +86,22 @@ class GraphMemory:
         seat, conversation = self._seat, self._seat.run.conversation
         sees = sees_conversation(seat, assignment)
         self._system = "\n\n".join(system_texts(seat, assignment))
+        parts: list[BaseMessage | Earlier] = []
         if conversation:
             while await conversation.reach(len(conversation.earlier)):
                 pass
-            for turn in (*reversed(conversation.earlier), conversation.current):
-                is_current = turn is conversation.current
-                for part in parts_of(turn, seat.path, sees=sees, is_current=is_current):
-                    if isinstance(part, OwnWork):
-                        for key in part.keys:
-                            await self._apply(_earlier(part, key))
-                    else:
-                        self._tell([part], turn.key)
+            for turn in reversed(conversation.earlier):
+                if (form := (seat.path, sees)) not in turn.derived:
+                    turn.derived[form] = _parts(turn, seat.path, sees=sees)
+                parts += turn.derived[form]
+            parts += _parts(conversation.current, seat.path, sees=sees, is_current=True)
         if not sees:
-            self._tell(assignment.history, "")
-        for earlier in in_this_run:
-            await self._apply(earlier)
+            parts += _as_text(assignment.history, "", len(parts))
+        for part in (*parts, *in_this_run):
+            if isinstance(part, Earlier):
+                await self._apply(part)
+            else:
+                self._messages[part.id] = part
         if conversation or assignment.remember:
             seat.note(_BASIS, self._basis())
 
@@ -119,14 +122,6 @@ class GraphMemory:
             twin.channels[key] = _starting_at(channel, self.values[key])
         return twin
 
-    def _tell(self, messages: Iterable[BaseMessage], turn: str) -> None:
-        for entry in entries_of(messages):
-            (message,) = entry.messages
-            message.id = digest(turn, message.type, text_of(message.content))
-            while message.id in self._messages:
-                message.id = digest(message.id)
-            self._messages[message.id] = message
-
     async def _apply(self, earlier: Earlier) -> None:
         if not earlier.own:
             await self._read(earlier)
@@ -145,7 +140,7 @@ class GraphMemory:
             self._apply_values(earlier.changes)
 
     def _apply_values(self, changes: Changes) -> None:
-        for key in kept_keys(self._graph):
+        for key in self._keys:
             if key in changes.values:
                 self.values[key] = changes.values[key]
             channel = self._graph.channels[key]
@@ -180,12 +175,28 @@ class GraphMemory:
         return digest(*self._messages)
 
 
-def _earlier(own: OwnWork, key: str) -> Earlier:
-    run = own.run
-    if (Earlier, key) not in run.derived:
-        run.derived[Earlier, key] = Earlier(run, key, prompt_in(run, key), [run.link.thread])
-    earlier: Earlier = run.derived[Earlier, key]
-    return earlier
+def _parts(
+    turn: Turn, member: str, *, sees: bool, is_current: bool = False
+) -> list[BaseMessage | Earlier]:
+    parts: list[BaseMessage | Earlier] = []
+    for part in parts_of(turn, member, sees=sees, is_current=is_current):
+        if not isinstance(part, OwnWork):
+            parts += _as_text([part], turn.key, len(parts))
+            continue
+        run = part.run
+        for key in part.keys:
+            if key not in run.derived:
+                run.derived[key] = Earlier(run, key, prompt_in(run, key), [run.link.thread])
+            parts.append(run.derived[key])
+    return parts
+
+
+def _as_text(messages: Iterable[BaseMessage], turn: str, position: int) -> list[BaseMessage]:
+    """Others' messages, with ids that change when they are edited."""
+    told = [entry.messages[0] for entry in entries_of(messages)]
+    for number, message in enumerate(told, position):
+        message.id = digest(turn, number, text_of(message.content))
+    return told
 
 
 def _named(messages: Iterable[BaseMessage], prompt: str) -> list[BaseMessage]:
