@@ -1,11 +1,14 @@
 """What a model member remembers from turn to turn. Every model here is scripted."""
 
 import base64
+import json
 import random
 import re
 from typing import TypedDict
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -16,6 +19,7 @@ from tests.support.loopback import PROVIDERS, HttpError, Loopback, Reply
 from victor import (
     Limits,
     Member,
+    Portfolio,
     Reflection,
     SqliteCheckpointer,
     TeamError,
@@ -26,6 +30,8 @@ from victor import (
     requests,
 )
 from victor.journal.pages import Pages
+from victor.journal.records import Replied
+from victor.memory.quotes import Quotes
 from victor.runtime.signals import OutcomeUnknown
 from victor.testing import ScriptedModel, call
 
@@ -282,3 +288,37 @@ def test_a_limit_that_stopped_a_run_leaves_a_call_that_did_not_run():
     chat.say("Done?")
     results = [m.text for m in model.calls[-1].messages if m.type == "tool"]
     assert results == [look_up(1), "This call did not run."]
+
+
+def test_a_portfolios_teams_and_verifier_remember():
+    turn = [
+        call("declare_work", expected_version=2, question="What is cached?", method="Read it."),
+        call("share_finding", intent="w1", claim="The key lacks the locale.", answers=True),
+        "Done.",
+    ]
+    code, tester = ScriptedModel(*turn, *turn), ScriptedModel.always({"accepted": True})
+    members = Member("code", model=code), Member("tester", model=tester)
+    chat = Chat(*members, formation=Portfolio(acceptance="Names it.", verifier="tester"))
+    chat.say("Why English prices?")
+    chat.say("And the dates?")
+    for model in (code, tester):
+        assert all(map(extends, model.calls[1:], model.calls))
+        assert "And the dates?" in said(model.calls[-1])
+
+
+def test_a_model_without_tools_is_told_of_its_earlier_calls_as_text():
+    member, _ = clerk(call("look_up", order=1), "One.")
+    saver, model = InMemorySaver(), ScriptedModel("Two.")
+    Chat(member, saver=saver).say("First?")
+    Chat(Member("clerk", model=model), saver=saver).say("Second?")
+    assert look_up(1) in said(model.calls[0])
+    assert not any(m.type == "tool" or getattr(m, "tool_calls", 0) for m in model.calls[0].messages)
+
+
+@given(st.lists(st.text(alphabet='ab"\n\\é', max_size=200), max_size=4), st.data())
+@settings(max_examples=60, derandomize=True, deadline=None)
+def test_a_packed_text_reads_back_the_same(texts, data):
+    records = [Replied(step=number, content=text) for number, text in enumerate(texts)]
+    parts = [*texts, *map(json.dumps, texts), *(text[3:150] for text in texts), "\n", "x"]
+    text = "".join(data.draw(st.lists(st.sampled_from(parts), max_size=6)))
+    assert Quotes(records).unpack(Quotes(records).pack(text)) == text

@@ -10,7 +10,8 @@ import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
-from langchain_core.messages import HumanMessage, RemoveMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph_swarm import create_handoff_tool, create_swarm
 from pydantic import BaseModel
@@ -179,3 +180,20 @@ def test_a_supervisors_graph_keeps_its_calls_between_assignments():
     chat.say("Sure?")
     assert [said(request).count(look_up(1)) for request in model.calls] == [0, 1, 1, 1]
     assert said(model.calls[-1]).startswith(said(model.calls[-2]))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [list, Annotated[list, operator.add], Annotated[list, TranscriptChannel]],
+    ids=["plain", "added", "transcript"],
+)
+def test_any_kind_of_messages_key_keeps_the_conversation(kind):
+    def count(state):
+        return {"messages": [AIMessage(str(len(state["messages"])))]}
+
+    class State(TypedDict):
+        messages: kind
+
+    graph = StateGraph(State).add_node("count", count).add_edge(START, "count").compile()
+    chat = Chat(Member("counter", agent=graph))
+    assert [chat.say(text)["messages"][-1].text for text in "abc"] == ["1", "3", "5"]

@@ -58,7 +58,9 @@ async def read_changes(
     reader: DeltaChannel[Any] = DeltaChannel(lambda known, new: _added(known, new, prompt))
     channel = reader.from_checkpoint(values.pop("messages", []))
     channel.replay_writes(writes.pop("messages", []))
-    return Changes(values, writes, convert_to_messages(channel.get()))
+    # Format 1 may hold a pointer to a `TranscriptChannel` here, in place of the list.
+    messages = channel.get() if isinstance(channel.get(), list) else []
+    return Changes(values, writes, convert_to_messages(messages))
 
 
 def kept_keys(graph: Graph) -> list[str]:

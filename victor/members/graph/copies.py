@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.channels import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import add_messages
 from langgraph.prebuilt import ToolNode
@@ -72,7 +73,8 @@ class _Proxy(Runnable[Any, Any]):
 
 def _linear(name: str, channel: Any) -> Any:
     """Store each message once. `add_messages` would store all of them again at every step."""
-    if getattr(channel, "operator", None) is not add_messages:
+    adds_messages = getattr(channel, "operator", None) is add_messages
+    if not adds_messages and not isinstance(channel, TranscriptChannel):
         return channel
     delta: DeltaChannel[Any] = DeltaChannel(_add_all, snapshot_frequency=_NEVER)
     delta.key = name

@@ -161,13 +161,17 @@ class GraphMemory:
             changes = changes or await read_changes(saver, config, self._graph, prompt)
         messages = changes.messages if changes else []
         ids = [message.id for message in messages]
-        if prompt in ids:
+        if MARK in ids:
+            own = messages[ids.index(MARK) + 1 :]
+        elif prompt in ids:
             own = messages[ids.index(prompt) :]
         else:
             answer = answer_in_records(run, key)
             own = [HumanMessage(earlier.prompt), *[AIMessage(answer)] * bool(answer.strip())]
         earlier.changes = changes
-        if messages and MARK not in ids:
+        # A list without a reducer is replaced by whatever a node returns, often its reply alone.
+        is_replaced = isinstance(self._graph.channels.get("messages"), LastValue)
+        if messages and MARK not in ids and not is_replaced:
             earlier.rewritten = _named(concluded(messages, run, key), prompt)
         earlier.own = _named(concluded(own, run, key), prompt)
 
