@@ -1,6 +1,7 @@
 """Every name that `victor` exports."""
 
 from victor.errors import (
+    AmbiguousRetryError,
     AnswerError,
     ApprovalUnavailableError,
     ConfigurationError,
@@ -44,6 +45,7 @@ from victor.workspaces import Changes, WorkspaceIsolation
 
 __all__ = [
     "ActionRequest",
+    "AmbiguousRetryError",
     "AnswerError",
     "ApprovalUnavailableError",
     "Changes",

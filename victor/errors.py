@@ -1,6 +1,6 @@
 """The errors that Victor raises to its callers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -14,6 +14,17 @@ class ConfigurationError(VictorError, ValueError):
 
 class TeamChangedError(ConfigurationError):
     """The team no longer fits its unfinished run. The run is intact."""
+
+
+class AmbiguousRetryError(ConfigurationError):
+    """An unfinished input came again, with other values that members can have read.
+
+    `keys` names those values. Nothing was spent, and the earlier run is intact.
+    """
+
+    def __init__(self, message: str, keys: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.keys = tuple(keys)
 
 
 class AnswerError(VictorError, ValueError):

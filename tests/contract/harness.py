@@ -100,12 +100,12 @@ def counting_writes(on_write):
 
     def opened(saver, thread):
         pages, plain = open_pages(saver, thread), open_pages(saver, thread)
-        for name in ("claim", "commit"):
+        for name in ("put", "claim", "commit"):
             method = getattr(plain, name)
             setattr(pages, name, lambda *args, method=method: on_write(lambda: method(*args)))
         return pages
 
-    with patch("victor.teams.driver.open_pages", opened):
+    with patch("victor.runtime.host.node.open_pages", opened):
         yield
 
 

@@ -122,7 +122,7 @@ def test_no_effect_starts_while_its_record_cannot_be_written(store, fault, messa
         (locked, "locked by another"),
         (truncated, "damaged"),
         pytest.param(garbled("run"), "damaged", id="garbled-journal"),
-        pytest.param(garbled("place"), "damaged", id="garbled-pointer"),
+        pytest.param(garbled("visits"), "damaged", id="garbled-pointer"),
         (without_a_commit, "damaged"),
     ],
 )

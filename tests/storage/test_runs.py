@@ -5,6 +5,7 @@ import msgspec
 import pytest
 
 from tests.storage.journals import COMPLETED, STARTED, asked, commit_each, drive, stored
+from victor.journal.copies import copy_id
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, numbered, page_name
 from victor.journal.records import Decided, Noted, RunEnded, RunEntered, Withdrawn
@@ -107,11 +108,14 @@ async def test_copying_and_deleting_a_thread_keep_the_index_right(saver):
     async with journal.entered():
         await commit_each(journal, STARTED, asked("a"), WAITING)
         saver.copy_thread("t", "copy")
-        assert {run.thread: run.state for run in runs.list()} == {"t": "running", "copy": "waiting"}
+        assert {run.thread: run.state for run in runs.list()} == {"t": "running", "copy": "paused"}
 
     saver.delete_thread("t")
 
-    assert [(run.thread, run.waiting) for run in runs.list()] == [("copy", 1)]
+    runs.refresh()
+    assert [(run.thread, run.id, run.waiting) for run in runs.list()] == [
+        ("copy", copy_id("copy", "run"), 0)
+    ]
     assert await stored(saver.pages("copy"), "run") == [STARTED, asked("a"), WAITING]
     saver.prune(["copy"], strategy="delete")
     assert runs.list() == []

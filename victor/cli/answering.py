@@ -11,6 +11,7 @@ from victor.cli.options import command, pairs, run_argument
 from victor.cli.output import Exit, Output, line
 from victor.cli.prompts import edit, parse_json
 from victor.errors import AnswerError
+from victor.journal.superseding import refusal_of
 from victor.runs import Runs, Waiting
 from victor.text import nearest
 
@@ -126,6 +127,11 @@ async def _find(runs: Runs, prefix: str) -> Waiting:
                 f"Several requests begin with {prefix!r}, such as {one.request.id} and "
                 f"{other.request.id}. Give more of the id."
             )
+    for run in await runs.list() if prefix else ():
+        if run.state == "superseded":
+            view = (await runs.journal(run)).view
+            for id in (id for id in view.asked if id.startswith(prefix.lower())):
+                raise AnswerError(refusal_of(id, run.id, view.ended.text if view.ended else ""))
     raise AnswerError(
         f"No request that waits begins with {prefix!r}. It may have been answered; "
         "`victor approvals` lists those that are left."

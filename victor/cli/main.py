@@ -48,6 +48,7 @@ COMMANDS = {
     "Stop and tidy": {
         "pause": "tidying:pause",
         "cancel": "tidying:cancel",
+        "abandon": "tidying:abandon",
         "prune": "tidying:prune",
     },
 }

@@ -35,6 +35,15 @@ async def cancel(runs: Runs, out: Output, run: str) -> None:
     await _confirm(runs, out, found)
 
 
+@command
+@named_run
+async def abandon(runs: Runs, out: Output, run: str) -> None:
+    """End an unfinished run for good, and withdraw its requests."""
+    found = await runs.find(run)
+    await runs.abandon(found)
+    await _confirm(runs, out, found)
+
+
 async def _confirm(runs: Runs, out: Output, run: RunSummary) -> None:
     deadline = time.monotonic() + _PATIENCE
     while (run := await runs.get(run)).is_live and time.monotonic() < deadline:  # noqa: ASYNC110

@@ -24,7 +24,7 @@ STYLES = {
     **dict.fromkeys(("queued", "running", "working", "delegating"), "cyan"),
     **dict.fromkeys(("waiting", "paused", "stopped", "limit_reached"), "yellow"),
     **dict.fromkeys(("finished", "completed", "done", "ok"), "green"),
-    **dict.fromkeys(("idle", "dismissed", "cancelled"), "dim"),
+    **dict.fromkeys(("idle", "dismissed", "cancelled", "superseded"), "dim"),
 }
 _COLOURS = ("magenta", "blue", "green", "cyan", "yellow", "bright_magenta", "bright_blue")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}

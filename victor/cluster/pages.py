@@ -14,6 +14,7 @@ from victor.journal.records import CallEnded, Commit, Replied, RunEnded
 _READ = f"""SELECT task_id, blob FROM checkpoint_writes
     WHERE thread_id = %s AND checkpoint_ns = %s AND channel = '{CHANNEL}'"""
 _AFTER = f'{_READ} AND task_id COLLATE "C" > %s ORDER BY task_id COLLATE "C"'
+_LAST = f'{_READ} ORDER BY task_id COLLATE "C" DESC LIMIT 1'
 _PICK = f'{_READ} AND task_id COLLATE "C" = ANY(%s::text[])'
 _PUT = f"""INSERT INTO checkpoint_writes
         (thread_id, checkpoint_ns, checkpoint_id, task_id, idx, channel, type, blob)
@@ -39,6 +40,10 @@ class PostgresPages(Pages):
         """A live run polls its inbox with this, and so learns of a takeover in mid-step."""
         checks = [self._lease.check()] if self._lease else []
         return dict(await self._database.run(*checks, (_PICK, (self.thread, page, list(keys)))))
+
+    async def last(self, page: str) -> bytes | None:
+        rows = await self._database.run((_LAST, (self.thread, page)))
+        return next((value for _, value in rows), None)
 
     async def put(self, page: str, key: str, value: bytes) -> None:
         await self._database.run(*self._put(page, key, value))

@@ -1,6 +1,7 @@
 """Requests and decisions in the shapes of LangChain's human-in-the-loop protocol."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
 
 from victor.errors import AnswerError
@@ -64,6 +65,16 @@ def decisions_in(answer: object) -> list[Mapping[str, Any]]:
         f"The answer {shorten(repr(answer), 200)} changed nothing. "
         f"Give each decision the id of its request: {ANSWER_FORM}"
     )
+
+
+def decisions_among(answers: Iterable[object]) -> dict[str, Mapping[str, Any]]:
+    """By request id, the first decision for each in the well-formed ones among `answers`."""
+    decisions: dict[str, Mapping[str, Any]] = {}
+    for answer in answers:
+        with suppress(AnswerError):
+            for decision in decisions_in(answer):
+                decisions.setdefault(decision["id"], decision)
+    return decisions
 
 
 def check_decision(request: Requested, decision: object) -> Decided:

@@ -86,6 +86,10 @@ class Pages:
         values = await self.read(page)
         return {key: values[key] for key in keys if key in values}
 
+    async def last(self, page: str) -> bytes | None:
+        """The value with the greatest key."""
+        return next(reversed((await self.read(page)).values()), None)
+
     async def put(self, page: str, key: str, value: bytes) -> None:
         """Durably write `value`, unless `key` has one already."""
         config = self._config(page)

@@ -18,6 +18,7 @@ Ending: TypeAlias = Literal[
     "not_accepted",
     "limit_reached",
     "cancelled",
+    "superseded",
     "waiting",
     "paused",
 ]
@@ -56,19 +57,14 @@ class Visit(Data, frozen=True):
     trail: tuple[tuple[str, str], ...]
     step: int
 
-    def is_beside(self, other: "Visit") -> bool:
-        """Whether both belong to one step of some graph, as the branches of a `Send` do."""
-        for mine, theirs in zip(self.trail, other.trail, strict=False):
-            if mine != theirs:
-                return mine[0] != theirs[0]
-        return False
-
 
 class RunStarted(Record, frozen=True, kw_only=True):
     task: str
     items: int = 0
     shape: Shape
     limits: dict[str, float] = {}
+    forked_from: str = ""
+    """In a copied thread, the inherited run whose records this one begins with."""
 
 
 class RunEntered(Record, frozen=True, kw_only=True):
@@ -80,8 +76,8 @@ class RunEntered(Record, frozen=True, kw_only=True):
 class RunEnded(Record, frozen=True, kw_only=True):
     """A process left the run. Unless `final`, it can be resumed.
 
-    `by` is the visit that hands a final result to a graph that saves each step, and `answers`
-    is how many of that visit's resume values were the team's.
+    `by` is the visit that hands a final result to the graph, and `answers` is how many of that
+    visit's resume values were the team's. A superseded run is `abandoned` if a person ended it.
     """
 
     status: Ending
@@ -90,6 +86,7 @@ class RunEnded(Record, frozen=True, kw_only=True):
     waiting: tuple[str, ...] = ()
     by: Visit | None = None
     answers: int = 0
+    abandoned: bool = False
 
 
 class MemberStarted(Record, frozen=True, kw_only=True):

@@ -61,6 +61,11 @@ class RunView:
         """How many model calls have started at each key, or at one below it."""
         self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the run has ended for good, so that it cannot be resumed."""
+        return bool(self.ended and self.ended.final)
+
     def apply(self, record: AnyRecord) -> None:
         match record:
             case ModelStarted() | Replied() | CallStarted() | Charged():

@@ -23,6 +23,7 @@ from victor.runtime.assignment import Assignment, as_data
 from victor.runtime.bridge import block_on, call_user, is_current
 from victor.runtime.context import rank
 from victor.runtime.effects import SKIPPED, Args, Effect, Verdict, perform, tries
+from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 from victor.text import nearest
@@ -36,6 +37,7 @@ class FunctionWorker:
 
     kind = "function"
     tool_names = None
+    reads = Reads()
 
     def __init__(self, member: Member) -> None:
         self._function: Callable[..., Any] = member.agent

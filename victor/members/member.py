@@ -16,6 +16,7 @@ from victor.members.model import ModelWorker
 from victor.members.policy import Rule
 from victor.runtime.assignment import Assignment
 from victor.runtime.limits import Price, require_number
+from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 
 _ID = re.compile(r"\w[\w .-]{0,63}")
@@ -37,6 +38,10 @@ class Worker(Protocol):
     @property
     def tool_names(self) -> Collection[str] | None:
         """None where they are not known beforehand."""
+
+    @property
+    def reads(self) -> Reads:
+        """What it is handed of the graph's state and runtime context."""
 
     async def prepare(self) -> None:
         """Raise `ConfigurationError` now, before anything is spent, if no work could be done."""

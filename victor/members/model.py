@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, Any
 
 from langgraph.pregel import Pregel
@@ -14,6 +16,7 @@ from victor.members.policy import Policy
 from victor.members.toolbox import Toolbox
 from victor.runtime.assignment import Assignment
 from victor.runtime.bridge import in_thread
+from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 
 if TYPE_CHECKING:
@@ -44,6 +47,10 @@ class ModelWorker:
     @property
     def tool_names(self) -> Collection[str] | None:
         return None if self._toolbox.toolsets else self._toolbox.tools
+
+    @property
+    def reads(self) -> Reads:
+        return reduce(or_, (tool.reads for tool in self._toolbox.tools.values()), Reads())
 
     async def prepare(self) -> None:
         member = self._member

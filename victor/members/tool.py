@@ -44,6 +44,7 @@ class Tool:
         self._policy = policy
         self._traits = traits_of(tool)
         self._injector = Injector(tool)
+        self.reads = self._injector.reads
         # A `Tool` of one string reports the signature of LangChain's own `_run` as its schema.
         is_simple = isinstance(tool, SimpleTool) and tool.args_schema is None
         self._shown = None if is_simple else tool.tool_call_schema

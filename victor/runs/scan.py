@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from victor.journal.copies import without_inherited
 from victor.journal.journal import Journal
 from victor.journal.pages import open_pages, page_name, store_errors
 from victor.storage.index import TASK_LENGTH
@@ -23,11 +24,13 @@ async def scan(
     with store_errors():
         anchors = saver.alist(within, filter={"victor": "run"})
         places = [saved.config["configurable"] async for saved in anchors]
+    every = [
+        (p["thread_id"], p["checkpoint_ns"].removeprefix(page_name("run", ""))) for p in places
+    ]
     found = []
-    for place in places:
-        run = place["checkpoint_ns"].removeprefix(page_name("run", ""))
+    for thread, run in without_inherited(every):
         if run.startswith(prefix):
-            journal = Journal(open_pages(saver, place["thread_id"]), run)
+            journal = Journal(open_pages(saver, thread), run)
             await journal.refresh()
             found.append(summary_of(journal))
     return sorted(filter(None, found), key=lambda run: -run.updated)

@@ -17,6 +17,7 @@ from victor.journal.inbox import StopRequest
 from victor.journal.journal import Journal
 from victor.journal.pages import page_name
 from victor.journal.records import RunEnded
+from victor.journal.superseding import refusal_of, supersede
 from victor.runs.attendant import Attendant
 from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, write_job
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
     from langgraph.runtime import RunControl
 
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+
+_PATIENCE = 30.0
+_POLL = 0.1
 
 
 class Runs(RunReader):
@@ -51,6 +55,8 @@ class Runs(RunReader):
     async def answer(self, run: RunRef, request: str, decision: Mapping[str, Any]) -> None:
         """Store a decision. A live run takes it up by itself, and any other on resuming."""
         view = (await self.journal(run)).view
+        if view.ended and view.ended.status == "superseded" and request in view.asked:
+            raise AnswerError(refusal_of(request, run.id, view.ended.text))
         if request not in view.requests:
             why = "no longer waits" if request in view.asked else "is not one of its requests"
             raise AnswerError(f"Run {run.id} took no answer, since {request!r} {why}.")
@@ -76,17 +82,40 @@ class Runs(RunReader):
             return await self._request_stop(run, "cancelled")
         try:
             async with journal.entered():
-                if journal.view.ended and journal.view.ended.final:
+                if journal.view.is_over:
                     raise ConfigurationError(f"Run {run.id} is over, so it cannot be cancelled.")
                 journal.append(RunEnded(status="cancelled", text="it was cancelled on request."))
                 await journal.flush()
         except RunBusyError:
             await self._request_stop(run, "cancelled")
 
+    async def abandon(self, run: RunRef) -> None:
+        """End an unfinished run for good, as a later input to its thread would.
+
+        A live run is cancelled first. Its requests are withdrawn, the answers given to them are
+        void, and its work stays readable. Its graph starts a new run when it is next called.
+
+        Raises:
+            ConfigurationError: The run has finished.
+            RunBusyError: The process that drives the run did not stop.
+        """
+        if (found := await self.get(run)).final and found.state != "superseded":
+            raise ConfigurationError(f"Run {run.id} is over, so it cannot be abandoned.")
+        if found.is_live:
+            await self._request_stop(run, "cancelled")
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                return await supersede(Journal(self.pages(run.thread), run.id), abandoned=True)
+            except RunBusyError:
+                if time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(_POLL)
+
     async def job(self, run: RunRef) -> Job:
         """What `drive` needs to resume `run`."""
         if job := await self.stored_job(run):
-            return replace(job, thread=run.thread)
+            return replace(job, thread=run.thread, id=run.id)
         raise ConfigurationError(
             f"Run {run.id} belongs to a graph of your own, which Victor cannot load. "
             f"Invoke that graph again with thread_id {run.thread!r}."

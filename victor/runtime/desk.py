@@ -80,10 +80,11 @@ class Desk:
             if waiter.approver:
                 waiter.approver.cancel()
 
-    async def submit(self, answers: Sequence[object]) -> None:
+    async def submit(self, answers: Sequence[object], late: Mapping[str, str]) -> None:
         """Apply the graph's resume values. LangGraph repeats old ones, which change nothing.
 
         Refusals are logged too, since the run may end with no further interrupt to carry them.
+        `late` has one for each request of a superseded run that the caller has tried to answer.
         """
         for answer in answers:
             self.errors = []
@@ -95,9 +96,10 @@ class Desk:
             for decision in decisions:
                 if request := self._journal.view.requests.get(decision["id"]):
                     await self._decide(request, decision)
-                elif decision["id"] not in self._journal.view.asked:
+                elif decision["id"] not in self._journal.view.asked and decision["id"] not in late:
                     self.errors.append(f"This run has no request {decision['id']!r}.")
                 self._notice_overruled(decision)
+        self.errors += late.values()
         for refusal in self.errors:
             _log.warning("%s", refusal)
 

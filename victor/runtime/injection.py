@@ -10,11 +10,17 @@ from langgraph.prebuilt import ToolRuntime
 from victor.runtime.assignment import Refusal
 from victor.runtime.host.calls import injected_arguments
 from victor.runtime.host.node import Host
+from victor.runtime.reads import Reads
 
 
 class Injector:
     def __init__(self, tool: BaseTool) -> None:
         self._state, self._store, self._runtime = injected_arguments(tool)
+        self.reads = Reads(
+            keys=frozenset(filter(None, self._state.values())),
+            whole_state=bool(self._runtime) or None in self._state.values(),
+            context=bool(self._runtime),
+        )
 
     def arguments(self, host: Host, config: RunnableConfig, call: str) -> dict[str, Any]:
         runtime, state = host.runtime, host.state

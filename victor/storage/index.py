@@ -6,6 +6,7 @@ from sqlite3 import Connection
 
 from victor.errors import StoreError
 from victor.journal.codec import decode_commit
+from victor.journal.copies import without_inherited
 from victor.journal.journal import lineage
 from victor.journal.pages import commit_key, page_name
 from victor.journal.records import (
@@ -44,13 +45,16 @@ def catch_up(connection: Connection, thread: str, run: str) -> None:
     found = connection.execute(f"SELECT head FROM victor_runs {_OF_RUN}", (thread, run)).fetchone()
     if (found and found[0]) == rows.last_key(connection, thread, page):
         return
-    commits = lineage(
-        [decode_commit(data) for data in rows.read(connection, thread, page).values()]
-    )
+    commits = commits_of(connection, thread, run)
     for table in ("victor_runs", "victor_requests"):
         connection.execute(f"DELETE FROM {table} {_OF_RUN}", (thread, run))
     for commit in commits:
         note(connection, thread, run, commit)
+
+
+def commits_of(connection: Connection, thread: str, run: str) -> list[Commit]:
+    stored = rows.read(connection, thread, page_name("run", run))
+    return lineage([decode_commit(data) for data in stored.values()])
 
 
 def catch_up_all(connection: Connection) -> None:
@@ -60,7 +64,7 @@ def catch_up_all(connection: Connection) -> None:
         UNION SELECT thread_id, run_id FROM victor_runs""",
         (len(prefix) + 1, f"{prefix}*"),
     )
-    for thread, run in runs.fetchall():
+    for thread, run in without_inherited(runs.fetchall()):
         # One unreadable journal must not hide the others. Opening that run reports it.
         with suppress(StoreError):
             catch_up(connection, thread, run)

@@ -33,6 +33,9 @@ class SqlitePages(Pages):
         wanted = list(keys)  # The caller may change its collection while the job is queued.
         return await self._database.reader.arun(lambda c: rows.pick(c, self.thread, page, wanted))
 
+    async def last(self, page: str) -> bytes | None:
+        return await self._database.reader.arun(lambda c: rows.last(c, self.thread, page))
+
     async def put(self, page: str, key: str, value: bytes) -> None:
         await self._database.writer.arun(lambda c: rows.put(c, self.thread, page, key, value))
 

@@ -29,6 +29,11 @@ def pick(connection: Connection, thread: str, page: str, keys: Collection[str]) 
     return dict(connection.execute(query, (thread, page, json.dumps(list(keys)))))
 
 
+def last(connection: Connection, thread: str, page: str) -> bytes | None:
+    query = f"SELECT value {_IN_PAGE} ORDER BY task_id DESC LIMIT 1"
+    return next((value for (value,) in connection.execute(query, (thread, page))), None)
+
+
 def last_key(connection: Connection, thread: str, page: str) -> str | None:
     key: str | None = connection.execute(_LAST_KEY, (thread, page)).fetchone()[0]
     return key

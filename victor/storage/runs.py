@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from victor.storage.database import Database
 
 RunState: TypeAlias = Literal[
-    "queued", "running", "waiting", "paused", "crashed", "failed", "cancelled", "finished"
+    "queued",
+    "running",
+    "waiting",
+    "paused",
+    "crashed",
+    "failed",
+    "cancelled",
+    "superseded",
+    "finished",
 ]
 
 _STATES: Mapping[Ending | None, RunState] = {
@@ -24,6 +32,7 @@ _STATES: Mapping[Ending | None, RunState] = {
     "waiting": "waiting",
     "paused": "paused",
     "cancelled": "cancelled",
+    "superseded": "superseded",
 }
 _REQUESTS = "FROM victor_requests q WHERE q.thread_id = r.thread_id AND q.run_id = r.run_id"
 _LIVE = "(holder IS NOT NULL AND holder NOT IN (SELECT value FROM json_each(:dead)))"

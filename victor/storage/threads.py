@@ -6,18 +6,23 @@ from sqlite3 import Connection
 from typing import Any, TypeAlias
 
 from victor.errors import ConfigurationError
+from victor.journal.codec import encode_commit
+from victor.journal.copies import copied_records, copy_id
+from victor.journal.pages import commit_key, page_name
+from victor.journal.records import Commit
+from victor.storage import index, rows
 
 Load: TypeAlias = Callable[[tuple[str, bytes]], Mapping[str, Any]]
 """Turns a stored type and value into a checkpoint."""
 
-_COPIED = ("checkpoints", "writes", "victor_runs", "victor_requests")
+_COPIED = ("checkpoints", "writes")
 _IN_NAMESPACE = "thread_id = ? AND checkpoint_ns = ?"
 _CHECKPOINT = f"{_IN_NAMESPACE} AND checkpoint_id = ?"
 _PLACES = "SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints"
 
 
 def delete(connection: Connection, thread: str) -> None:
-    for table in (*_COPIED, "victor_holds"):
+    for table in (*_COPIED, "victor_runs", "victor_requests", "victor_holds"):
         connection.execute(f"DELETE FROM {table} WHERE thread_id = ?", [str(thread)])
 
 
@@ -36,6 +41,20 @@ def copy(connection: Connection, source: str, target: str) -> None:
             SELECT ?, {columns} FROM {table} WHERE thread_id = ?""",
             (str(target), str(source)),
         )
+    listed = connection.execute("SELECT run_id FROM victor_runs WHERE thread_id = ?", [str(source)])
+    for (run,) in listed.fetchall():
+        _fork(connection, str(target), run)
+
+
+def _fork(connection: Connection, thread: str, run: str) -> None:
+    """Give an inherited run its copy now, so that it is listed before the thread is resumed."""
+    own, inherited = copy_id(thread, run), index.commits_of(connection, thread, run)
+    last = inherited[-1]
+    commit = Commit(0, 1, 0, last.at, last.active, copied_records(run, inherited))
+    rows.put(connection, thread, page_name("run", own), commit_key(commit), encode_commit(commit))
+    index.note(connection, thread, own, commit)
+    for key, job in rows.read(connection, thread, page_name("job", run)).items():
+        rows.put(connection, thread, page_name("job", own), key, job)
 
 
 def delete_for_runs(connection: Connection, run_ids: Sequence[str]) -> None:

@@ -15,7 +15,8 @@ def require_unchanged(journal: Journal, shape: Shape, members: Mapping[str, Memb
         if changes:
             raise TeamChangedError(
                 f"Run {journal.run} cannot go on: {'; '.join(changes)}. The run is intact. "
-                "Undo the change to resume it, or start afresh on a new thread."
+                f"Undo the change to resume it, or give it up with `victor abandon {journal.run}` "
+                "or Runs.abandon, after which the graph starts a new run."
             )
 
 

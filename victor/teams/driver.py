@@ -16,20 +16,20 @@ from victor.errors import (
     StoreError,
     TeamError,
 )
-from victor.journal.decisions import interrupt_value
-from victor.journal.journal import Journal
-from victor.journal.pages import open_pages
+from victor.journal.decisions import decisions_among, interrupt_value
 from victor.journal.plain import packable
-from victor.journal.pointer import find_journal
-from victor.journal.records import Requested, RunEnded, RunEntered, RunStarted
+from victor.journal.records import Noted, Requested, RunEnded, RunEntered, RunStarted
+from victor.journal.superseding import refusals
 from victor.runtime.assignment import render
 from victor.runtime.context import RunContext
 from victor.runtime.host.node import Host
 from victor.runtime.limits import Limits
+from victor.runtime.reads import CONTEXT_READ
 from victor.runtime.run import Run
 from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolved
 from victor.teams.changes import require_unchanged
 from victor.teams.conversation import open_conversation
+from victor.teams.identity.visit import require_standing, visited
 from victor.teams.outcome import Outcome
 from victor.teams.state import Job
 from victor.text import describe
@@ -41,10 +41,10 @@ if TYPE_CHECKING:
 async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> tuple[str, dict[str, Any]]:
     """The run's result and `team_output`. Raises where the graph is to stop or to wait."""
     await team.prepare()
-    with host.place(team.shape, *job.identity) as place:
-        journal = await _find(host, place)
+    async with visited(team, host, job) as (journal, job):
         require_unchanged(journal, team.shape, team.everyone)
         async with journal.entered():
+            require_standing(team.name, journal)
             driver = _Driver(team, Run(journal, host), job)
             try:
                 return await driver.go()
@@ -52,15 +52,6 @@ async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> tuple[str
                 with suppress(StoreError):
                     journal.append(RunEnded(status="paused", text="it was interrupted."))
                 raise
-
-
-async def _find(host: Host, place: str) -> Journal:
-    pages = open_pages(host.saver, host.thread)
-    if host.named_run is None:
-        return await find_journal(pages, place, host.visit, host.delivered)
-    journal = Journal(pages, host.named_run)
-    await journal.refresh()
-    return journal
 
 
 class _Driver:
@@ -74,6 +65,7 @@ class _Driver:
 
     async def go(self) -> tuple[str, dict[str, Any]]:
         await self._enter()
+        self._watch_context()
         history = await open_conversation(self._run, self._job.messages)
         while True:
             context = self._context(history)
@@ -97,6 +89,21 @@ class _Driver:
             self._host.take_answers(ended.answers if ended.by in (None, self._host.visit) else 0)
         elif view.has_waited:
             await self._take_answers()
+
+    def _watch_context(self) -> None:
+        """A run that has looked at the runtime context cannot be retried under another."""
+        loop, journal = asyncio.get_running_loop(), self._journal
+
+        def note() -> None:
+            if not journal.get(Noted, "", CONTEXT_READ):
+                with suppress(StoreError):
+                    journal.append(Noted(step=CONTEXT_READ, value=True))
+
+        def on_read() -> None:
+            with suppress(RuntimeError):  # A blocking tool has outlived its run's loop.
+                loop.call_soon_threadsafe(note)
+
+        self._host.on_context_read = on_read
 
     def _context(self, history: Sequence[BaseMessage]) -> RunContext:
         job, team = self._job, self._team
@@ -137,7 +144,15 @@ class _Driver:
 
     async def _take_answers(self) -> None:
         if self._host.durable and self._host.answers_taken is None:
-            await self._run.desk.submit(self._host.take_answers())
+            view, answers = self._journal.view, self._host.take_answers()
+            offered, taken = decisions_among(self._host.offered_answers), decisions_among(answers)
+            # `update_state` gives an interrupt a new id, under which LangGraph finds no answer.
+            if missed := [
+                d for id, d in offered.items() if id in view.requests and id not in taken
+            ]:
+                answers.append({"decisions": missed})
+            late = await refusals(self._journal.pages, offered.keys() - view.asked.keys())
+            await self._run.desk.submit(answers, late)
 
     async def _pause(self, waiting: list[Requested]) -> NoReturn:
         errors = self._run.desk.errors
@@ -157,9 +172,7 @@ class _Driver:
         is_mistake = isinstance(outcome.cause, ConfigurationError)
         is_result = not is_mistake and status not in ("paused", "cancelled")
         final = status == "completed" or (is_result and self._team.on_failure == "return")
-        if final:
-            await host.checkpoints_saved()
-        by = host.visit if final and host.saves_steps else None
+        by = host.visit if final else None
         text = outcome.error or outcome.text
         answers = host.answers_taken or 0
         ended = RunEnded(status=status, text=text, final=final, by=by, answers=answers)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from langchain_core.messages import AnyMessage
+from langgraph.channels import EphemeralValue
 
 # Before Python 3.12, Pydantic reads only this `TypedDict`, and `MessagesState` mixes with no other.
 from typing_extensions import TypedDict
@@ -23,6 +24,10 @@ class TeamState(TypedDict, total=False):
 
 def renamed_state(names: Mapping[str, str | None]) -> type[Any]:
     """`TeamState` with each key under its name in `names`, or left out where that is None."""
-    hints = TeamState.__annotations__
+    # An outcome lasts until the next input, so that none shows beside a later turn's pause.
+    hints = TeamState.__annotations__ | {
+        "result": Annotated[str, EphemeralValue],
+        "team_output": Annotated[dict[str, Any], EphemeralValue],
+    }
     renamed = {key: hints[name] for name, key in names.items() if key}
     return TypedDict("TeamState", renamed, total=False)  # type: ignore[operator,no-any-return]

@@ -1,20 +1,22 @@
 """What a team reads from its graph's state, and what it writes there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langgraph.channels import BaseChannel, LastValue
 
 from victor.errors import ConfigurationError
-from victor.journal.content import attachments_of
-from victor.runtime.assignment import as_json, render
+from victor.runtime.assignment import render
 from victor.teams.schema import renamed_state
 from victor.text import nearest
 
 MOST_ITEMS = 100_000
 LONGEST_TASK = 10_000_000
+ANSWER_ID = "victor-"
+"""The id of a team's message is this and the id of its run."""
 
 Channels = Mapping[str, BaseChannel[Any, Any, Any]]
 
@@ -26,12 +28,9 @@ class Job:
     messages: Sequence[BaseMessage] = ()
     """The conversation, whose last human message is the task. Empty for a plain task."""
 
-    @property
-    def identity(self) -> tuple[Any, ...]:
-        """What makes it this job. The history is left out, since giving a task again adds to it."""
-        asked = [m for m in self.messages[-1:] if m.type == "human"]
-        attached = [media for m in asked if (media := attachments_of(m.content))]
-        return as_json(self.task), as_json(self.items), *attached
+    def within(self, messages: Sequence[BaseMessage]) -> "Job":
+        """This job with the task that `messages` end on."""
+        return Job(_last_request(messages), self.items, messages)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,15 +55,21 @@ class Keys:
         """`TeamState` under these names."""
         return renamed_state(vars(self))
 
-    def read(self, state: Any, *, takes_items: bool) -> Job:
-        values = values_of(state)
+    def read(self, state: Any, *, takes_items: bool, spent: Collection[str] = ()) -> Job:
+        """The job in `state`, without the keys that are `spent`."""
+        values = {key: value for key, value in values_of(state).items() if key not in spent}
         items = values.get(self.items) if takes_items else None
         if items is not None and not isinstance(items, list | tuple):
             raise ConfigurationError(f"{self.items!r} must be a list, not {type(items).__name__}.")
         task, messages = values.get(self.task), list[BaseMessage]()
         if _is_blank(task):
             messages = convert_to_messages(values.get(self.messages) or ())
-            task = next((str(m.text) for m in reversed(messages) if m.type == "human"), "")
+            task = _last_request(messages)
+        if spent and _is_blank(task) and not items:
+            raise ConfigurationError(
+                f"The team has no new task. It has done the {' and '.join(map(repr, spent))} "
+                "that an earlier input left in the state. To have that done again, give it again."
+            )
         if _is_blank(task) and items is None:
             raise ConfigurationError(
                 f"The team has no task. Put text in {self.task!r} or a human message in "
@@ -97,7 +102,9 @@ class Keys:
             values = {k: _fitted(channels[k], v) for k, v in values.items() if k and k in channels}
         if self.messages in (values_of(state) if channels is None else channels):
             said = text or f"The team ended as {output['status']}. {output['error'] or ''}".strip()
-            message = AIMessage(said, id=f"victor-{output['run']}")
+            message = AIMessage(
+                said, id=_answer_id(output["run"], values_of(state).get(self.messages))
+            )
             replaces = channels and isinstance(channels.get(self.messages or ""), LastValue)
             earlier = values_of(state).get(self.messages) if replaces else None
             values[self.messages] = [*(earlier or ()), message]
@@ -121,8 +128,28 @@ def _is_blank(task: object) -> bool:
     return task is None or (isinstance(task, str) and not task.strip())
 
 
+def _answer_id(run: str, entries: Sequence[Any] | None) -> str:
+    """An answer that a repeated input gets again must follow that input, not replace the first."""
+    id, entries = f"{ANSWER_ID}{run}", entries or ()
+    for entry in entries[:-1]:
+        if getattr(entry, "id", None) == id:
+            return f"{id}-{len(entries)}"
+    return id
+
+
+def _last_request(messages: Sequence[BaseMessage]) -> str:
+    return next((str(m.text) for m in reversed(messages) if m.type == "human"), "")
+
+
 def _fitted(channel: BaseChannel[Any, Any, Any], value: Any) -> Any:
     """A key that gathers a list, as under `Send`, takes its new entries as a list."""
-    kind = channel.ValueType
-    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
-    return [value] if (get_origin(kind) or kind) in (list, Sequence) else value
+    return [value] if _is_list(channel.ValueType) else value
+
+
+def _is_list(kind: Any) -> bool:
+    origin = get_origin(kind)
+    if origin in (Annotated, Required, NotRequired):
+        return _is_list(get_args(kind)[0])
+    if origin in (Union, UnionType):
+        return all(_is_list(choice) for choice in get_args(kind) if choice is not NoneType)
+    return (origin or kind) in (list, Sequence)

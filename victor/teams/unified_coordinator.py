@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, Literal, Protocol, Self, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
@@ -10,6 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
+from victor.compat.tasks import is_node
 from victor.errors import ConfigurationError
 from victor.formations import FormationLike, as_formation
 from victor.journal.records import Shape
@@ -18,8 +20,9 @@ from victor.runtime.assignment import Assignment, Result
 from victor.runtime.bridge import block_on
 from victor.runtime.context import RunContext
 from victor.runtime.desk import Approver
-from victor.runtime.host.node import Host, is_node
+from victor.runtime.host.node import Host
 from victor.runtime.limits import Limits
+from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 from victor.teams.driver import drive
 from victor.teams.nesting import everyone_in, map_member, work_nested
@@ -56,6 +59,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         checkpointer: BaseCheckpointSaver[Any] | None = None,
         workspace: Workspace | None = None,
         keys: Mapping[str, str | None] | None = None,
+        job_keys: Sequence[str] | None = None,
     ) -> None:
         self.formation = as_formation(formation)
         if isinstance(members, str | Mapping | Member | Runnable):
@@ -69,6 +73,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         self.checkpointer = checkpointer
         self.workspace = workspace
         self.keys = Keys.of(keys or {})
+        self.job_keys = job_keys
         self.everyone = everyone_in(self.members)
         """Every member by path, those of nested teams included."""
         self._validate()
@@ -78,6 +83,10 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     @property
     def kind(self) -> str:
         return self.formation.name
+
+    @property
+    def reads(self) -> Reads:
+        return reduce(or_, (member.worker.reads for member in self.members))
 
     def graph(
         self, checkpointer: BaseCheckpointSaver[Any] | None = None
@@ -99,6 +108,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             checkpointer=self.checkpointer,
             workspace=self.workspace,
             keys=vars(self.keys),
+            job_keys=self.job_keys,
         )
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -152,7 +162,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     async def _visit(self, host: Host, was_configured: bool) -> dict[str, Any]:
         job = self.keys.read(host.state, takes_items=self.formation.takes_items)
         # A node function that calls the team with an input of its own decides what is written.
-        own_state = host.is_sent or values_of(host.state).keys() <= host.state_keys
+        own_state = host.task.is_sent or values_of(host.state).keys() <= host.state_keys
         channels = host.channels if was_configured and own_state else None
         if channels is not None:
             self.keys.require_outlet(channels, returns_failures=self.on_failure == "return")
@@ -169,6 +179,8 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             )
         if self.on_failure not in ("raise", "return"):
             raise ConfigurationError(f'on_failure is "raise" or "return", not {self.on_failure!r}.')
+        if not isinstance(self.job_keys, list | tuple | None):
+            raise ConfigurationError(f"job_keys must be a list of keys, not {self.job_keys!r}.")
         if not isinstance(self.limits, Limits | None):
             raise ConfigurationError(f"limits must be a Limits, not {self.limits!r}.")
         if self.approver is not None and not callable(self.approver):

@@ -22,7 +22,7 @@ _SIGNS = {
     "◆": ("yellow", "waiting"),
     "✓": ("green", "done completed finished ok"),
     "✗": ("red", "failed error crashed rejected no_consensus not_accepted"),
-    "■": ("yellow", "stopped paused cancelled interrupted limit_reached"),
+    "■": ("yellow", "stopped paused cancelled superseded interrupted limit_reached"),
 }
 _BY_STATE = {
     state: (sign, colour) for sign, (colour, states) in _SIGNS.items() for state in states.split()

@@ -15,7 +15,7 @@ from victor.runtime.signals import Failure, Stop
 from victor.workspaces.changes import read_changes
 from victor.workspaces.crew import Crew, file_work
 from victor.workspaces.git import WorkspaceError
-from victor.workspaces.notes import ANSWER, CHANGES, SITE, note, site_of
+from victor.workspaces.notes import ANSWER, CHANGES, OWNER, SITE, is_inherited, note, site_of
 from victor.workspaces.site import Site, create_site
 
 if TYPE_CHECKING:
@@ -71,6 +71,10 @@ class WorkspaceIsolation:
             run.journal.append(note(SITE, site))
         with file_work(run):
             site.check_visible()
+            if is_inherited(run.journal):
+                site = await in_thread(site.copy_for, run.journal.run)
+                run.journal.append(note(SITE, site))
+                run.journal.append(note(OWNER, run.journal.run))
         return site
 
     def _create(self, run: str, settings: Mapping[str, Any]) -> Site:

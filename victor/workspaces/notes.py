@@ -9,6 +9,7 @@ from victor.journal.records import AnyRecord, Data, Noted
 from victor.workspaces.site import Site
 
 SITE = "workspace/site"
+OWNER = "workspace/owner"
 FILES = "workspace/files"
 ANSWER = "workspace/answer"
 CHANGES = "workspace/changes"
@@ -42,6 +43,12 @@ def records_of(journal: Journal) -> Iterator[AnyRecord]:
 def site_of(journal: Journal) -> Site | None:
     noted = journal.get(Noted, "", SITE)
     return msgspec.convert(noted.value, Site) if noted else None
+
+
+def is_inherited(journal: Journal) -> bool:
+    """Whether the run is a copied thread's, and its site is still that of the first thread."""
+    started, owner = journal.view.started, journal.get(Noted, "", OWNER)
+    return bool(started and started.forked_from) and (owner and owner.value) != journal.run
 
 
 def files_of(journal: Journal) -> dict[str, Files]:

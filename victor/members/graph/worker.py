@@ -25,6 +25,7 @@ from victor.members.policy import OTHERS, Policy
 from victor.members.structured import parse
 from victor.members.traits import idempotent, traits_of
 from victor.runtime.assignment import Assignment
+from victor.runtime.reads import Reads
 from victor.runtime.retries import reason_for
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
@@ -54,6 +55,7 @@ class GraphWorker:
                 f"The graph of {member.id!r} has interrupt_before or interrupt_after, which show "
                 "a person nothing to decide on. Use the member's `policy`, or call interrupt()."
             )
+        self.reads = Reads(keys=Inlet(graph).reads if graph else frozenset())
         self._tools = GraphTools(tools_in(graph) if graph else (), Policy(member.id, member.policy))
 
     @property

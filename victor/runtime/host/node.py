@@ -1,16 +1,14 @@
 """The graph around a team."""
 
-import asyncio
 import contextvars
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import fields
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langgraph._internal import _constants as keys
 from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
@@ -18,102 +16,73 @@ from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 
-from victor.errors import StoreError
-from victor.journal.pages import PageStore, store_errors
+from victor.compat.tasks import config_key, enclosing_tasks
+from victor.journal.pages import PageStore, open_pages
 from victor.journal.records import Visit
 from victor.runtime.savers import threaded
 from victor.storage.checkpointer import SqliteCheckpointer
-from victor.text import digest
 
-_CHECKPOINT_PATIENCE = 60.0
-
-_calls: WeakKeyDictionary[object, dict[object, list[object]]] = WeakKeyDictionary()
-"""By graph task, then by attempt and job: for each call so far, its team if it raised."""
-_counting = threading.Lock()
-
-
-def is_node(config: RunnableConfig) -> bool:
-    """Whether `config` belongs to a running task of some graph."""
-    return keys.CONFIG_KEY_TASK_ID in config.get("configurable", {})
+_stand_ins: WeakKeyDictionary[object, InMemorySaver] = WeakKeyDictionary()
+"""For each call of a graph that has no checkpointer, the one in which a retry finds its run."""
 
 
 class Host:
     """One execution of a graph node. `blocking` says that the graph was called synchronously."""
 
     def __init__(self, config: RunnableConfig, state: Any, *, blocking: bool) -> None:
-        self.config = config
+        conf = config["configurable"]
         self.state = state
-        self._conf = conf = config["configurable"]
+        self.tasks = enclosing_tasks(config)
+        """The node's own task last, after those of the graphs around it."""
+        self.task = task = self.tasks[-1]
+        self.node = "|".join(task.name for task in self.tasks)
+        """The names of the enclosing nodes and of this one."""
+        self.thread = str(conf.get("thread_id", ""))
+        self.visit = Visit(tuple(conf["checkpoint_map"].items()), task.step)
+        self.answers_taken: int | None = None
+
+        self.on_context_read: Callable[[], None] = lambda: None
+        """Called, on any thread, whenever code in the team looks at the runtime context."""
+        self.runtime = _WatchedRuntime.of(task.runtime, lambda: self.on_context_read())
+        runtime = {config_key("RUNTIME"): self.runtime}
+        self.config: RunnableConfig = {**config, "configurable": conf | runtime}
         self._context = contextvars.copy_context()
         # `interrupt()` looks here, and a later step of a chain or another thread finds it unset.
         self._context.run(var_child_runnable_config.set, config)
-        self.runtime: Runtime[Any] = conf[keys.CONFIG_KEY_RUNTIME]
-        self.answers_taken: int | None = None
-        self.thread = str(conf.get("thread_id", ""))
 
-        saver: Any = conf.get(keys.CONFIG_KEY_CHECKPOINTER)
+        saver: Any = conf.get(config_key("CHECKPOINTER"))
         self.durable = isinstance(saver, BaseCheckpointSaver)
         if not self.durable:
-            saver = InMemorySaver()
+            saver = _stand_ins.setdefault(self.tasks[0].call, InMemorySaver())
         elif blocking and not isinstance(saver, PageStore):
             saver = threaded(saver)
         self.saver: BaseCheckpointSaver[Any] = saver
-        self.saves_steps = self.durable and conf.get(keys.CONFIG_KEY_DURABILITY) != "exit"
+        self.pages = open_pages(saver, self.thread)
 
-        metadata = config["metadata"]
-        self.visit = Visit(tuple(conf["checkpoint_map"].items()), metadata["langgraph_step"])
-        path = metadata["langgraph_path"]
-        self.is_sent: bool = path[0] == keys.PUSH
-        self._place = (
-            [part.partition(keys.NS_END)[0] for part in conf["checkpoint_ns"].split(keys.NS_SEP)],
-            path[1:] if self.is_sent else (),
-        )
-        """Where the node stands, without ids: names and `Send` index."""
-        self.node = "|".join(name for name in self._place[0] if not name.isdecimal())
-        """The names of the enclosing nodes and of this one."""
-
-        # LangGraph hands out a bare function where nobody streams "custom".
-        self.is_watched = getattr(self.runtime.stream_writer, "__closure__", True) is not None
+        self.is_watched = task.is_streamed
         callbacks = config.get("callbacks")
         self.is_traced = bool(getattr(callbacks, "handlers", callbacks))
-        self._shared = {
+        self.settings = {
             key: value
             for key, value in conf.items()
             if not key.startswith(("__pregel_", "checkpoint_"))
-        } | {keys.CONFIG_KEY_RUNTIME: self.runtime, "checkpoint_ns": conf["checkpoint_ns"]}
+        }
+        """The caller's own part of `config["configurable"]`."""
+        self.named_run: str | None = self.settings.pop("victor_run", None)
+        """The run that the caller wants, in place of the one that its input leads to."""
+        self._shared = self.settings | runtime | {"checkpoint_ns": conf["checkpoint_ns"]}
         if isinstance(saver, SqliteCheckpointer):
             self._shared["victor_store"] = str(saver.database.path)
-        self.named_run: str | None = self._shared.pop("victor_run", None)
-        """The run that the caller wants, in place of the one that the node's place leads to."""
 
     @property
     def channels(self) -> Mapping[str, BaseChannel[Any, Any, Any]]:
         """The keys of the graph's state, filled or not."""
-        return dict(self._conf[keys.CONFIG_KEY_READ].args[1])
+        return self.task.channels
 
     @property
     def state_keys(self) -> set[str]:
         """The keys that the graph can hand to a node, those that it manages itself included."""
-        return {*self.channels, *self._conf[keys.CONFIG_KEY_READ].args[2]}
-
-    @contextmanager
-    def place(self, team: object, *job: object) -> Iterator[str]:
-        """Names this call of the node, the same way whenever the node runs again.
-
-        Only calls with the same `job` are told apart by their order. After a call has raised, the
-        next one of the same `team` is its retry, and has its name.
-        """
-        task = self._conf[keys.CONFIG_KEY_SCRATCHPAD].get_null_resume
-        attempt = getattr(self.runtime.execution_info, "node_attempt", 1)
-        with _counting:
-            calls = _calls.setdefault(task, {}).setdefault((attempt, digest(*job)), [])
-            number = calls.index(team) if team in calls else len(calls)
-            calls[number : number + 1] = [None]
-        try:
-            yield digest((*self._place, number), *job)
-        except BaseException:
-            calls[number] = team
-            raise
+        return {*self.channels, *self.task.managed_keys}
 
     def write(self, event: object) -> None:
         """Put an event on the custom stream, from any task or thread."""
@@ -128,53 +97,40 @@ class Host:
             "configurable": self._shared,
         }
 
+    @property
+    def offered_answers(self) -> list[Any]:
+        """What this call resumed the graph with, whichever interrupt it was meant for."""
+        root = self.tasks[0]
+        return [*root.resume.values()] if root.resume and root.is_answered_by_id else [root.resume]
+
     def take_answers(self, most: int | None = None) -> list[Any]:
         """The values that this task has been resumed with, the newest last."""
-        stored = len(self._conf[keys.CONFIG_KEY_SCRATCHPAD].resume)
+        stored = len(self.task.answers)
         answers: list[Any] = []
         with suppress(GraphInterrupt):
             while len(answers) != most:
                 answers.append(self._context.copy().run(interrupt, None))
         self.answers_taken = len(answers)
         # After an answer by interrupt id, LangGraph hands on an older bare answer once more.
-        return answers[:stored] if self._conf.get(keys.CONFIG_KEY_RESUME_MAP) else answers
+        return answers[:stored] if self.task.is_answered_by_id else answers
 
     def pause(self, value: object) -> NoReturn:
         while True:
             self._context.copy().run(interrupt, value)
 
-    async def checkpoints_saved(self) -> None:
-        """Wait for the enclosing graphs' checkpoints, which they may write in the background.
 
-        Were one lost in a crash, its graph would run the node again as if for a new result.
-        """
-        if not self.saves_steps:
-            return
-        waited = 0.0
-        for namespace, checkpoint in self.visit.trail:
-            while not await self._exists(namespace, checkpoint):
-                if waited > _CHECKPOINT_PATIENCE:
-                    raise StoreError("The graph's own checkpoint was not saved. Resume to go on.")
-                delay = min(0.001 + waited / 2, 0.25)
-                await asyncio.sleep(delay)
-                waited += delay
+class _WatchedRuntime(Runtime[Any]):
+    """Any tool can reach the context through `get_runtime()`, so only its use can tell."""
 
-    async def delivered(self, visit: Visit) -> bool:
-        """Whether the graph took a step with the result of `visit`, or has pruned that step."""
-        await self.checkpoints_saved()
-        namespace, checkpoint = visit.trail[-1]
-        after = {"source": "loop", "step": visit.step}
-        with store_errors():
-            later = [s async for s in self.saver.alist(self._at(namespace), filter=after)]
-        parents = [s.parent_config["configurable"] for s in later if s.parent_config]
-        if any(parent["checkpoint_id"] == checkpoint for parent in parents):
-            return True
-        return not await self._exists(namespace, checkpoint)
+    @classmethod
+    def of(cls, runtime: Runtime[Any], on_read: Callable[[], None]) -> Runtime[Any]:
+        if runtime.context is None:
+            return runtime
+        watched = cls(**{field.name: getattr(runtime, field.name) for field in fields(runtime)})
+        vars(watched)["on_read"] = on_read
+        return watched
 
-    async def _exists(self, namespace: str, checkpoint: str) -> bool:
-        with store_errors():
-            saved = await self.saver.aget_tuple(self._at(namespace, checkpoint_id=checkpoint))
-        return saved is not None
-
-    def _at(self, namespace: str, **more: str) -> RunnableConfig:
-        return {"configurable": {"thread_id": self.thread, "checkpoint_ns": namespace, **more}}
+    def __getattribute__(self, name: str) -> Any:
+        if name == "context" and (on_read := vars(self).get("on_read")):
+            on_read()
+        return super().__getattribute__(name)

@@ -1,0 +1,62 @@
+"""What the graph's own checkpoints tell of the way by which it came to a team's node."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+
+from victor.compat.tasks import GraphTask
+from victor.errors import StoreError
+from victor.journal.pages import store_errors
+from victor.runtime.host.node import Host
+
+_PATIENCE = 60.0
+
+
+class Checkpoints:
+    """Those of one thread."""
+
+    def __init__(self, host: Host) -> None:
+        self._saver = host.saver
+        self._thread = host.thread
+
+    async def get(self, namespace: str, id: str) -> CheckpointTuple | None:
+        with store_errors():
+            return await self._saver.aget_tuple(self._at(namespace, id)) if id else None
+
+    async def ancestry(self, namespace: str, id: str) -> AsyncIterator[CheckpointTuple]:
+        """A checkpoint and its ancestors, as far as they have not been pruned."""
+        while saved := await self.get(namespace, id):
+            yield saved
+            id = parent_of(saved)
+
+    async def search(self, namespace: str | None, **metadata: object) -> list[CheckpointTuple]:
+        with store_errors():
+            return [s async for s in self._saver.alist(self._at(namespace), filter=metadata)]
+
+    async def wait_for(self, task: GraphTask) -> None:
+        """Wait for the checkpoint that `task` began from, which may be written in the background.
+
+        Were it lost in a crash, the earlier nodes would run again and might set another task.
+        """
+        waited, id = 0.0, task.checkpoint["id"]
+        while task.saves_steps and id != task.start and not await self.get(task.namespace, id):
+            if waited > _PATIENCE:
+                raise StoreError("The graph's own checkpoint was not saved. Resume to go on.")
+            delay = min(0.001 + waited / 2, 0.25)
+            await asyncio.sleep(delay)
+            waited += delay
+
+    def _at(self, namespace: str | None, id: str | None = None) -> RunnableConfig:
+        place = {"thread_id": self._thread, "checkpoint_ns": namespace, "checkpoint_id": id}
+        return {"configurable": {key: value for key, value in place.items() if value is not None}}
+
+
+def parent_of(saved: CheckpointTuple) -> str:
+    return str(saved.parent_config["configurable"]["checkpoint_id"]) if saved.parent_config else ""
+
+
+def source_of(saved: CheckpointTuple) -> str:
+    """`input`, `loop`, `update` or `fork`."""
+    return saved.metadata.get("source", "")

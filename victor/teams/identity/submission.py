@@ -1,0 +1,160 @@
+"""The runs that belong to one input, shared by every visit that one call of the graph makes."""
+
+import asyncio
+import concurrent.futures
+import threading
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from victor.errors import RunBusyError
+from victor.journal.copies import copied_records, copy_id
+from victor.journal.journal import Journal
+from victor.journal.pages import Pages, named, page_name
+from victor.journal.plain import decode, encode
+from victor.journal.superseding import supersede
+from victor.runtime.host.node import Host
+from victor.teams.identity import format1
+from victor.teams.identity.checkpoints import Checkpoints
+from victor.teams.identity.invocations import InvocationLog, invocation_of
+from victor.teams.identity.records import Invocation, Pointer, Taken
+
+T = TypeVar("T")
+
+_shared: WeakKeyDictionary[object, dict[object, concurrent.futures.Future[Any]]]
+_shared = WeakKeyDictionary()
+_sharing = threading.Lock()
+
+
+class Submission:
+    """The branches of one graph may run on several threads, so choices are made under `lock`."""
+
+    def __init__(self, number: int, invocation: Invocation, pointers: Iterable[Pointer]) -> None:
+        self.number = number
+        """The place of `invocation` in the thread's log."""
+        self.invocation = invocation
+        self.lock = threading.Lock()
+        self.pointers: list[Pointer] = []
+        self.by_slot: defaultdict[str, list[Pointer]] = defaultdict(list)
+        self.by_place: dict[str, Pointer] = {}
+        """The latest at each place."""
+        self.passed: set[int] = set()
+        """The `order` of each pointer whose visit this call of the graph has made."""
+        for pointer in pointers:
+            self.add(pointer)
+
+    def add(self, pointer: Pointer) -> None:
+        self.pointers.append(pointer)
+        self.by_slot[pointer.slot].append(pointer)
+        self.by_place[pointer.place] = pointer
+
+
+async def submission_of(host: Host) -> Submission:
+    """Finds it once for each call of the graph. A new one first supersedes what came before."""
+    return await once(host.tasks[0].call, "submission", partial(_open, host))
+
+
+async def once(owner: object, key: object, work: Callable[[], Awaitable[T]]) -> T:
+    """The result of `work`, which only one of the callers with this `owner` and `key` awaits.
+
+    They may be on different event loops. If it fails, the next in line tries for itself.
+    """
+    while True:
+        mine: concurrent.futures.Future[tuple[T] | None] = concurrent.futures.Future()
+        with _sharing:
+            futures = _shared.setdefault(owner, {})
+            first = futures.setdefault(key, mine)
+        if first is not mine:
+            if shared := await asyncio.shield(asyncio.wrap_future(first)):
+                result: T = shared[0]
+                return result
+            continue
+        try:
+            result = await work()
+        except BaseException:
+            del futures[key]
+            mine.set_result(None)
+            raise
+        mine.set_result((result,))
+        return result
+
+
+async def store_pointer(pages: Pages, submission: str, pointer: Pointer) -> None:
+    data = encode(pointer)
+    await pages.put(page_name("visits", submission), named(data.decode()), data)
+
+
+async def journal_of(pages: Pages, pointer: Pointer | Taken) -> Journal:
+    """The run that `pointer` leads to. In a copied thread, that is a fork of the inherited one."""
+    is_own = pointer.thread == pages.thread
+    journal = Journal(pages, pointer.run if is_own else copy_id(pages.thread, pointer.run))
+    if not await journal.refresh() and not is_own:
+        inherited = Journal(pages, pointer.run)
+        await inherited.refresh()
+        async with journal.entered():
+            if not journal.commits:
+                for record in copied_records(pointer.run, inherited.commits):
+                    journal.append(record)
+                await journal.flush()
+    return journal
+
+
+async def supersede_runs(pages: Pages, pointers: Iterable[Pointer]) -> None:
+    for pointer in {pointer.run: pointer for pointer in pointers}.values():
+        journal = await journal_of(pages, pointer)
+        try:
+            if journal.view.started:
+                await supersede(journal)
+        except RunBusyError as error:
+            raise RunBusyError(
+                f"This input would supersede run {journal.run}, which another caller still drives. "
+                "Wait for that run or cancel it, then resume."
+            ) from error
+
+
+async def pointers_of(pages: Pages, *submissions: str) -> list[Pointer]:
+    stored = [await pages.read(page_name("visits", submission)) for submission in submissions]
+    pointers = [decode(data, Pointer) for page in stored for data in page.values()]
+    return sorted(pointers, key=lambda pointer: pointer.order)
+
+
+async def _open(host: Host) -> Submission:
+    root, pages = host.tasks[0], host.pages
+    log, checkpoints = InvocationLog(pages, root.namespace), Checkpoints(host)
+
+    async def has_unfinished_run(invocation: Invocation) -> bool:
+        for pointer in reversed(await pointers_of(pages, invocation.submission)):
+            is_its_own = pointer.invocation == invocation.token
+            if is_its_own and not (await journal_of(pages, pointer)).view.is_over:
+                return True
+        return False
+
+    while True:
+        number, last = await log.last()
+        if last is None and host.durable and not root.namespace:
+            number, last = await _migrate(pages, log, checkpoints)
+        invocation = await invocation_of(root, last, log, checkpoints, has_unfinished_run)
+        is_new = last is None or invocation.submission != last.submission
+        if last and is_new and not invocation.replayed:
+            await supersede_runs(pages, await pointers_of(pages, last.submission, *last.behind))
+        if invocation is last or await log.add(number := number + 1, invocation):
+            return Submission(number, invocation, await pointers_of(pages, invocation.submission))
+
+
+async def _migrate(
+    pages: Pages, log: InvocationLog, checkpoints: Checkpoints
+) -> tuple[int, Invocation | None]:
+    """Take in the visits that format 1 stored. Each step can be repeated after a crash."""
+    earlier = await format1.invocations(pages, checkpoints)
+    for invocation, pointers in earlier:
+        for pointer in pointers:
+            await store_pointer(pages, invocation.submission, pointer)
+    if earlier:
+        current = {pointer.run for pointer in earlier[-1][1]}
+        await supersede_runs(pages, (p for _, ps in earlier for p in ps if p.run not in current))
+    # The last goes first, since a log with any entry counts as migrated.
+    for number, (invocation, _) in reversed([*enumerate(earlier, 1)]):
+        await log.add(number, invocation)
+    return await log.last() if earlier else (0, None)
