@@ -1,5 +1,6 @@
 """Memory across follow-ups, forks, copies, stores and formats. Every model here is scripted."""
 
+import asyncio
 import os
 import shutil
 from pathlib import Path
@@ -10,7 +11,15 @@ from langgraph.checkpoint.postgres import PostgresSaver
 
 from tests.conversations.chats import Chat, forget_cache, said, stored_bytes
 from tests.runs.driving import drive
-from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator, answer, approve, requests
+from victor import (
+    Member,
+    SqliteCheckpointer,
+    TeamError,
+    UnifiedTeamCoordinator,
+    answer,
+    approve,
+    requests,
+)
 from victor.runs import Job, Runs
 from victor.testing import ScriptedModel, call
 
@@ -112,3 +121,27 @@ def test_a_chat_that_format_1_stored_goes_on(tmp_path, kind, heard):
         assert len(scripted.calls) == 1
         assert chat.say("c")["messages"][-1].text == heard
     assert said(scripted.calls[-1]).startswith("a\n")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("abandons", [False, True], ids=["retried", "abandoned"])
+async def test_a_message_sent_again_remembers_its_first_try_once(store, kind, abandons):
+    scripted = ScriptedModel(call("look_up", order="a"), ValueError("Down."), "Found.", "Welcome.")
+    chat, runs = Chat(clerk(kind, scripted), saver=store), Runs.on(store)
+    with pytest.raises(TeamError):
+        await asyncio.to_thread(chat.say, "Find it.")
+    if abandons:
+        await runs.abandon(await runs.find())
+    await asyncio.to_thread(chat.say, "Find it.")
+    forget_cache()
+    await asyncio.to_thread(chat.say, "Thanks.")
+    assert [said(request).count("<a>") for request in scripted.calls] == [0, 1, 1, 1]
+    assert said(scripted.calls[3]).startswith(said(scripted.calls[2]))
+
+
+async def test_an_abandoned_job_can_be_followed_up(store):
+    runs, job = Runs.on(store), Job.new(f"{__file__}:model", "a")
+    await drive(runs, job.changed(limits={"max_model_calls": 1}))
+    await runs.abandon(job)
+    follow_up = (await runs.follow_up(job, "b")).changed(limits={"max_model_calls": 9})
+    assert (await drive(runs, follow_up)).text == "<a><b>"

@@ -154,7 +154,7 @@ class Conversation:
         ids = sorted({*listed, *turn.named_runs} - {journal.run})
         runs = [run for id in ids if (run := await self._read(journal.pages, id))]
         starts = [journal.view.started, *(run.started for run in runs)]
-        copied = {getattr(started, "forked_from", None) for started in starts}
+        copied = {started.forked_from for started in starts if started}
         runs = [run for run in runs if run.link.run not in copied and self._is_ours(run)]
         if turn is self.current:
             # One that may yet go on is at work beside this one, as under `Send`.

@@ -105,7 +105,7 @@ class PastRun:
     @cached_property
     def has_answered(self) -> bool:
         """Whether it gave the graph a message, be that an answer or word of a failure."""
-        return bool(self.ended and self.ended.final and str(self.ended.status) != "superseded")
+        return bool(self.ended and self.ended.final and self.ended.status != "superseded")
 
 
 _BOUNDARIES = (RunStarted, RunEntered, RunEnded)
