@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from victor.compat.tasks import GraphTask, input_version
 from victor.journal.pages import Pages, numbered, page_name
 from victor.journal.plain import decode, encode
+from victor.teams.answers import requests
 from victor.teams.identity.checkpoints import Checkpoints, parent_of, source_of
 from victor.teams.identity.fingerprints import fields_of, input_fingerprint
 from victor.teams.identity.records import Invocation
@@ -92,11 +93,13 @@ async def invocation_of(
     if not is_repeat:
         return new
     writes = (end and end.pending_writes) or ()
+    # A pause for approval is no question to the user, even once its run has been abandoned.
+    has_asked = any(key == "__interrupt__" and not requests({key: v}) for _, key, v in writes)
     return replace(
         new,
         submission=last.submission,
         given=tuple(sorted(given | {*last.given})),
-        after_question=not is_unfinished and any(write[1] == "__interrupt__" for write in writes),
+        after_question=not is_unfinished and has_asked,
         behind=last.behind,
     )
 
