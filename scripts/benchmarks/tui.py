@@ -24,6 +24,7 @@ from langchain_core.messages import AIMessage
 from scripts.benchmarks.measuring import scratch_file, show
 from victor import Limits, Member, SqliteCheckpointer, UnifiedTeamCoordinator
 from victor.runs import Job, Runs
+from victor.runs.store import SaverStore
 from victor.testing import ScriptedModel
 
 MEMBERS, RATE = 16, 200
@@ -59,7 +60,7 @@ class Bench(Runs):
     """Gives every job the team, and notes what passes on the way to the consumer."""
 
     def __init__(self, saver, turns):
-        super().__init__(saver)
+        super().__init__(SaverStore(saver))
         self.turns = turns
         self.figures = {"memory": [], "tokens": 0, "handled": [], "drawn": [], "lost": 0}
 

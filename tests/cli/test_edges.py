@@ -10,7 +10,7 @@ from tests.runs.projects import logged
 from victor.cli.prompts import edit
 from victor.cli.wording import event_lines
 from victor.journal.records import Question
-from victor.runs.sqlite import SqliteRuns
+from victor.runs import Runs
 from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
 
@@ -110,7 +110,7 @@ def test_a_run_whose_folder_has_moved_says_where_it_was(victor, project, monkeyp
 
 def test_a_run_that_is_interrupted_before_its_first_event_is_named(victor, monkeypatch):
     """As a run is that workers drive."""
-    drive = SqliteRuns.drive
+    drive = Runs.drive
 
     async def unheard(runs, job, **options):
         async for action in drive(runs, job, **options):
@@ -118,7 +118,7 @@ def test_a_run_that_is_interrupted_before_its_first_event_is_named(victor, monke
                 yield action
         raise asyncio.CancelledError
 
-    monkeypatch.setattr(SqliteRuns, "drive", unheard)
+    monkeypatch.setattr(Runs, "drive", unheard)
 
     said = victor("run", "teams.py:notice", TASK, code=130).stderr
     assert f"victor resume {victor.run['id']}" in said

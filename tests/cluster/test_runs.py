@@ -11,6 +11,7 @@ from scripts.faults.cluster_fleet import until
 from tests.cluster.teams import SPEECH, mail
 from victor.errors import AnswerError, ConfigurationError, RunBusyError
 from victor.runs import Runs
+from victor.runs.store import SaverStore
 
 
 async def test_a_waiting_run_holds_no_worker_and_an_answer_needs_none(cluster):
@@ -42,8 +43,8 @@ async def test_the_stock_saver_reads_the_same_run(cluster):
     await cluster.approve(job)
     assert await cluster.status(job) == "completed"
     async with AsyncPostgresSaver.from_conn_string(cluster.url) as saver:
-        assert await Runs(saver).history(job) == await cluster.runs.history(job)
-        assert (await Runs(saver).find()).state == "finished"
+        assert await Runs(SaverStore(saver)).history(job) == await cluster.runs.history(job)
+        assert (await Runs(SaverStore(saver)).find()).state == "finished"
 
         async def result():
             state = await mail.graph(saver).aget_state({"configurable": {"thread_id": job.thread}})

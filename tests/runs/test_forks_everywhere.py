@@ -5,11 +5,12 @@ from tests.contract.harness import World
 from tests.contract.teams import TEAMS
 from tests.runs.driving import approve_all, drive
 from victor.runs import Job, Runs
+from victor.runs.store import SaverStore
 
 
 class Built(Runs):
     def __init__(self, build):
-        super().__init__(InMemorySaver())
+        super().__init__(SaverStore(InMemorySaver()))
         self.build, self.world = build, World()
 
     async def load(self, job):

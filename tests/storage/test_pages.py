@@ -9,7 +9,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from tests.storage.journals import COMPLETED, STARTED, asked, commit_each, drive, stored
 from victor.errors import RunBusyError, StoreError
 from victor.journal.journal import Journal
-from victor.journal.pages import Pages, numbered, page_name
+from victor.journal.pages import SaverPages, numbered, page_name
 from victor.journal.records import Noted, RunEntered
 from victor.storage import rows
 from victor.storage.database import Database
@@ -33,7 +33,7 @@ async def writer_stalled(database):
 
 async def test_the_rows_are_those_of_the_stock_saver(path, saver):
     async with AsyncSqliteSaver.from_conn_string(path) as stock:
-        await Pages(stock, "stock").put(INBOX, numbered(1), b"value")
+        await SaverPages(stock, "stock").put(INBOX, numbered(1), b"value")
         await saver.pages("own").put(INBOX, numbered(1), b"value")
         anchors = [saved.checkpoint | {"ts": ""} async for saved in stock.alist(None)]
 
@@ -50,12 +50,12 @@ async def test_the_rows_are_those_of_the_stock_saver(path, saver):
 
 async def test_a_journal_passes_between_this_store_and_the_stock_saver(path):
     async with AsyncSqliteSaver.from_conn_string(path) as stock:
-        await drive(Pages(stock, "t"), "run", STARTED)
+        await drive(SaverPages(stock, "t"), "run", STARTED)
     with Database(path) as database:
         assert database.runs.list(prefix="run")[0].state == "crashed"
         await drive(database.pages("t"), "run", RunEntered(), asked("a"))
         async with AsyncSqliteSaver.from_conn_string(path) as stock:
-            await drive(Pages(stock, "t"), "run", RunEntered(), asked("b"))
+            await drive(SaverPages(stock, "t"), "run", RunEntered(), asked("b"))
         journal = await drive(database.pages("t"), "run", RunEntered())
 
         assert (journal.epoch, list(journal.view.requests)) == (4, ["a", "b"])
@@ -114,7 +114,7 @@ async def test_a_superseded_commit_writes_nothing(saver):
     journal = Journal(saver.pages("t"), "run")
     async with journal.entered():
         await commit_each(journal, STARTED)
-        await Pages(saver, "t").enter("run")
+        await SaverPages(saver, "t").enter("run")
 
         with pytest.raises(RunBusyError, match="taken over"):
             await commit_each(journal, COMPLETED)

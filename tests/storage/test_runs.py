@@ -7,7 +7,7 @@ import pytest
 from tests.storage.journals import COMPLETED, STARTED, asked, commit_each, drive, stored
 from victor.journal.copies import copy_id
 from victor.journal.journal import Journal
-from victor.journal.pages import Pages, numbered, page_name
+from victor.journal.pages import SaverPages, numbered, page_name
 from victor.journal.records import Decided, Noted, RunEnded, RunEntered, Withdrawn
 
 WAITING = RunEnded(status="waiting", waiting=("a",))
@@ -124,9 +124,9 @@ async def test_copying_and_deleting_a_thread_keep_the_index_right(saver):
 async def test_refresh_takes_in_the_work_of_other_savers(saver):
     await drive(saver.pages("t"), "resumed", STARTED)
     await drive(saver.pages("gone"), "deleted", STARTED)
-    await drive(Pages(saver, "t"), "resumed", RunEntered(), COMPLETED)
-    await drive(Pages(saver, "t"), "new", STARTED, asked("a"), WAITING)
-    await Pages(saver, "t").put(page_name("run", "damaged"), numbered(1, 1), b"{")
+    await drive(SaverPages(saver, "t"), "resumed", RunEntered(), COMPLETED)
+    await drive(SaverPages(saver, "t"), "new", STARTED, asked("a"), WAITING)
+    await SaverPages(saver, "t").put(page_name("run", "damaged"), numbered(1, 1), b"{")
     for table in ("checkpoints", "writes"):
         query = f"DELETE FROM {table} WHERE thread_id = 'gone'"
         saver.database.writer.run(lambda c, query=query: c.execute(query).rowcount)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import click
 
@@ -20,7 +20,7 @@ from victor.cli.output import Exit, Output
 from victor.errors import AnswerError, ConfigurationError, StoreError, VictorError
 from victor.runs import Runs, RunSummary
 from victor.runs.project import STORE, own_folder, project_of
-from victor.runs.sqlite import SqliteRuns
+from victor.runs.sqlite import SqliteStore
 from victor.storage.database import Database
 
 Body: TypeAlias = Callable[..., Awaitable[Exit | None]]
@@ -110,21 +110,32 @@ async def open_runs(db: str | None, *, create: bool) -> AsyncIterator[Runs]:
         except StoreError as error:
             raise ConfigurationError(str(error)) from error
         with database:
-            yield SqliteRuns(database)
+            yield Runs(SqliteStore(database))
     else:
-        yield _NoRuns()
+        yield Runs(_NoStore())
 
 
-class _NoRuns(Runs):
+class _NoStore:
     """A folder in which nothing has run. Looking makes no store."""
 
     name = "this folder"
+    knows_who_lives = True
 
-    def __init__(self) -> None:
-        pass
+    @property
+    def saver(self) -> NoReturn:
+        raise self._missing()
 
-    async def list(self, **conditions: Any) -> Sequence[RunSummary]:
+    def pages(self, thread: str) -> NoReturn:
+        raise self._missing()
+
+    async def list(self, **conditions: object) -> Sequence[RunSummary]:
         return []
+
+    async def delete(self, thread: str) -> None:
+        raise self._missing()
+
+    def _missing(self) -> ConfigurationError:
+        return ConfigurationError(f"There are no runs in {self.name}. Start one with `victor run`.")
 
 
 def pairs(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:

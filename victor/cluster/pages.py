@@ -8,7 +8,7 @@ from victor.cluster.database import OF_RUN, Database, Statement
 from victor.cluster.index import Index
 from victor.cluster.lease import Lease, fence, new_token, release
 from victor.journal.journal import Journal
-from victor.journal.pages import ANCHOR, CHANNEL, Pages, anchor, commit_key, page_name
+from victor.journal.pages import ANCHOR, CHANNEL, anchor, commit_key, page_name
 from victor.journal.records import CallEnded, Commit, Replied, RunEnded
 
 _READ = f"""SELECT task_id, blob FROM checkpoint_writes
@@ -24,8 +24,8 @@ _ANCHOR = f"""INSERT INTO checkpoints
     VALUES (%s, %s, '{ANCHOR}', %s, %s) ON CONFLICT DO NOTHING"""
 
 
-class PostgresPages(Pages):
-    """Every write is one transaction, and under a `lease` a fenced one. There is no `saver`."""
+class PostgresPages:
+    """Every write is one transaction, and under a `lease` a fenced one."""
 
     def __init__(self, database: Database, thread: str, lease: Lease | None = None) -> None:
         self.thread = thread

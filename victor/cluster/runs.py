@@ -6,30 +6,28 @@ import asyncio
 import builtins
 import os
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from victor.cluster import listing
 from victor.cluster.database import OF_RUN, Database
 from victor.cluster.index import title
-from victor.cluster.pages import PostgresPages
+from victor.cluster.store import PostgresStore
 from victor.cluster.tokens import with_tokens
 from victor.errors import ConfigurationError, RunBusyError, VictorError
 from victor.journal.inbox import StopRequest
 from victor.journal.journal import Journal
 from victor.journal.plain import encode
 from victor.journal.records import RunEnded
-from victor.runs import Job, RunRef, Runs, RunSummary, Waiting
+from victor.runs import Job, RunRef, Runs, Waiting
 from victor.runs.job import DEMO, read_job
 from victor.storage.locks import busy
 from victor.streaming.actions import RenderAction
 from victor.text import nearest, shorten
 
 if TYPE_CHECKING:
-    from victor.cluster.saver import FencedSaver
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 _POLL = 0.2
@@ -52,23 +50,8 @@ class ClusterRuns(Runs):
     has_workers = True
 
     def __init__(self, database: Database) -> None:
+        super().__init__(PostgresStore(database))
         self._database = database
-
-    @cached_property
-    def saver(self) -> FencedSaver:
-        from victor.cluster.saver import FencedSaver
-
-        return FencedSaver(self._database)
-
-    @property
-    def name(self) -> str:
-        return self._database.address.name
-
-    def pages(self, thread: str) -> PostgresPages:
-        return PostgresPages(self._database, thread)
-
-    async def list(self, **conditions: Any) -> Sequence[RunSummary]:
-        return await listing.runs(self._database, **conditions)
 
     async def requests(self, run: RunRef | None = None) -> builtins.list[Waiting]:
         return await listing.requests(self._database, await self.get(run) if run else None)

@@ -64,8 +64,38 @@ def store_errors() -> Iterator[None]:
         raise StoreError(f"The checkpointer failed: {describe(error)}") from error
 
 
-class Pages:
-    """The pages of one thread. A store may override any method with a faster or stricter one."""
+class Pages(Protocol):
+    """The pages of one thread. Every method raises `StoreError` where the store fails."""
+
+    thread: str
+
+    async def read(self, page: str, after: str = "") -> dict[str, bytes]:
+        """The values whose keys sort after `after`, in key order."""
+
+    async def pick(self, page: str, keys: Collection[str]) -> dict[str, bytes]:
+        """The values of those `keys` that have one."""
+
+    async def last(self, page: str) -> bytes | None:
+        """The value with the greatest key."""
+
+    async def put(self, page: str, key: str, value: bytes) -> None:
+        """Durably write `value`, unless `key` has one already."""
+
+    async def claim(self, page: str, key: str, value: bytes) -> bytes:
+        """Offer `value` for `key`, and return whichever value came first."""
+
+    async def enter(self, run: str) -> int:
+        """Claim the run's next epoch. Whoever holds an older one stops at its next commit."""
+
+    async def commit(self, run: str, commit: Commit, data: bytes) -> None:
+        """Append to the run's journal; raise `RunBusyError` if a newer epoch has been claimed."""
+
+    async def leave(self, run: str) -> None:
+        """Called once after each successful `enter`, however the run ended. Must not raise."""
+
+
+class SaverPages:
+    """Pages through the ordinary interface of any checkpointer."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any], thread: str) -> None:
         self.saver = saver
@@ -73,7 +103,6 @@ class Pages:
         self._anchored: set[str] = set()
 
     async def read(self, page: str, after: str = "") -> dict[str, bytes]:
-        """The values whose keys sort after `after`, in key order."""
         with store_errors():
             saved = await self.saver.aget_tuple(self._config(page))
         if saved is None:
@@ -82,16 +111,13 @@ class Pages:
         return dict(sorted((k, v) for k, _, v in saved.pending_writes or () if k > after))
 
     async def pick(self, page: str, keys: Collection[str]) -> dict[str, bytes]:
-        """The values of those `keys` that have one."""
         values = await self.read(page)
         return {key: values[key] for key in keys if key in values}
 
     async def last(self, page: str) -> bytes | None:
-        """The value with the greatest key."""
         return next(reversed((await self.read(page)).values()), None)
 
     async def put(self, page: str, key: str, value: bytes) -> None:
-        """Durably write `value`, unless `key` has one already."""
         config = self._config(page)
         with store_errors():
             if page not in self._anchored:
@@ -101,12 +127,10 @@ class Pages:
             await self.saver.aput_writes(config, [(CHANNEL, value)], key)
 
     async def claim(self, page: str, key: str, value: bytes) -> bytes:
-        """Offer `value` for `key`, and return whichever value came first."""
         await self.put(page, key, value)
         return (await self.pick(page, [key]))[key]
 
     async def enter(self, run: str) -> int:
-        """Claim the run's next epoch. Whoever holds an older one stops at its next commit."""
         page, token = page_name("epoch", run), secrets.token_bytes(8)
         epoch = len(await self.read(page)) + 1
         if await self.claim(page, numbered(epoch), token) != token:
@@ -115,10 +139,10 @@ class Pages:
         return epoch
 
     async def commit(self, run: str, commit: Commit, data: bytes) -> None:
-        """Append to the run's journal; raise `RunBusyError` if a newer epoch has been claimed.
+        """The check for a newer epoch follows the write.
 
-        The check follows the write. So either the newer entrant read this commit, with its start
-        marks, or this entrant learns of the newer one before any of those effects begins.
+        So either the newer entrant read this commit, with its start marks, or this entrant learns
+        of the newer one before any of those effects begins.
         """
         await self.put(page_name("run", run), commit_key(commit), data)
         if all(isinstance(record, CallEnded | ModelStarted) for record in commit.records):
@@ -127,7 +151,7 @@ class Pages:
             raise superseded(run)
 
     async def leave(self, run: str) -> None:
-        """Called once after each successful `enter`, however the run ended. Must not raise."""
+        """An epoch is all that an entrant holds here, and it needs no release."""
 
     async def _require_first_write_wins(self, page: str, key: str, token: bytes) -> None:
         """Try to overwrite a claim that was just won, once for each saver.
@@ -159,7 +183,7 @@ class PageStore(Protocol):
 
 
 def open_pages(saver: BaseCheckpointSaver[Any], thread: str) -> Pages:
-    return saver.pages(thread) if isinstance(saver, PageStore) else Pages(saver, thread)
+    return saver.pages(thread) if isinstance(saver, PageStore) else SaverPages(saver, thread)
 
 
 def anchor(page: str) -> tuple[Any, Any]:

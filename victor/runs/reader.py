@@ -5,18 +5,18 @@ from __future__ import annotations
 import asyncio
 import builtins
 from collections.abc import AsyncGenerator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec import Struct
 
 from victor.errors import ConfigurationError
 from victor.journal.inbox import Inbox
 from victor.journal.journal import Journal
-from victor.journal.pages import Pages, open_pages
+from victor.journal.pages import Pages
 from victor.journal.records import Requested
 from victor.runs.forks import Step, steps_of
 from victor.runs.job import Job, RunRef, read_job
-from victor.runs.scan import scan
+from victor.runs.store import Conditions, RunStore
 from victor.storage.runs import RunSummary
 from victor.streaming.actions import RenderAction
 from victor.streaming.narrator import Narrator
@@ -37,34 +37,25 @@ class Waiting(Struct, frozen=True):
 
 
 class RunReader:
-    def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
-        self._saver = saver
+    def __init__(self, store: RunStore) -> None:
+        self.store = store
 
     @property
     def saver(self) -> BaseCheckpointSaver[Any]:
-        return self._saver
+        """An async checkpointer on the store, for a graph of your own."""
+        return self.store.saver
 
     @property
     def name(self) -> str:
         """The store, in words that are safe to print."""
-        return "this checkpointer"
+        return self.store.name
 
     def pages(self, thread: str) -> Pages:
-        return open_pages(self.saver, thread)
+        return self.store.pages(thread)
 
-    async def list(
-        self,
-        *,
-        thread: str | None = None,
-        prefix: str = "",
-        unfinished: bool = False,
-        waiting: bool = False,
-        limit: int | None = None,
-    ) -> Sequence[RunSummary]:
+    async def list(self, **conditions: Unpack[Conditions]) -> Sequence[RunSummary]:
         """The runs that meet every condition given, the last updated first."""
-        found = await scan(self.saver, thread, prefix)
-        found = [r for r in found if not (unfinished and r.final) and (r.waiting or not waiting)]
-        return found[:limit]
+        return await self.store.list(**conditions)
 
     async def find(self, prefix: str = "") -> RunSummary:
         """The one run whose id begins with `prefix`, or else the latest."""

@@ -6,7 +6,6 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -22,6 +21,7 @@ from victor.runs.attendant import Attendant
 from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, write_job
 from victor.runs.reader import RunReader
+from victor.runs.store import RunStore
 from victor.runs.turns import earlier_turns
 from victor.storage.locks import busy
 from victor.storage.runs import RunSummary
@@ -38,19 +38,23 @@ _POLL = 0.1
 
 
 class Runs(RunReader):
-    """Works on any async checkpointer. A store with an index, or workers, overrides a few parts."""
+    """The runs of one store. Get one with `Runs.on(saver)`."""
 
-    knows_who_lives = False
-    """Whether `running` rules out a crash. If not, a new entrant takes a run over."""
     has_workers = False
     """Whether other processes drive the runs, so that an answer alone resumes one."""
+
+    def __init__(self, store: RunStore) -> None:
+        super().__init__(store)
+        self._attendant = Attendant()
+        self._controls: dict[tuple[str, str], RunControl] = {}
+        """Of the runs driven here, which a pause so reaches ahead of the inbox's poll."""
 
     @staticmethod
     def on(saver: BaseCheckpointSaver[Any]) -> Runs:
         """The best way into `saver`, be it ours, blocking or async."""
-        from victor.runs.sqlite import runs_on
+        from victor.runs.sqlite import store_on
 
-        return runs_on(saver)
+        return Runs(store_on(saver))
 
     async def answer(self, run: RunRef, request: str, decision: Mapping[str, Any]) -> None:
         """Store a decision. A live run takes it up by itself, and any other on resuming."""
@@ -191,7 +195,7 @@ class Runs(RunReader):
         return pruned
 
     async def delete(self, thread: str) -> None:
-        await self.saver.adelete_thread(thread)
+        await self.store.delete(thread)
 
     async def check(self, job: Job) -> None:
         """Refuse a job that could not be driven, as far as this process can tell."""
@@ -218,7 +222,7 @@ class Runs(RunReader):
         for run in await self.list(thread=job.thread, prefix=job.id):
             if run.final:
                 raise ConfigurationError(f"Run {job.id} is over. Show, fork or follow it up.")
-            if run.state == "running" and self.knows_who_lives:
+            if run.state == "running" and self.store.knows_who_lives:
                 raise busy(job.id)
         team = await self.load(job)
         await team.prepare()
@@ -240,15 +244,6 @@ class Runs(RunReader):
         """Whoever answers just as a run is leaving sees it live, and will not resume it."""
         run = await self.get(job)
         return run.state == "waiting" and len(await self.requests(job)) < run.waiting
-
-    @cached_property
-    def _controls(self) -> dict[tuple[str, str], RunControl]:
-        """Of the runs driven here, which a pause so reaches ahead of the inbox's poll."""
-        return {}
-
-    @cached_property
-    def _attendant(self) -> Attendant:
-        return Attendant()
 
     async def _request_stop(self, run: RunRef, how: StopRequest) -> None:
         epochs = await self.pages(run.thread).read(page_name("epoch", run.id))

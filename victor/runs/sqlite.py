@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from victor.journal.pages import Pages
-from victor.runs.service import Runs
+from victor.runs.store import Conditions, RunStore, SaverStore
 from victor.storage import threads
 from victor.storage.database import Database
 from victor.storage.pages import SqlitePages
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
 
 
-class SqliteRuns(Runs):
+class SqliteStore:
     """Imports LangGraph only to drive a run."""
 
     knows_who_lives = True
@@ -39,14 +39,14 @@ class SqliteRuns(Runs):
     def pages(self, thread: str) -> Pages:
         return self.database.pages(thread)
 
-    async def list(self, **conditions: Any) -> Sequence[RunSummary]:
+    async def list(self, **conditions: Unpack[Conditions]) -> Sequence[RunSummary]:
         return await asyncio.to_thread(self.database.runs.list, **conditions)
 
     async def delete(self, thread: str) -> None:
         await self.database.writer.arun(lambda c: threads.delete(c, thread))
 
 
-def runs_on(saver: BaseCheckpointSaver[Any]) -> Runs:
+def store_on(saver: BaseCheckpointSaver[Any]) -> RunStore:
     from langgraph.checkpoint.base import BaseCheckpointSaver
 
     from victor.runtime.savers import threaded
@@ -55,7 +55,7 @@ def runs_on(saver: BaseCheckpointSaver[Any]) -> Runs:
     if isinstance(saver, SqliteCheckpointer):
         # The index cannot read journals that a serializer encrypts.
         is_indexed = isinstance(saver.pages(""), SqlitePages)
-        return SqliteRuns(saver.database) if is_indexed else Runs(saver)
+        return SqliteStore(saver.database) if is_indexed else SaverStore(saver)
     # `SqliteSaver` has async methods that only raise, and the async savers' blocking ones work.
     is_async_only = type(saver).get_tuple is BaseCheckpointSaver.get_tuple
-    return Runs(saver if is_async_only else threaded(saver))
+    return SaverStore(saver if is_async_only else threaded(saver))

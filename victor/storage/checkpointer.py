@@ -18,7 +18,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from victor.compat.sqlite_saver import SaverInTransaction, checked_saver, search_where
-from victor.journal.pages import Pages
+from victor.journal.pages import Pages, SaverPages
 from victor.storage import threads
 from victor.storage.database import TIMEOUT, Database
 from victor.storage.histories import HistoryCache
@@ -63,7 +63,7 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
     def pages(self, thread: str) -> Pages:
         # A serializer that changes bytes, as an encrypting one does, must see the journal too.
         if self.serde.dumps_typed(b"page") != ("bytes", b"page"):
-            return Pages(self, thread)
+            return SaverPages(self, thread)
         return self.database.pages(thread)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:

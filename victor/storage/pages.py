@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from victor.errors import StoreError
-from victor.journal.pages import Pages, commit_key, numbered, page_name, superseded
+from victor.journal.pages import commit_key, numbered, page_name, superseded
 from victor.journal.records import Commit
 from victor.storage import index, rows
 from victor.storage.locks import busy
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from victor.storage.database import Database
 
 
-class SqlitePages(Pages):
-    """Every method is one transaction and one trip to another thread. There is no `saver`."""
+class SqlitePages:
+    """Every method is one transaction and one trip to another thread."""
 
     def __init__(self, database: Database, thread: str) -> None:
         self.thread = thread
