@@ -73,7 +73,7 @@ def team(*members, formation="pipeline", **options):
 NOTE, SEND, WAIT = call("note", what="noted"), call("send", to="a"), call("wait")
 WRITE = call("write_file", path="made.txt", content="made")
 
-mail = team(member("sender", NOTE, SEND, "Sent."), name="mail")
+mail = team(member("sender", NOTE, SEND, "Sent.", SEND, "Sent again."), name="mail")
 doomed = team(member("sender", SEND, ValueError("No reply.")))
 hanger = team(member("hanger", call("hang"), tools=[hang]))
 gated = team(member("walker", NOTE, WAIT, SEND, "Done."))
