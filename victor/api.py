@@ -1,5 +1,7 @@
 """Every name that `victor` exports."""
 
+from victor.calls.current import current_call
+from victor.calls.traits import idempotent, read_only
 from victor.errors import (
     AmbiguousRetryError,
     AnswerError,
@@ -29,10 +31,8 @@ from victor.formations.reflection import Verdict
 from victor.journal.decisions import ActionRequest, Decision
 from victor.members.function import MemberContext
 from victor.members.member import Member
-from victor.members.traits import idempotent, read_only
 from victor.portfolio.formation import Portfolio
 from victor.runtime.assignment import Result
-from victor.runtime.calls import current_call
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits, Price
 from victor.runtime.signals import MemberApprovalPause, MemberFailed, OutcomeUnknown, Unresolved

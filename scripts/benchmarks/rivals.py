@@ -23,7 +23,6 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 
 from victor import Limits, Member, SqliteCheckpointer, TeamState, UnifiedTeamCoordinator
-from victor.runtime.host.models import unobserved
 
 CONFIG: Any = {"configurable": {"thread_id": "bench"}, "recursion_limit": 1_000_000}
 TASK = {"task": "Work."}
@@ -131,11 +130,11 @@ async def run(graph: Any, input: Any = TASK, config: Any = CONFIG) -> Any:
 
 
 async def floor(shape: Shape, saver: SqliteCheckpointer) -> None:
-    """The least that a durable turn takes: the shortest model call, and two rows synced to disk.
+    """The least that a durable turn takes: a model call, and two rows synced to disk.
 
     One row is due before the tool runs, and one before the model is called again.
     """
-    call, writer = unobserved(Counting(turns=shape.turns), {}), saver.database.writer
+    call, writer = Counting(turns=shape.turns).ainvoke, saver.database.writer
     writer.run(lambda connection: connection.execute("CREATE TABLE floor (text)").rowcount)
 
     def store(text: str) -> Awaitable[object]:

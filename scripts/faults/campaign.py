@@ -76,8 +76,8 @@ def _catches_sabotage(subject: Subject, chance: random.Random) -> bool:
 
     sabotages = {
         REPEATED_CALL: patch.object(Journal, "get", forgetful),
-        REPEATED_EFFECT: patch("victor.runtime.effects._Performance._mark", AsyncMock()),
-        UNAPPROVED: patch("victor.members.policy.Policy.judge", AsyncMock(return_value="allow")),
+        REPEATED_EFFECT: patch("victor.calls.execution.ToolExecution._mark", AsyncMock()),
+        UNAPPROVED: patch("victor.calls.policy.Policy.judge", AsyncMock(return_value="allow")),
     }
     caught = {}
     for violation, sabotage in sabotages.items():

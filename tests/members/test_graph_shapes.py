@@ -169,7 +169,7 @@ async def test_a_branchs_request_is_raised_while_its_sibling_works(rig):
 
 
 @pytest.mark.parametrize("blocking", [True, False])
-async def test_a_tool_that_a_node_calls_is_gated_and_not_repeated_unasked(rig, blocking):
+async def test_a_tool_that_a_node_calls_is_gated_and_not_repeated(rig, blocking):
     send = tool(rig.send)
 
     def node(state):
@@ -182,13 +182,12 @@ async def test_a_tool_that_a_node_calls_is_gated_and_not_repeated_unasked(rig, b
     paused = await rig.run(members)
     assert (requests(paused)[0]["args"], rig.effects) == ({"to": "a"}, [])
     paused = await rig.run(members, answer(paused, approve(*requests(paused))))
-    paused = await reply(rig, members, paused, "!")
-    assert (requests(paused)[0]["kind"], rig.effects) == ("outcome_unknown", ["a"])
-    done = await rig.run(members, answer(paused, approve(*requests(paused))))
-    assert (done["result"], done["team_output"]["usage"]["tool_calls"]) == ("sent!", 2)
+    done = await reply(rig, members, paused, "!")
+    assert (done["result"], rig.effects) == ("sent!", ["a"])
+    assert done["team_output"]["usage"]["tool_calls"] == 1
 
 
-async def test_a_nodes_own_call_repeats_if_idempotent_and_never_runs_if_denied(rig):
+async def test_a_nodes_own_call_is_replayed_if_idempotent_and_never_runs_if_denied(rig):
     look = idempotent(tool(rig.look))
 
     def node(state):
@@ -197,7 +196,7 @@ async def test_a_nodes_own_call_repeats_if_idempotent_and_never_runs_if_denied(r
     done = await reply(rig, member(node), await rig.run(member(node)), "!")
     with pytest.raises(TeamError, match="Policy forbids"):
         await rig.run(member(node, policy={"*": "deny"}), {"task": "Another"})
-    assert (done["result"], rig.effects) == ("seen!", ["look", "look"])
+    assert (done["result"], rig.effects) == ("seen!", ["look"])
 
 
 async def test_a_blocking_call_in_async_code_is_refused_before_it_is_made(rig):
@@ -248,8 +247,8 @@ async def test_a_graph_keeps_its_store_and_its_custom_stream():
 async def test_what_cannot_work_is_refused_at_construction():
     with pytest.raises(ConfigurationError, match="interrupt_before"):
         Member("graph", agent=Rig.chain(Job, ask, interrupt_before=["step0"]))
-    with pytest.raises(ConfigurationError, match="not a graph"):
-        Member("chain", agent=RunnableLambda(str.upper), policy={"*": "ask"})
+    with pytest.raises(ConfigurationError, match="not one of its tools"):
+        Member("chain", agent=RunnableLambda(str.upper), policy={"send": "ask"})
 
 
 async def test_a_chain_is_counted_and_replayed(rig):

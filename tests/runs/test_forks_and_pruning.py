@@ -5,8 +5,8 @@ import pytest
 
 from tests.runs.driving import APPROVE, approve_all, drive, first_request, start
 from tests.runs.projects import logged
+from victor.calls.traits import traits_of
 from victor.errors import ConfigurationError
-from victor.members.traits import traits_of
 from victor.runs import Job
 from victor.runs.forks import CHANGING
 from victor.tools import file_tools, shell

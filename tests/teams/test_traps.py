@@ -186,7 +186,8 @@ async def test_after_a_cancellation_every_call_has_one_result_after_its_turn(sav
         await asyncio.sleep(0 if attempts[1:] else 60)
         return "slow"
 
-    tools = [quick, idempotent(slow) if safe else slow]
+    # The cancellation may also catch `quick`, just before its result is recorded.
+    tools = [idempotent(quick), idempotent(slow) if safe else slow]
     member = says("m", call("quick"), [call("quick"), call("slow")], "done", tools=tools)
     app = graph_of(team_of(member), saver)
     running = asyncio.create_task(app.ainvoke(TASK, CONFIG))

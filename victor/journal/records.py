@@ -9,6 +9,8 @@ from victor.journal.content import text_of
 
 Step: TypeAlias = int | str
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
+Packed: TypeAlias = tuple[str, str]
+"""A value as the checkpointer serialises it: its format, and its bytes in base64."""
 RequestKind: TypeAlias = Literal["approval", "outcome_unknown"]
 CallStatus: TypeAlias = Literal["ok", "error", "rejected"]
 Ending: TypeAlias = Literal[
@@ -165,9 +167,17 @@ class CallSuspended(Record, frozen=True, kw_only=True):
 
 
 class CallEnded(Record, frozen=True, kw_only=True):
+    """`result` is what a model reads. `value` is what code gets, where that is anything else."""
+
     result: Any = None
     status: CallStatus = "ok"
     edited: dict[str, Any] | None = None
+    artifact: Any = None
+    value: Packed | None = None
+    raised: str = ""
+    """The class of the exception that code is to get, as `module:name`."""
+    updates: Packed | None = None
+    """The keys and values that a model member's tool gave for the graph's state."""
 
 
 class Requested(Record, frozen=True, kw_only=True):

@@ -11,18 +11,25 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 
+from victor.calls.caller import Caller
+from victor.calls.execution import Effect, ToolExecution
+from victor.calls.gate import Gate
+from victor.calls.history import current_try, release, tries
+from victor.calls.policy import Policy
+from victor.calls.results import Output, settled
+from victor.calls.traits import Args, Traits, traits_of
+from victor.compat.interception import interceptor
 from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
 from victor.journal.encoding import Unstorable
 from victor.journal.plain import as_text, plain
-from victor.journal.records import CallEnded, Noted, Question
+from victor.journal.records import CallEnded, Question
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
-from victor.members.traits import traits_of
 from victor.members.unstorable import Missing, storable
 from victor.runtime.assignment import Assignment, as_data
 from victor.runtime.bridge import block_on, call_user, is_current
 from victor.runtime.context import rank
-from victor.runtime.effects import SKIPPED, Args, Effect, Verdict, perform, tries
+from victor.runtime.presence import Presence
 from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
@@ -50,46 +57,69 @@ class FunctionWorker:
                 f"The function of {member.id!r} must take (task) or (task, ctx)."
             )
         self._takes_context = len(needed) == 2
+        self._policy = Policy(member.id, member.policy)
+        self._policy.require_tools((), self._function)
 
     async def prepare(self) -> None:
         pass
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
-        output, caller = assignment.output, asyncio.current_task()
-        assert caller
+        caller, task = Caller(seat, self._policy), asyncio.current_task()
+        assert task
 
-        async def run(args: Args, config: RunnableConfig) -> Any:
-            context = MemberContext(seat, assignment, caller)
-            task = assignment.prompt() if assignment.given else assignment.task
+        async def call(config: RunnableConfig) -> Any:
+            context = MemberContext(caller, assignment, task)
+            given = assignment.prompt() if assignment.given else assignment.task
             try:
                 extra = [context] if self._takes_context else []
                 async with context:
-                    returned = await call_user(self._function, task, *extra)
-                # Where running it again is safe, an error is all that a refused result needs.
-                value = as_data(returned) if repeatable else storable(returned)
-                if output and not isinstance(value, Unstorable):
-                    parse(output, value)
+                    value = await settled(await call_user(self._function, given, *extra))
+                return usable(value, assignment, repeatable)
             except Exception as error:
                 context.release_failed_steps(error)
                 raise
-            return value
 
         repeatable = self._takes_context or traits_of(self._function).idempotent
-        body = Effect(name=seat.member.id, args={}, run=run, idempotent=repeatable, origin="body")
-        for number, step in enumerate(tries("body"), 1):
-            ended = await perform(seat, step, body)
-            if ended.status != "ok":
-                seat.give_up(step, ended.result, "error")
-                body = replace(body, in_doubt=ended.result.startswith(SKIPPED))
-            elif isinstance(ended.result, Unstorable):
-                seat.give_up(step, ended.result, "error")
-                body = replace(body, in_doubt=True)
-            elif assignment.veto and (problem := await assignment.veto(seat, number)):
-                seat.give_up(step, problem)
-                body = replace(body, in_doubt=False)
-            else:
-                break
-        return parse(output, ended.result) if output else ended.result
+        return await run_body(caller, assignment, call, idempotent=repeatable)
+
+
+def usable(value: object, assignment: Assignment, is_repeatable: bool) -> Any:
+    """`value` as plain data. Raises `ValueError` unless it is of the type that is wanted."""
+    # Where running it again is safe, an error is all that a refused result needs.
+    data = as_data(value) if is_repeatable else storable(value)
+    if assignment.output and not isinstance(data, Unstorable):
+        parse(assignment.output, data)
+    return data
+
+
+async def run_body(
+    caller: Caller,
+    assignment: Assignment,
+    code: Callable[[RunnableConfig], Awaitable[Any]],
+    *,
+    idempotent: bool,
+) -> Any:
+    """Do an assignment as one call of `code`, which is made afresh after each failure."""
+    seat, output = caller.seat, assignment.output
+
+    async def run(args: Args, config: RunnableConfig) -> Output:
+        presence = Presence(seat.shift, is_spending=False)
+        gate = Gate(caller, execution.step, execution.attempt, presence)
+        return Output(await gate.enclose(code, config), is_whole=True)
+
+    body = Effect(name=seat.member.id, args={}, traits=Traits(idempotent), origin="body")
+    for number, step in enumerate(tries("body"), 1):
+        execution = ToolExecution(seat, step, body)
+        ended = await execution.run(run)
+        is_lost = isinstance(ended.result, Unstorable)
+        if ended.status != "ok" or is_lost:
+            seat.give_up(step, ended.result, "error")
+        elif assignment.veto and (problem := await assignment.veto(seat, number)):
+            seat.give_up(step, problem)
+        else:
+            break
+        body = replace(body, in_doubt=is_lost or execution.was_skipped)
+    return parse(output, ended.result) if output else ended.result
 
 
 class MemberContext:
@@ -98,7 +128,8 @@ class MemberContext:
     Await its methods in an async function, and just call them in a blocking one.
     """
 
-    def __init__(self, seat: Seat, assignment: Assignment, caller: asyncio.Task[Any]) -> None:
+    def __init__(self, caller: Caller, assignment: Assignment, task: asyncio.Task[Any]) -> None:
+        seat = caller.seat
         self.member = seat.path
         self.assignment = assignment
         self.config = seat.config
@@ -111,7 +142,8 @@ class MemberContext:
         self._open: set[asyncio.Task[Any]] = set()
         self._signals: list[BaseException] = []
         self._caller = caller
-        self._cancellations = caller.cancelling()
+        self._task = task
+        self._cancellations = task.cancelling()
 
     async def __aenter__(self) -> None:
         pass
@@ -140,22 +172,13 @@ class MemberContext:
         With `ask`, a person approves the call first. Raises `Rejected` or `StepFailed`.
         """
 
-        async def run(args: Args, config: RunnableConfig) -> Any:
-            return storable(await call_user(function, **args))
-
-        async def judge(args: Args) -> Verdict:
-            return "ask" if ask else "allow"
-
         traits = traits_of(function)
-        effect = Effect(
-            name=key,
-            args=as_data(args or {}),
-            run=run,
-            judge=judge,
-            idempotent=idempotent or traits.idempotent,
-            read_only=traits.read_only,
+        traits = Traits(
+            idempotent or traits.idempotent, "ask" if ask else "allow", read_only=traits.read_only
         )
-        make = partial(perform, self._seat, effect=effect)
+        make = partial(
+            self._execute, function, Effect(name=key, args=as_data(args or {}), traits=traits)
+        )
         return self._wait(self._step(self._claim("step", key), key, make))
 
     def approve(
@@ -180,13 +203,25 @@ class MemberContext:
         causes = list(_causes(error))
         for step, raised in self._errors.items():
             if step in self._failed or raised in causes:
-                self._seat.note(f"released/{step}")
+                release(self._seat, step)
+
+    async def _execute(self, function: Callable[..., Any], effect: Effect, step: str) -> CallEnded:
+        execution = ToolExecution(self._seat, step, effect)
+
+        async def call(args: Args, config: RunnableConfig) -> Any:
+            return storable(await settled(await call_user(function, **args)))
+
+        async def run(args: Args, config: RunnableConfig) -> Output:
+            gate = Gate(self._caller, step, execution.attempt)
+            return Output(await gate.enclose(partial(call, args), config), is_whole=True)
+
+        return await execution.run(run)
 
     async def _step(
         self, place: str, name: str, make: Callable[[str], Awaitable[CallEnded]]
     ) -> Any:
         self._failed.clear()
-        step = next(s for s in tries(place) if not self._seat.get(Noted, f"released/{s}"))
+        step = current_try(self._seat, place)
         ended = await make(step)
         try:
             return _result(name, ended)
@@ -223,7 +258,7 @@ class MemberContext:
         return followed if is_current(self._loop) else block_on(followed, self._loop)
 
     async def _follow(self, work: Coroutine[Any, Any, Any]) -> Any:
-        if self._signals or self._caller.cancelling() > self._cancellations:
+        if self._signals or self._task.cancelling() > self._cancellations:
             # The function is being left, to go on later. Its `finally` must not act yet.
             work.close()
             raise max(self._signals, key=rank, default=asyncio.CancelledError())
@@ -233,6 +268,8 @@ class MemberContext:
         return await task
 
     async def _watch(self, work: Coroutine[Any, Any, Any]) -> Any:
+        # A lent tool may start other members, whose calls are not this function's.
+        interceptor.set(None)
         try:
             result = await work
         except BaseException as error:

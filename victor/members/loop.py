@@ -17,7 +17,7 @@ from victor.members.replies import problem_in
 from victor.members.speaker import CHARACTERS_PER_TOKEN, Speaker
 from victor.members.steps import PROMPT, TOLD, Outcome, StepWriter
 from victor.members.structured import json_request, name_of, parse
-from victor.members.toolbox import Kit, Toolbox, read_more
+from victor.members.toolbox import Toolbox, ToolSession, read_more
 from victor.members.transcript import Entry, Transcript
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import LONGEST
@@ -50,7 +50,7 @@ class Loop:
         self._seat = seat
         self._assignment = assignment
         self._output = assignment.output
-        self._kit = Kit(seat, persona.toolbox, persona.chat.secrets)
+        self._kit = ToolSession(seat, persona.toolbox, persona.chat.secrets)
         self._transcript = Transcript()
         chat = persona.chat
         self._writer = StepWriter(chat.author, chat.context_tokens, seat.run.excerpts)

@@ -9,18 +9,18 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
+from victor.calls.policy import Rule
 from victor.errors import ConfigurationError
 from victor.journal.records import Shape
 from victor.members.function import FunctionWorker
 from victor.members.model import ModelWorker
-from victor.members.policy import Rule
 from victor.runtime.assignment import Assignment
 from victor.runtime.limits import Price, require_number
 from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 
 _ID = re.compile(r"\w[\w .-]{0,63}")
-_SETTINGS = {"function": {"timeout"}, "graph": {"timeout", "policy", "price"}}
+_SETTINGS = {"function": {"timeout", "policy"}, "graph": {"timeout", "policy", "price"}}
 _SETTINGS["model"] = _SETTINGS["graph"] | {
     "instructions",
     "tools",

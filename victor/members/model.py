@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.pregel import Pregel
 
+from victor.calls.policy import Policy
 from victor.errors import ConfigurationError
 from victor.members.chat import Chat
 from victor.members.loop import Loop, Persona
-from victor.members.policy import Policy
 from victor.members.toolbox import Toolbox
 from victor.runtime.assignment import Assignment
 from victor.runtime.bridge import in_thread

@@ -1,7 +1,6 @@
 """Gets one reply from a model: within the limits, on record, and tried again where that helps."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
@@ -14,10 +13,9 @@ from victor.journal.view import Usage
 from victor.members.chat import Chat, with_tools
 from victor.members.replies import FINISH_KEYS, mark_turn, record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by
-from victor.members.toolbox import Kit
+from victor.members.toolbox import ToolSession
 from victor.members.transcript import Transcript, retold, unsigned
 from victor.runtime.assignment import Hints
-from victor.runtime.host.models import unobserved
 from victor.runtime.limits import Price
 from victor.runtime.retries import back_off, is_overflow, reason_for, refuses_thinking
 from victor.runtime.seat import Seat
@@ -40,14 +38,12 @@ class Speaker:
         self._hints = hints
         self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN) - len(system)
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
-        self._config = seat.config
-        if self._relay or seat.run.host.is_traced or chat.may_stream:
-            self._config = heard_by(seat.config, self._relay or CallCheck())
+        self._config = heard_by(seat.config, self._relay or CallCheck())
         self._sends_thinking = True
-        self._call = self._caller(chat.model)
+        self._model: Runnable[Any, Any] = chat.model
         self._offered = self._offer_size = 0
 
-    async def reply(self, turn: int, transcript: Transcript, kit: Kit) -> Replied:
+    async def reply(self, turn: int, transcript: Transcript, kit: ToolSession) -> Replied:
         seat, retries = self._seat, 0
         await kit.open()
         self._bind(kit)
@@ -74,7 +70,7 @@ class Speaker:
             messages = self._request(turn, transcript)
             await seat.journal.flush()
             async with seat.shift.deadline():
-                message = await self._call(messages)
+                message = await self._model.ainvoke(messages, self._config)
         if not isinstance(message, BaseMessage):
             raise TypeError(
                 f"The model returned a {type(message).__name__}, not a message. Give a chat "
@@ -102,17 +98,12 @@ class Speaker:
         self._room = half + self._offer_size
         return transcript.shrink(half)
 
-    def _caller(self, model: Runnable[Any, Any]) -> Callable[..., Awaitable[object]]:
-        is_heard = self._config is not self._seat.config
-        direct = None if is_heard else unobserved(model, self._config)
-        return direct or partial(model.ainvoke, config=self._config)
-
-    def _bind(self, kit: Kit) -> None:
+    def _bind(self, kit: ToolSession) -> None:
         chat, specs = self._chat, kit.specs
         if len(specs) != self._offered:
             self._offered, self._offer_size = len(specs), len(str(specs))
             try:
-                self._call = self._caller(with_tools(chat.model, specs))
+                self._model = with_tools(chat.model, specs)
             except NotImplementedError:
                 if kit.has_tools:
                     raise Failure(f"its model, {chat.author}, cannot call tools.") from None

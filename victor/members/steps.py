@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from victor.calls.results import edit_notice, is_media
 from victor.journal.content import attachments_of, text_of
 from victor.journal.journal import Journal
 from victor.journal.plain import as_text
@@ -16,7 +17,7 @@ from victor.journal.records import (
     Replied,
     Requested,
 )
-from victor.members.transcript import Entry, edit_notice, is_media
+from victor.members.transcript import Entry
 from victor.memory.past import PastRun
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import LONGEST, Excerpts

@@ -9,10 +9,10 @@ from langchain_core.utils.json_schema import dereference_refs
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
+from victor.calls.arguments import problems_in
 from victor.journal.plain import as_text, holds_bytes
 from victor.members.replies import legal_name
 from victor.runtime.assignment import Assignment, render
-from victor.text import shorten
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -34,14 +34,6 @@ def parse(output: type[M], answer: object) -> M:
         return output.model_validate_json(fenced[1] if fenced else text)
     except ValidationError as error:
         raise ValueError(f"That is not a valid {name_of(output)}. {problems_in(error)}") from None
-
-
-def problems_in(error: ValidationError) -> str:
-    problems = [
-        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
-        for problem in error.errors()
-    ]
-    return shorten("; ".join(problems), 2000)
 
 
 def name_of(output: type[BaseModel]) -> str:

@@ -1,23 +1,48 @@
 """The tools of a model member, and how each call in a reply gets its one result."""
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, Field
 
+from victor.calls.caller import Caller
+from victor.calls.execution import ToolExecution, mark_free
+from victor.calls.gate import Gate
+from victor.calls.policy import Policy
+from victor.calls.results import Output, output_of
+from victor.calls.tool import Tool
+from victor.calls.traits import Args, Toolset, as_tool
+from victor.calls.updates import with_updates
 from victor.errors import ConfigurationError
 from victor.journal.records import CallEnded, CallStarted, ToolCall
-from victor.members.policy import Policy
 from victor.members.structured import name_of, parse, plain_schema_of, schema_of
-from victor.members.tool import Tool
-from victor.members.traits import Toolset, as_tool
 from victor.runtime.assignment import Refusal, TeamTool
-from victor.runtime.effects import perform
+from victor.runtime.bridge import call_user
+from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 from victor.text import nearest, shorten
 
 _SHOWN = 500
+
+
+class OfferedTool(Tool):
+    def __init__(self, tool: BaseTool, policy: Policy) -> None:
+        super().__init__(tool, policy)
+        spec = convert_to_openai_tool(tool)
+        self.spec: Any = tool if tool.extras else spec
+        """What a model is bound to. Only the tool itself carries a provider's own options."""
+        state, has_runtime = self.injections.state.values(), bool(self.injections.runtime)
+        self.reads = Reads(
+            keys=frozenset(filter(None, state)),
+            whole_state=has_runtime or None in state,
+            context=has_runtime,
+        )
 
 
 class Toolbox:
@@ -29,7 +54,7 @@ class Toolbox:
         self.toolsets: list[Toolset] = []
         self.hosted: list[Mapping[str, Any]] = []
         """Tools that the provider itself runs, in its own format."""
-        self.tools: dict[str, Tool] = {}
+        self.tools: dict[str, OfferedTool] = {}
         for tool in tools:
             if isinstance(tool, Toolset):
                 self.toolsets.append(tool)
@@ -38,23 +63,26 @@ class Toolbox:
             else:
                 self.add_to(self.tools, tool)
         if not self.toolsets:
-            policy.require_tools(self.tools)
+            self.require_rules_fit(self.tools)
 
-    def add_to(self, tools: dict[str, Tool], source: object) -> None:
-        tool = Tool(as_tool(source), self.policy)
+    def require_rules_fit(self, tools: Mapping[str, Tool]) -> None:
+        self.policy.require_tools(tools, *(tool.source for tool in tools.values()))
+
+    def add_to(self, tools: dict[str, OfferedTool], source: object) -> None:
+        tool = OfferedTool(as_tool(source), self.policy)
         if tool.name in tools:
             raise ConfigurationError(f"{self.member!r} has two tools named {tool.name!r}.")
         tools[tool.name] = tool
 
 
-class Kit(AsyncExitStack):
+class ToolSession(AsyncExitStack):
     """All that a member can call during one assignment."""
 
     def __init__(self, seat: Seat, box: Toolbox, secrets: Sequence[str]) -> None:
         super().__init__()
         self._seat = seat
         self._box = box
-        self._secrets = secrets
+        self._caller = Caller(seat, box.policy, secrets)
         self._tools = box.tools
         self._unopened = box.toolsets
         self._lent: dict[str, TeamTool] = {}
@@ -87,14 +115,14 @@ class Kit(AsyncExitStack):
             for toolset in self._unopened:
                 for tool in await self.enter_async_context(toolset.open()):
                     self._box.add_to(tools, tool)
-            self._box.policy.require_tools(tools)
+            self._box.require_rules_fit(tools)
             self._tools, self._unopened = tools, []
 
     def is_lent(self, call: ToolCall) -> bool:
         return call.name in self._lent
 
     def ends_work(self, call: ToolCall) -> bool:
-        return call.name in self._tools and self._tools[call.name].ends_work
+        return call.name in self._tools and self._tools[call.name].source.return_direct
 
     async def results(
         self, turn: int, calls: Sequence[ToolCall], *, in_order: bool
@@ -113,11 +141,37 @@ class Kit(AsyncExitStack):
         if ended := seat.get(CallEnded, step):
             return ended
         if call.name in self._tools and not call.problem:
-            effect = self._tools[call.name].effect(seat, call, self._secrets)
-            return await perform(seat, step, effect)
+            return await self.execute(step, call, in_reply=True)
         ended = CallEnded(key=seat.key, step=step, result=self._problem(call), status="error")
         seat.journal.append(ended)
         return ended
+
+    async def execute(self, step: str, call: ToolCall, *, in_reply: bool = False) -> CallEnded:
+        """One gated call of the member's own tool. Whatever wraps a model's call goes around this.
+
+        A wrapper may change `call`, and may make it several times, at the steps of `tries(step)`.
+        Only a call that is `in_reply` unchanged is recorded without its name and arguments.
+        """
+        seat, tool, secrets = self._seat, self._tools[call.name], self._caller.secrets
+        args = tool.signature.decoded(call.args)
+        origin = "reply" if in_reply and args == call.args else "step"
+        effect = tool.effect(args, partial(tool.judge, seat.run), origin=origin, secrets=secrets)
+        execution = ToolExecution(seat, step, effect)
+
+        async def invoke(args: Args, config: RunnableConfig) -> Any:
+            args |= tool.injected(seat.run.host, config, call.id)
+            input: Any = {"type": "tool_call", "name": tool.name, "args": args, "id": call.id}
+            cleared = tool.cleared(asyncio.get_running_loop(), for_message=True)
+            return await call_user(
+                cleared.invoke if tool.is_blocking else cleared.ainvoke, input, config
+            )
+
+        async def run(args: Args, config: RunnableConfig) -> Output:
+            gate = Gate(self._caller, step, execution.attempt)
+            returned = await gate.enclose(partial(invoke, args), config)
+            return with_updates(output_of(returned, call.id), returned, self._caller)
+
+        return await execution.run(run)
 
     def _problem(self, call: ToolCall) -> str:
         if call.problem:
@@ -140,9 +194,7 @@ async def use_lent(
 ) -> CallEnded:
     """Call a team's tool. Replay calls it again, so only the start of its result is recorded."""
     if not (started := seat.get(CallStarted, step)):
-        seat.check()
-        named: dict[str, Any] = {} if in_reply else {"name": tool.name, "args": dict(args)}
-        seat.journal.append(CallStarted(key=seat.key, step=step, free=True, **named))
+        mark_free(seat, step, *(() if in_reply else (tool.name, dict(args))))
     elif started.args is not None:
         args = started.args
     status: Any = "ok"

@@ -8,9 +8,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from victor.calls.results import is_media
 from victor.journal.content import attachments_of, text_of
 from victor.journal.plain import as_text
-from victor.journal.records import CallEnded, Replied
+from victor.journal.records import Replied
 from victor.members.replies import message_of
 from victor.runtime.excerpts import CUT_MARK
 
@@ -207,19 +208,6 @@ def retold(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
             has_thought = has_thought and message.type == "tool"
             told.append(message)
     return told
-
-
-def edit_notice(ended: CallEnded) -> str:
-    return f"A person changed the arguments to {as_text(ended.edited)}.\n" if ended.edited else ""
-
-
-def is_media(result: object) -> bool:
-    """A person's `respond` may be any list, and a tool's list is always of content blocks."""
-    return (
-        isinstance(result, list)
-        and bool(result)
-        and all(isinstance(block, dict) and "type" in block for block in result)
-    )
 
 
 def _plain_reply(text: str) -> list[BaseMessage]:

@@ -1,7 +1,6 @@
 """Those who verify findings and decide on changes: members, functions and people."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -86,7 +85,7 @@ async def _by_function(
 
 
 async def _by_person(team: RunContext, key: str, request: dict[str, Any]) -> Ruling:
-    team.surround = lambda *_: nullcontext()
+    team.hooks = ()
     asker = _Asker(Question(**request, allowed=("approve", "reject")))
     answer = await team.ask(asker, request["description"], key=f"{key}/person")
     return Ruling(answer.value == "approved", answer.text.partition(": ")[2], "person")

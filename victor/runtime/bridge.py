@@ -6,14 +6,17 @@ import contextvars
 import functools
 import inspect
 import os
+import queue
+import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _MOST_THREADS = 4096
+_PATIENCE = 0.5
 _starting = threading.Lock()
 
 
@@ -44,6 +47,51 @@ def block_on(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | Non
         done.result()
         raise
     return finished.result()
+
+
+def serving(
+    work: Callable[[Callable[[Callable[[], Any]], Awaitable[Any]]], Coroutine[Any, Any, T]],
+    loop: asyncio.AbstractEventLoop,
+) -> T:
+    """Run `work(here)` on `loop` and wait for it. `here(function)` calls back into this thread."""
+    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    async def here(function: Callable[[], Any]) -> Any:
+        result: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        jobs.put((result, contextvars.copy_context(), function))
+        return await asyncio.wrap_future(result)
+
+    done = asyncio.run_coroutine_threadsafe(work(here), loop)
+    done.add_done_callback(lambda _: jobs.put(None))
+    for result, context, function in iter(jobs.get, None):
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(context.run(_call, function, (), {}))
+            except BaseException as error:
+                result.set_exception(error)
+    return done.result()
+
+
+async def on_loop(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> T:
+    """Await `work` on `loop`, which may be that of another thread."""
+    if is_current(loop):
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+def is_held_up(loop: asyncio.AbstractEventLoop, thread: int) -> bool:
+    """Whether `loop`, which runs in `thread`, may be waiting for the caller, and cannot serve it.
+
+    Async code does that by a blocking call, which it makes itself or hands to other threads.
+    """
+    if threading.get_ident() == thread:
+        return True
+    responded = threading.Event()
+    loop.call_soon_threadsafe(responded.set)
+    while not responded.wait(_PATIENCE):
+        if sys._current_frames()[thread].f_globals["__name__"] == "threading":
+            return not responded.wait(_PATIENCE)
+    return False
 
 
 def is_current(loop: asyncio.AbstractEventLoop) -> bool:

@@ -6,7 +6,7 @@ import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from victor.errors import ConfigurationError
 from victor.journal.records import Noted
@@ -14,6 +14,7 @@ from victor.journal.view import Usage
 from victor.runtime.assignment import Assignment, Participant, Result, as_data
 from victor.runtime.bridge import call_user
 from victor.runtime.desk import Approver
+from victor.runtime.hooks import AssignmentHook
 from victor.runtime.limits import Limits
 from victor.runtime.run import Run
 from victor.runtime.seat import ACCEPTED, Seat
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
 T = TypeVar("T")
-Surround: TypeAlias = Callable[[Seat, Assignment], AbstractAsyncContextManager[Any]]
-FolderOf: TypeAlias = Callable[[Result], AbstractAsyncContextManager[str]]
 
 # When strands end differently, the run takes the ending that comes last here. Anything else, such
 # as a failed store, outranks them all. A person answers before a failure is reported, since only
@@ -80,10 +79,8 @@ class RunContext:
         if limits:
             self.pools = (Slots(limits.parallel), *self.pools)
             self.bounds = ((self.path, limits), *self.bounds)
-        self.surround: Surround = seat.team.surround if seat else lambda *_: nullcontext()
-        """Entered around all work of a member, replayed or not."""
-        self.folder_of: FolderOf = seat.team.folder_of if seat else self._shared_folder
-        """Lends a folder that holds the files of a result, for the formation's own checks."""
+        self.hooks: tuple[AssignmentHook, ...] = seat.team.hooks if seat else ()
+        """They see every assignment of this team and of those inside it, the first outermost."""
         self.defaults: dict[str, Any] = {"history": history}
         """Options of every assignment, unless it sets its own. Lent tools add up."""
         self._by_id = {member.id: member for member in members}
@@ -208,8 +205,10 @@ class RunContext:
         """The limits of the nearest team that has any."""
         return self.bounds[0][1]
 
-    def _shared_folder(self, result: Result) -> AbstractAsyncContextManager[str]:
-        return nullcontext(self.run.host.config["configurable"].get("workspace") or ".")
+    def folder_of(self, result: Result) -> AbstractAsyncContextManager[str]:
+        """Lend a folder that holds the files of `result`, for the formation's own checks."""
+        shared = nullcontext(self.run.host.config["configurable"].get("workspace") or ".")
+        return next(filter(None, (hook.folder_of(result) for hook in self.hooks)), shared)
 
 
 def rank(error: BaseException) -> int:

@@ -26,11 +26,17 @@ async def back_off(seat: Seat, error: Exception, retries: int, secrets: Sequence
     """Wait until a failed call may be made again, or raise `Failure`."""
     delay = _delay(error, retries)
     if delay is None or retries >= seat.team.limits.model_retries:
-        trace = "".join(traceback.format_exception(error))
-        quotes_key = redact(trace, [*secrets, *_key_like(error)]) != trace
-        raise Failure(reason_for(error, secrets), "model") from (None if quotes_key else error)
+        raise failure_of(error, secrets)
     async with seat.shift.deadline():
         await asyncio.sleep(delay)
+
+
+def failure_of(error: Exception, secrets: Sequence[str] = ()) -> Failure:
+    """The member's failure over a model's error, which is its cause unless it quotes a key."""
+    trace = "".join(traceback.format_exception(error))
+    failure = Failure(reason_for(error, secrets), "model")
+    failure.__cause__ = error if redact(trace, [*secrets, *_key_like(error)]) == trace else None
+    return failure
 
 
 def reason_for(error: BaseException, secrets: Sequence[str] = ()) -> str:

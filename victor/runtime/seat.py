@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 
-from victor.errors import StoreError
+from victor.errors import StoreError, TeamChangedError
 from victor.journal.records import (
     Decided,
     MemberEnded,
@@ -49,8 +49,6 @@ class Seat:
         self.shift = Shift(team.pools, self.run.activity, assignment.priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
-        self.after_call: Callable[[bool], Awaitable[None]] | None = None
-        """Follows a call, before its result is recorded. Told whether the call only reads."""
         self._assignment = assignment
 
     @cached_property
@@ -107,15 +105,20 @@ class Seat:
         """Covers the arguments, so that a decision cannot pass to a call with other ones."""
         return digest(self.journal.run, self.key, step, question.name, question.args, length=12)
 
+    def request(self, step: str, question: Question, call: str = "") -> Requested:
+        id = self.request_id(step, question)
+        return Requested(key=self.key, step=id, member=self.path, question=question, call=call)
+
     async def ask(self, step: str, question: Question, *, call: str = "") -> Decided:
         """A person's decision on `question`, asked at most once."""
-        id = self.request_id(step, question)
-        if decided := self.get(Decided, id):
+        return await self.decision(self.request(step, question, call))
+
+    async def decision(self, request: Requested) -> Decided:
+        if decided := self.get(Decided, request.id):
             return decided
         if isinstance(self.scope.signal, Dismissed):
-            self.run.desk.withdraw(id)
+            self.run.desk.withdraw(request.id)
         self.scope.check()
-        request = Requested(key=self.key, step=id, member=self.path, question=question, call=call)
         with self.shift.idle():
             return await self.run.desk.wait(request, self.scope, self.team.approver)
 
@@ -159,7 +162,9 @@ class Seat:
 
     async def _work(self) -> Result:
         try:
-            async with self.team.surround(self, self._assignment):
+            async with AsyncExitStack() as stack:
+                for hook in self.team.hooks:
+                    await stack.enter_async_context(hook.around(self, self._assignment))
                 value = await self.member.work(self, self._assignment)
         except Dismissed:
             self._end(MemberEnded(key=self.key, status="dismissed", text=""))
@@ -169,7 +174,7 @@ class Seat:
             raise self._failed(reason, "timeout") from None
         except Failure as error:
             raise self._failed(str(error), error.cause) from error
-        except StoreError:
+        except (StoreError, TeamChangedError):
             raise
         except Exception as error:
             raise self._failed(describe(error), "error") from error

@@ -47,7 +47,7 @@ class Dismissed(BaseException):
         self.scope = scope
 
 
-class Adjourned(BaseException):
+class Suspended(BaseException):
     """A call stopped at a known point, for a reason that its caller settles. It may run again."""
 
 

@@ -142,5 +142,6 @@ def _of_call(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
         case r.CallEnded() if record.step in assignment.calls:
             name, args = assignment.calls.pop(record.step)
             data = {"call": record.step, "name": name, "args": args, "status": record.status}
+            data |= {} if record.artifact is None else {"artifact": plain(record.artifact)}
             return "tool_end", as_text(record.result), data
     return None

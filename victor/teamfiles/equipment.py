@@ -10,11 +10,10 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from victor import tools as built_in
+from victor.calls.policy import OTHERS
+from victor.calls.traits import Toolset, Verdict, as_tool
 from victor.errors import ConfigurationError
 from victor.members.member import Member
-from victor.members.policy import OTHERS
-from victor.members.traits import Toolset, as_tool
-from victor.runtime.effects import Verdict
 from victor.runtime.limits import Price
 from victor.teamfiles import spec
 from victor.teamfiles.checker import Checker

@@ -15,10 +15,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from victor.calls.traits import Verdict
 from victor.formations import BUILT_IN
 from victor.portfolio.formation import Portfolio
 from victor.portfolio.requests import Approach
-from victor.runtime.effects import Verdict
 from victor.runtime.limits import Limits, Price
 from victor.tools import MCPServer
 from victor.workspaces import WorkspaceIsolation

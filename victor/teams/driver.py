@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphDrained
 
+from victor.calls.updates import state_update
 from victor.errors import (
     ApprovalUnavailableError,
     ConfigurationError,
@@ -38,8 +39,12 @@ if TYPE_CHECKING:
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 
-async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> tuple[str, dict[str, Any]]:
-    """The run's result and `team_output`. Raises where the graph is to stop or to wait."""
+Returned: TypeAlias = tuple[str, dict[str, Any], dict[str, Any]]
+"""A run's result, its `team_output`, and what its members' tools gave for the graph's state."""
+
+
+async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> Returned:
+    """Raises where the graph is to stop or to wait."""
     await team.prepare()
     async with visited(team, host, job) as (journal, job):
         require_unchanged(journal, team.shape, team.everyone)
@@ -63,7 +68,7 @@ class _Driver:
         self._host = run.host
         self._limits = team.limits or Limits()
 
-    async def go(self) -> tuple[str, dict[str, Any]]:
+    async def go(self) -> Returned:
         await self._enter()
         self._watch_context()
         history = await open_conversation(self._run, self._job.messages)
@@ -167,7 +172,7 @@ class _Driver:
         await self._journal.flush()
         self._host.pause(packable(interrupt_value(waiting, errors)))
 
-    async def _end(self, outcome: Outcome, context: RunContext) -> tuple[str, dict[str, Any]]:
+    async def _end(self, outcome: Outcome, context: RunContext) -> Returned:
         status, host = outcome.status, self._host
         is_mistake = isinstance(outcome.cause, ConfigurationError)
         is_result = not is_mistake and status not in ("paused", "cancelled")
@@ -180,7 +185,11 @@ class _Driver:
         await self._journal.flush()
         output = packable(outcome.as_output(self._team.name, context))
         if final:
-            return outcome.text, output
+            return (
+                outcome.text,
+                output,
+                state_update(self._journal, host.saver.serde, host.channels),
+            )
         if status == "paused":
             raise GraphDrained(text)
         if outcome.cause and is_mistake:

@@ -166,7 +166,8 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         channels = host.channels if was_configured and own_state else None
         if channels is not None:
             self.keys.require_outlet(channels, returns_failures=self.on_failure == "return")
-        return self.keys.update(host.state, channels, *await drive(self, host, job))
+        text, output, update = await drive(self, host, job)
+        return update | self.keys.update(host.state, channels, text, output)
 
     def _validate(self) -> None:
         if not self.members:

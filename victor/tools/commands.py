@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
-from victor.members.traits import with_traits
+from victor.calls.traits import with_traits
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.limits import require_number

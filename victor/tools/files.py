@@ -8,10 +8,10 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
+from victor.calls.current import current_call
+from victor.calls.traits import with_traits
 from victor.journal.records import Question
-from victor.members.traits import with_traits
 from victor.runtime.assignment import Refusal
-from victor.runtime.calls import current_call
 from victor.tools import reading
 from victor.tools.changes import Change, plan_edit, plan_write
 from victor.tools.diffs import substance

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from victor.runtime.bridge import in_thread
+from victor.runtime.hooks import AssignmentHook
 from victor.runtime.signals import Stop
 from victor.workspaces.folders import Folder
 from victor.workspaces.git import WorkspaceError, file_errors, slug
@@ -41,7 +41,7 @@ def file_work(run: Run) -> Iterator[None]:
         raise stop from error
 
 
-class Crew:
+class Crew(AssignmentHook):
     """An assignment starts from the work that it comes `after`, and from its member's earlier work.
 
     One that is asked inside another also starts from that one's files, and is merged back into
@@ -59,7 +59,7 @@ class Crew:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
-    async def surround(self, seat: Seat, assignment: Assignment) -> AsyncIterator[None]:
+    async def around(self, seat: Seat, assignment: Assignment) -> AsyncIterator[None]:
         outer = _enclosing.get()
         outer = outer if outer and outer.run is self._run else None
         self._teams[seat.team.key] = seat.team
@@ -73,7 +73,6 @@ class Crew:
         if files.folder and not files.done:
             with file_work(self._run):
                 await self._open(seat.key)
-            seat.after_call = functools.partial(self._after_call, seat.key)
         token = _enclosing.set(seat)
         try:
             yield
@@ -134,7 +133,10 @@ class Crew:
         else:
             await self._lay_out(key)
 
-    async def _after_call(self, key: str, read_only: bool) -> None:
+    async def after_call(self, seat: Seat, read_only: bool) -> None:
+        key = seat.key
+        if not self._files[key].folder or self._files[key].done:
+            return
         if read_only:
             self._note(key, self._files[key])  # Tells a fork that the snapshot still holds.
             return

@@ -50,7 +50,7 @@ class WorkspaceIsolation:
             return await formation(team)
         site = await self._site(team.run)
         crew = Crew(team.run, site)
-        team.surround, team.folder_of = crew.surround, crew.folder_of
+        team.hooks += (crew,)
         try:
             result = await formation(team)
         except (Failure, Stop):

@@ -125,6 +125,6 @@ def _calls_in(run: Records, key: str) -> dict[str, tuple[str, Any]]:
     for record in run.records:
         if record.key == key and isinstance(record, Requested) and record.call:
             calls.setdefault(record.call, (record.question.name, record.question.args))
-        elif record.key == key and isinstance(record, CallStarted):
+        elif record.key == key and isinstance(record, CallStarted) and record.name:
             calls.setdefault(str(record.step), (record.name, record.args))
     return calls

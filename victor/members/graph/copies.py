@@ -9,18 +9,19 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.channels import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.graph import add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
+from victor.compat.graphs import nodes_due
 from victor.journal.journal import Journal
 from victor.journal.pages import store_errors
 from victor.runtime.retries import reason_for
 
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 Node: TypeAlias = Runnable[Any, Any]
-AroundNode: TypeAlias = Callable[[Node, Any, RunnableConfig | None], Awaitable[Any]]
+AroundNode: TypeAlias = Callable[[Node, Any, Any], Awaitable[Any]]
 
 _NEVER = 10**9
 
@@ -86,9 +87,23 @@ def _add_all(messages: Any, updates: Sequence[Any]) -> Any:
 
 
 def guarded(
-    saver: BaseCheckpointSaver[Any], journal: Journal, on_write: Callable[[], None]
+    saver: BaseCheckpointSaver[Any],
+    journal: Journal,
+    on_write: Callable[[], None],
+    due: dict[str, set[str]],
 ) -> BaseCheckpointSaver[Any]:
-    """A copy that stores no API key, and no step whose records are not yet in the journal."""
+    """A copy that stores no API key, and no step whose records are not yet in the journal.
+
+    For each graph that looks for its checkpoint, `due` gets the nodes that are due there.
+    """
+
+    def seen(config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
+        namespace = config["configurable"].get("checkpoint_ns", "")
+        due[namespace] = nodes_due(saved.checkpoint) if saved else set()
+        return saved
+
+    async def aget_tuple(config: RunnableConfig) -> CheckpointTuple | None:
+        return seen(config, await saver.aget_tuple(config))
 
     async def write(method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         await journal.flush()
@@ -106,8 +121,14 @@ def guarded(
         await write(saver.aput_writes, config, _redacted(writes), task_id, task_path)
 
     twin = copy.copy(saver)
-    aput = functools.partial(write, saver.aput)
-    vars(twin).update(put_writes=put_writes, aput_writes=aput_writes, aput=aput)
+    vars(twin).update(
+        put_writes=put_writes,
+        aput_writes=aput_writes,
+        aput=functools.partial(write, saver.aput),
+        get_tuple=lambda config: seen(config, saver.get_tuple(config)),
+        aget_tuple=aget_tuple,
+        with_allowlist=lambda types: guarded(saver.with_allowlist(types), journal, on_write, due),
+    )
     return twin
 
 

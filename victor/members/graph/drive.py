@@ -6,25 +6,24 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
-from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, Interrupt
+from langgraph.pregel import Pregel
+from langgraph.types import Command, Interrupt, StateSnapshot
 
+from victor.calls.caller import Caller
+from victor.calls.policy import Policy
+from victor.compat.graphs import graph_config, task_namespace
 from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.journal.records import Noted
 from victor.journal.view import Usage
-from victor.members.graph.copies import Graph, Node, guarded, supervised
-from victor.members.graph.direct import DirectCalls
+from victor.members.graph.copies import Graph, Node, guarded, supervised, tools_in
 from victor.members.graph.elision import Elision
 from victor.members.graph.hooks import BlockingCall
 from victor.members.graph.memory import namespace
 from victor.members.graph.models import ModelMeter
-from victor.members.graph.pauses import Pauses
-from victor.members.graph.presence import Presence
-from victor.members.graph.tools import GraphTools, ToolRouter
-from victor.runtime.bridge import call_user
-from victor.runtime.host.graphs import graph_config, only_blocks, routed
-from victor.runtime.retries import back_off
+from victor.members.graph.nodes import Nodes
+from victor.members.graph.pauses import Pauses, changed
+from victor.runtime.retries import failure_of
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Overdue, Parked, Stop
 
@@ -39,7 +38,7 @@ class Drive:
         seat: Seat,
         graph: Graph,
         meter: ModelMeter,
-        tools: GraphTools,
+        policy: Policy,
         owner: str,
         elision: Elision,
     ) -> None:
@@ -48,11 +47,13 @@ class Drive:
         self._seat = seat
         self._graph = supervised(graph, self._node)
         self._meter = meter
-        self._policy = tools.policy
-        self._presence = Presence(seat.shift)
-        self._router = ToolRouter(seat, self._presence, tools, elision)
-        self._pauses = Pauses(seat, tools.by_name)
-        saver = guarded(seat.run.host.saver, seat.journal, self._pauses.unstored.clear)
+        self._due: dict[str, set[str]] = {}
+        caller = Caller(seat, policy, retry=meter.retry, checkpointed=self._due)
+        caller.serde = elision.within(caller.serde)
+        self._pauses = Pauses(caller, {tool.name: tool for tool in tools_in(graph)})
+        self._nodes = Nodes(caller, self._pauses)
+        on_write = self._pauses.unstored.clear
+        saver = guarded(seat.run.host.saver, seat.journal, on_write, self._due)
         self._saver = elision.around(saver)
 
     async def run(self, round: int, opening: Any, sequel: Any) -> Any:
@@ -65,12 +66,23 @@ class Drive:
         try:
             if seat.note(f"began/{self._owner}/{round}", latest) == latest:
                 return await self._finish(sequel if latest else opening)
+            await self._require_nodes(self._graph, state)
             return await self._finish(await self._resume(self._pauses.unanswered(state.interrupts)))
-        except Exception:
-            self._router.release_failed_calls()
-            raise
         finally:
             await self._pauses.close()
+
+    async def _require_nodes(self, graph: Graph, state: StateSnapshot) -> None:
+        """LangGraph would skip a pending node that the graph has lost, and carry on."""
+        outer = state.config["configurable"]["checkpoint_ns"]
+        if lost := self._due[outer] - graph.nodes.keys():
+            raise changed(self._seat, f"no longer has the node {min(lost)!r}")
+        for task in state.tasks:
+            if isinstance(inner := graph.nodes[task.name].bound, Pregel):
+                config = self._config(resuming=True)
+                config["configurable"]["checkpoint_ns"] = task_namespace(outer, task.name, task.id)
+                with store_errors():
+                    inner_state = await inner.aget_state(config)
+                await self._require_nodes(inner, inner_state)
 
     async def _finish(self, input: Any) -> Any:
         while True:
@@ -86,16 +98,14 @@ class Drive:
             except Exception as error:
                 if error is not self._meter.error:
                     raise
-                await back_off(self._seat, error, self._meter.retries)
-                self._meter.retries += 1
-                input = None
+                raise failure_of(error)  # noqa: B904
 
     async def _resume(self, interrupts: Sequence[Interrupt]) -> Command[Any] | None:
         return Command(resume=await self._pauses.answers(interrupts)) if interrupts else None
 
     async def _invoke(self, input: Any) -> Any:
         """Returns only once every call that the graph began has ended."""
-        calls = self._router.running
+        calls = self._nodes.running
         async with self._seat.spending(Usage()):
             try:
                 return await self._stream(input)
@@ -115,11 +125,10 @@ class Drive:
 
     async def _stream(self, input: Any) -> Any:
         graph, host, output = self._graph, self._seat.run.host, None
-        direct = DirectCalls(self._seat, self._presence, self._policy)
         config = self._config(resuming=input is None or isinstance(input, Command))
         events: Any = graph.astream(
             input,
-            self._meter.attached(config, direct),
+            self._meter.attached(config),
             stream_mode=["values", "custom"] if host.is_watched else ["values"],
             output_keys=graph.output_channels,
             durability="sync",
@@ -136,17 +145,12 @@ class Drive:
             raise Failure(str(mistake)) from None
         return output
 
-    async def _node(self, node: Node, input: Any, config: RunnableConfig | None) -> Any:
+    async def _node(self, node: Node, input: Any, config: RunnableConfig) -> Any:
         seat = self._seat
         try:
             async with seat.spending(Usage()):
                 self._meter.record_replies()
-            if isinstance(node, ToolNode):
-                async with seat.shift.deadline(outer=True):
-                    return await routed(node, self._router.route).ainvoke(input, config)
-            async with seat.shift.deadline():
-                invoke = node.invoke if only_blocks(node) else node.ainvoke
-                output = await call_user(invoke, input, config)
+            output = await self._nodes.run(node, input, config)
             # The checkpoint waits for this commit, which fails if the run has been taken over.
             seat.journal.append(Noted(key=seat.key, step="alive"))
             return output

@@ -8,10 +8,12 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Command, Overwrite, Send
 
 MARK = "victor-remembered"
@@ -67,6 +69,13 @@ class Elision:
             with_allowlist=lambda allowed: self.around(saver.with_allowlist(allowed)),
         )
         return twin
+
+    def within(self, serde: SerializerProtocol) -> SerializerProtocol:
+        """The same for a serialiser, with which a tool's result is recorded."""
+        return SimpleNamespace(
+            dumps_typed=lambda value: serde.dumps_typed(self.shorten(value)),
+            loads_typed=lambda data: self.restore(serde.loads_typed(data)),
+        )
 
     def _shortened(self, messages: list[Any]) -> list[Any]:
         count = len(self._remembered)

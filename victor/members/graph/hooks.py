@@ -30,7 +30,7 @@ class Hooks(BaseCallbackHandler):
             # A blocking caller hands this to another thread, and holds up the loop meanwhile.
             if not is_current(self._loop):
                 raise BlockingCall(
-                    "async code in it called a model or tool with invoke(). Await ainvoke()."
+                    "async code in it called a model with invoke(). Await ainvoke()."
                 )
             await work(*args, **kwargs)
 

@@ -9,15 +9,16 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
+from victor.calls.inner import note_problems
 from victor.journal.records import ModelFailed, Replied
 from victor.journal.view import Usage
 from victor.members.graph.hooks import Hooks
-from victor.members.graph.tools import note_problems
 from victor.members.replies import mark_turn, record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by
 from victor.runtime.limits import Price
-from victor.runtime.retries import reason_for
+from victor.runtime.retries import back_off, reason_for
 from victor.runtime.seat import Seat
+from victor.runtime.signals import Failure
 
 _ONE_CALL = Usage(model_calls=1)
 
@@ -36,11 +37,17 @@ class ModelMeter(Hooks, CallCheck):
         self._replies: list[Replied] = []
         self.error: BaseException | None = None
         """What the last failed call raised."""
-        self.retries = 0
-        """How often Victor has tried again since the last reply."""
 
-    def attached(self, config: RunnableConfig, *others: Hooks) -> RunnableConfig:
-        return heard_by(config, _Admission(self._start), self, *others, self._relay)
+    def attached(self, config: RunnableConfig) -> RunnableConfig:
+        return heard_by(config, _Admission(self._start), self, self._relay)
+
+    async def retry(self, error: Exception, retries: int) -> bool:
+        """Wait until a failed call may be made again. Otherwise its code gets the error."""
+        try:
+            await back_off(self._seat, error, retries)
+        except Failure:
+            return False
+        return True
 
     def record_replies(self) -> None:
         """A reply waits until the graph has stored it, since none on record may be repeated."""
@@ -76,7 +83,6 @@ class ModelMeter(Hooks, CallCheck):
     def _end(self, call: UUID, message: AIMessage) -> None:
         if self._relay:
             self._relay.finish(message)
-        self.retries = 0
         turn = self._turns.pop(call)
         self._replies.append(record_of(message, self._seat.key, turn, "", self._price))
         note_problems(self._seat, self._replies[-1].calls)

@@ -4,26 +4,32 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
+from langchain_core.tools import BaseTool
 from langgraph.types import Interrupt
 from msgspec.structs import replace
 
+from victor.calls.caller import Caller
+from victor.calls.execution import open_question
+from victor.calls.history import tries
+from victor.errors import TeamChangedError
 from victor.journal.decisions import schema_problem
 from victor.journal.plain import as_text, plain
 from victor.journal.records import Decided, DecisionType, Noted, Question
-from victor.members.tool import Tool
-from victor.runtime.effects import open_question, tries
 from victor.runtime.seat import Seat
 
 _ALL: tuple[DecisionType, ...] = get_args(DecisionType)
 
 
 class Pauses:
-    def __init__(self, seat: Seat, tools: Mapping[str, Tool]) -> None:
-        self._seat = seat
+    def __init__(self, caller: Caller, tools: Mapping[str, BaseTool]) -> None:
+        self._seat = caller.seat
+        self._caller = caller
         self._tools = tools
         self._asked: dict[str, asyncio.Task[Any]] = {}
         self.unstored: set[str] = set()
         """The interrupts that were answered since the graph last stored anything."""
+        self.overruled: dict[str, Any] = {}
+        """By call id, the arguments with which a person has told the graph not to call a tool."""
 
     def unanswered(self, stored: Iterable[Interrupt]) -> list[Interrupt]:
         """Those whose answers the graph cannot have kept. It would give one to the next in line."""
@@ -80,10 +86,14 @@ class Pauses:
     ) -> dict[str, Any]:
         """A decision in the form that `HumanInTheLoopMiddleware` takes."""
         name, args, text = action["name"], action["args"], action.get("description", "")
-        schema = self._tools[name].schema if name in self._tools else None
+        schema = (
+            self._caller.tool(self._tools[name]).signature.schema if name in self._tools else None
+        )
         question = Question(name, args, text, allowed=tuple(allowed), schema=schema)
         decided = await self._seat.ask(place, question)
         decision: dict[str, Any] = {"type": decided.type}
+        if "tool_call_id" in action and decided.type != "approve" and decided.args != args:
+            self.overruled[action["tool_call_id"]] = args
         if "id" in action:
             decision["id"] = action["id"]
         if decided.args is not None:
@@ -97,7 +107,7 @@ class Pauses:
         asked = question
         wrapped = {"properties": {"answer": schema}, "$defs": schema.get("$defs", {})}
         for step in tries(place):
-            answer = (await insist(self._seat, f"{step}/reply", asked)).message
+            answer = (await _insist(self._seat, f"{step}/reply", asked)).message
             if not (problem := schema_problem(wrapped, {"answer": answer})):
                 break
             text = f"{question.description} The last answer did not fit. {problem}"
@@ -105,7 +115,14 @@ class Pauses:
         return answer
 
 
-async def insist(seat: Seat, place: str, question: Question) -> Decided:
+def changed(seat: Seat, difference: str) -> TeamChangedError:
+    return TeamChangedError(
+        f"Run {seat.journal.run} cannot go on: the graph of {seat.path!r} {difference}, where it "
+        "had stopped. Undo the change to resume the run, or start afresh on a new thread."
+    )
+
+
+async def _insist(seat: Seat, place: str, question: Question) -> Decided:
     """For code that cannot be told of a rejection. That fails the member, whose retry asks anew."""
     for step in tries(place):
         decided = await seat.ask(step, question)

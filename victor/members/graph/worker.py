@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.runnables import Runnable, ensure_config
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.pregel import Pregel
 
+from victor.calls.caller import Caller
+from victor.calls.policy import OTHERS, Policy
+from victor.calls.traits import traits_of
 from victor.errors import ConfigurationError
 from victor.journal.pages import store_errors
 from victor.journal.records import Noted, Replied
+from victor.members.function import run_body, usable
 from victor.members.graph.copies import Graph, has_breakpoints, tools_in
 from victor.members.graph.drive import Drive
 from victor.members.graph.elision import Elision
 from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, prompt_id
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.state import Inlet, NoAnswer, answer_in, task_in
-from victor.members.graph.tools import GraphTools
 from victor.members.loop import PATIENCE
-from victor.members.policy import OTHERS, Policy
 from victor.members.structured import parse
-from victor.members.traits import idempotent, traits_of
 from victor.runtime.assignment import Assignment
 from victor.runtime.reads import Reads
 from victor.runtime.retries import reason_for
@@ -46,22 +46,20 @@ class GraphWorker:
         self._member = member
         self._agent: Runnable[Any, Any] = member.agent
         self._graph = graph = member.agent if isinstance(member.agent, Pregel) else None
-        if graph is None and member.policy:
-            raise ConfigurationError(
-                f"{member.id!r} is a Runnable and not a graph, so `policy` would have no effect."
-            )
         if graph and has_breakpoints(graph):
             raise ConfigurationError(
                 f"The graph of {member.id!r} has interrupt_before or interrupt_after, which show "
                 "a person nothing to decide on. Use the member's `policy`, or call interrupt()."
             )
         self.reads = Reads(keys=Inlet(graph).reads if graph else frozenset())
-        self._tools = GraphTools(tools_in(graph) if graph else (), Policy(member.id, member.policy))
+        self._tool_names = [*{tool.name: None for tool in tools_in(graph)}] if graph else []
+        self._policy = Policy(member.id, member.policy)
+        self._policy.require_tools(self._tool_names, member.agent)
 
     @property
     def tool_names(self) -> Collection[str] | None:
         """Middleware may bring tools of its own, which only the rule for all others can gate."""
-        return None if OTHERS in self._member.policy else self._tools.by_name
+        return None if OTHERS in self._member.policy else self._tool_names
 
     async def prepare(self) -> None:
         pass
@@ -75,10 +73,12 @@ class GraphWorker:
     async def _invoke_once(self, seat: Seat, assignment: Assignment, meter: ModelMeter) -> Any:
         """A Runnable has no checkpoints, so it is one effect, as a plain function is."""
 
-        async def invoke(_: Any) -> Any:
-            config = meter.attached(ensure_config())
+        is_idempotent = traits_of(self._agent).idempotent
+
+        async def invoke(config: RunnableConfig) -> Any:
             try:
-                return answer_in(await self._agent.ainvoke(task_in(assignment), config))
+                output = await self._agent.ainvoke(task_in(assignment), meter.attached(config))
+                return usable(answer_in(output), assignment, is_idempotent)
             except Exception as error:
                 if error is not meter.error:
                     raise
@@ -86,9 +86,8 @@ class GraphWorker:
             finally:
                 meter.record_replies()
 
-        traits = traits_of(getattr(self._agent, "afunc", self._agent))
-        function = idempotent(invoke) if traits.idempotent else invoke
-        return await replace(self._member, agent=function, price=None).work(seat, assignment)
+        caller = Caller(seat, self._policy, retry=meter.retry)
+        return await run_body(caller, assignment, invoke, idempotent=is_idempotent)
 
     async def _converse(
         self, seat: Seat, assignment: Assignment, graph: Graph, meter: ModelMeter
@@ -134,7 +133,7 @@ class GraphWorker:
         # The outer value replaces the member's own, but a dict of files goes through its reducer.
         replaced = [k for k, value in inlet.shared(outer).items() if not isinstance(value, dict)]
         seeded, elision = memory.seeded(without=replaced), Elision(remembered, prompt)
-        drive = Drive(seat, seeded, meter, self._tools, owner, elision)
+        drive = Drive(seat, seeded, meter, self._policy, owner, elision)
         return drive, inlet.opening(assignment, remembered, prompt, outer)
 
 

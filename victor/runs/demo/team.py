@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
+from victor.calls.traits import with_traits
 from victor.errors import ConfigurationError
 from victor.members.member import Member
-from victor.members.traits import with_traits
 from victor.runs.demo.project import BUG, FIX, TASK
 from victor.runs.job import Job
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator

@@ -60,8 +60,6 @@ class Host:
         self.pages = open_pages(saver, self.thread)
 
         self.is_watched = task.is_streamed
-        callbacks = config.get("callbacks")
-        self.is_traced = bool(getattr(callbacks, "handlers", callbacks))
         self.settings = {
             key: value
             for key, value in conf.items()

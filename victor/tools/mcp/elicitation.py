@@ -14,8 +14,8 @@ from langgraph.types import Interrupt
 from mcp.types import ElicitRequestFormParams, ElicitRequestParams, ElicitResult
 from pydantic import TypeAdapter, ValidationError
 
+from victor.calls.current import current_call
 from victor.journal.decisions import schema_problem
-from victor.runtime.calls import current_call
 
 _AGAIN = "With your answer, the call runs again from its start."
 _YES_OR_NO = TypeAdapter(bool)

@@ -9,8 +9,8 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from mcp.types import CallToolResult
 
+from victor.calls.traits import with_traits
 from victor.members.replies import legal_name
-from victor.members.traits import with_traits
 from victor.text import digest
 from victor.tools.mcp.connection import Connection
 from victor.tools.mcp.results import content_of

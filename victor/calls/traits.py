@@ -5,14 +5,17 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool
 
+from victor.compat.tools import function_tool, mended
 from victor.errors import ConfigurationError
-from victor.runtime.effects import Args, Verdict
+from victor.runtime.bridge import call_user
 
+Args: TypeAlias = dict[str, Any]
+Verdict: TypeAlias = Literal["allow", "ask", "deny"]
 F = TypeVar("F", bound=BaseTool | Callable[..., Any])
 Describer: TypeAlias = Callable[[Args, RunnableConfig], str | Awaitable[str]]
 
@@ -28,6 +31,9 @@ class Traits:
     """Writes the description of a request for approval."""
     read_only: bool = False
     """It changes no file, so an isolated workspace need not look for changes."""
+
+    async def description(self, args: Args, config: RunnableConfig) -> str:
+        return str(await call_user(self.describe, args, config)) if self.describe else ""
 
 
 @runtime_checkable
@@ -75,8 +81,8 @@ def with_traits(
 
 
 def traits_of(tool: object) -> Traits:
-    # LangChain drops a function's attributes when it makes a tool, and keeps the function.
-    functions = (tool, getattr(tool, "func", None), getattr(tool, "coroutine", None))
+    # LangChain drops a function's attributes when it makes a tool or node, and keeps the function.
+    functions = [tool, *(getattr(tool, name, None) for name in ("func", "coroutine", "afunc"))]
     marks = [tool.metadata.get(_KEY)] if isinstance(tool, BaseTool) and tool.metadata else []
     marks += [getattr(function, _KEY, None) for function in functions]
     return next((mark for mark in marks if isinstance(mark, Traits)), Traits())
@@ -84,18 +90,13 @@ def traits_of(tool: object) -> Traits:
 
 def as_tool(tool: object) -> BaseTool:
     if isinstance(tool, BaseTool):
-        return tool
+        return mended(tool)
     name = getattr(tool, "__name__", "")
     if not callable(tool) or not name.isidentifier():
         raise ConfigurationError(
             f"{tool!r} is not a tool. Give a LangChain tool or a function with a name."
         )
-    is_async = inspect.iscoroutinefunction(tool)
-    return StructuredTool.from_function(
-        func=None if is_async else tool,
-        coroutine=tool if is_async else None,
-        description=inspect.getdoc(tool) or name.replace("_", " "),
-    )
+    return function_tool(tool, inspect.getdoc(tool) or name.replace("_", " "))
 
 
 def _marked(tool: BaseTool, traits: Traits) -> BaseTool:

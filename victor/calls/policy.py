@@ -1,17 +1,20 @@
 """Which calls run, which ask a person, and which are refused."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from difflib import get_close_matches
 from typing import TypeAlias, cast, get_args
 
+from victor.calls.reach import tools_reached
+from victor.calls.traits import Args, Verdict
 from victor.errors import ConfigurationError
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import call_user
-from victor.runtime.effects import Args, Verdict
 from victor.text import describe, nearest
 
 Rule: TypeAlias = str | Callable[[Args], str | Awaitable[str]]
 
 OTHERS = "*"
+_TYPO = 0.75
 _CHOICES = '"allow", "ask" or "deny"'
 
 
@@ -32,18 +35,29 @@ class Policy:
         self._member = member
         self._rules = dict(rules)
 
-    def require_tools(self, names: Collection[str]) -> None:
-        """Refuse a rule for no tool, since the tool that was meant would go ungated."""
-        for name in self._rules:
-            if name != OTHERS and name not in names:
+    def require_tools(self, names: Collection[str], *code: object) -> None:
+        """Refuse a rule for no tool, since the tool that was meant would go ungated.
+
+        A rule may name one of `names`, or a tool that `code` refers to. Beside a rule for all
+        others, it may also name a tool that is made at run time, unless it looks like a typo.
+        """
+        unknown = self._rules.keys() - {OTHERS, *names}
+        reached = tools_reached(code, unknown) if unknown else set()
+        known = [*names, *sorted(reached.difference(names))]
+        for name in sorted(unknown - reached, key=str):
+            if OTHERS not in self._rules or get_close_matches(str(name), known, cutoff=_TYPO):
                 raise ConfigurationError(
                     f"The policy of {self._member!r} names {name!r}, which is not one of its "
-                    f"tools. {nearest(str(name), names)}"
+                    f"tools. {nearest(str(name), known)} To name a tool that is made at run time, "
+                    f'also give a rule for "{OTHERS}".'
                 )
+
+    def rule_for(self, tool: str, default: Verdict) -> Rule:
+        return self._rules.get(tool) or self._rules.get(OTHERS, default)
 
     async def judge(self, tool: str, args: Args, default: Verdict = "allow") -> Verdict:
         """Raises `Refusal` where a rule fails to give a verdict."""
-        rule = self._rules.get(tool) or self._rules.get(OTHERS, default)
+        rule = self.rule_for(tool, default)
         try:
             answer = await call_user(rule, args) if callable(rule) else rule
         except Exception as error:

@@ -1,4 +1,4 @@
-"""The short way to a model does all that the long way does, or is not taken."""
+"""A member calls its model as any LangChain program would. Every model here is scripted."""
 
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler, get_usage_metadata_callback
@@ -6,7 +6,6 @@ from langchain_core.messages import AIMessage
 
 from tests.teams.kit import TASK, team_of
 from victor import Member
-from victor.runtime.host.models import unobserved
 from victor.testing import ScriptedModel
 
 
@@ -14,9 +13,8 @@ def result_of(model):
     return team_of(Member("m", model=model)).invoke(TASK)["result"]
 
 
-def test_a_plain_model_takes_the_short_way_and_keeps_its_cache():
+def test_a_model_keeps_its_cache():
     model = ScriptedModel("once", cache=InMemoryCache())
-    assert unobserved(model.bind_tools([result_of]), {})
     assert [result_of(model), result_of(model)] == ["once", "once"]
 
 

@@ -1,0 +1,42 @@
+"""A member as the maker of calls."""
+
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from victor.calls.policy import Policy
+from victor.calls.tool import Tool
+from victor.compat.graphs import stable_namespace
+from victor.runtime.seat import Seat
+
+
+@dataclass
+class Caller:
+    """What all the code of one assignment has in common."""
+
+    seat: Seat
+    policy: Policy
+    secrets: Sequence[str] = ()
+    retry: Callable[[Exception, int], Coroutine[Any, Any, bool]] | None = None
+    """Given a model's error and the retries so far, waits and says whether to try again."""
+    checkpointed: Collection[str] | None = None
+    """For a graph member, the namespaces of the graphs that resume from their checkpoints."""
+
+    def __post_init__(self) -> None:
+        self.secrets = [*self.secrets, *self.seat.run.api_keys]
+        self.serde: SerializerProtocol = self.seat.run.host.saver.serde
+        """Records the results that are not plain data."""
+        self._tools: dict[int, Tool] = {}
+
+    def tool(self, source: BaseTool) -> Tool:
+        if id(source) not in self._tools:
+            self._tools[id(source)] = Tool(source, self.policy)
+        return self._tools[id(source)]
+
+    def site(self, config: RunnableConfig) -> str:
+        """Where in a graph some code stands, as far as that is the same when it runs again."""
+        return stable_namespace(config, self.checkpointed) if self.checkpointed else ""

@@ -1,0 +1,116 @@
+"""How a call is found again in the journal when the code around it runs again."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from victor.calls.results import UNSTORED
+from victor.calls.traits import Args
+from victor.journal.records import CallEnded, CallStarted, CallSuspended, Noted, Question, Requested
+from victor.runtime.seat import Seat
+from victor.text import digest
+
+
+def tries(place: str) -> Iterator[str]:
+    """The steps of one call that is made afresh after each failure. They share one key."""
+    yield place
+    yield from (f"{place}#{number}" for number in itertools.count(2))
+
+
+def current_try(seat: Seat, place: str) -> str:
+    return next(step for step in tries(place) if not seat.get(Noted, f"released/{step}"))
+
+
+def release(seat: Seat, step: str) -> None:
+    """Have the call at `step` made afresh when its code next gets there."""
+    seat.note(f"released/{step}")
+
+
+class CallLog:
+    """The tools that the code at `step` has called, over all its attempts and tries.
+
+    A call is the same as an earlier one if it has the same `site` and arguments, whatever its
+    order among the others.
+    """
+
+    def __init__(self, seat: Seat, step: str, attempt: int) -> None:
+        self._seat = seat
+        self._attempt = f"{step}@{attempt}"
+        entries = dict(_entries(seat, step))
+        self._places = itertools.islice(_places(step), len(entries), None)
+        self._unclaimed: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        self._unrepeated: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        """By site, the calls that may have taken effect and that this attempt has yet to make."""
+        for place, entry in entries.items():
+            self._unclaimed[entry["call"]][place] = entry
+            if seat.get(CallStarted, current_try(seat, place)) and not entry["idempotent"]:
+                self._unrepeated[entry["site"]][place] = None
+            self._unrepeated[entry["site"]].pop(entry["repeats"], None)
+
+    def claim(self, site: str, args: Args, id: str | None, idempotent: bool) -> tuple[str, bool]:
+        """The step of this call, and whether it may repeat an earlier one with other arguments."""
+        seat, call, unrepeated = self._seat, digest(site, args), self._unrepeated[site]
+        same = self._unclaimed[call]
+        if same:
+            place = min(same, key=lambda place: same[place]["id"] != id)
+            entry = same.pop(place)
+        else:
+            place = next(self._places)
+            entry = {"site": site, "call": call, "id": id, "repeats": next(iter(unrepeated), "")}
+        unrepeated.pop(place, None)
+        unrepeated.pop(entry["repeats"], None)
+        step = current_try(seat, place)
+        if (ended := seat.get(CallEnded, step)) and ended.value == UNSTORED and id is None:
+            # The call has been made, but its result cannot be given back.
+            release(seat, step)
+            step, entry = current_try(seat, place), {**entry, "repeats": place}
+        if not seat.get(CallEnded, step):
+            entry = {**entry, "idempotent": idempotent, "by": self._attempt}
+            seat.journal.append(Noted(key=seat.key, step=place, value=entry))
+        return step, bool(entry["repeats"])
+
+
+def awaited_inside(seat: Seat, step: str, attempt: int) -> list[Requested]:
+    """The requests of the innermost calls in which this attempt stopped, answered or not."""
+    requests: list[Requested] = []
+    for place, entry in _entries(seat, step):
+        inner = current_try(seat, place)
+        if entry["by"] != f"{step}@{attempt}" or seat.get(CallEnded, inner):
+            continue
+        started = seat.get(CallStarted, inner)
+        if started is None or seat.get(CallSuspended, f"{inner}@{started.attempt}"):
+            asked = seat.journal.view.asked.values()
+            requests += [r for r in asked if (r.key, r.call) == (seat.key, inner)]
+        elif deeper := awaited_inside(seat, inner, started.attempt):
+            requests += deeper
+        elif not entry["idempotent"]:
+            question = unknown_outcome(started.name, started.args or {}, "inner")
+            requests.append(seat.request(f"{inner}@{started.attempt}", question, inner))
+    return requests
+
+
+def unknown_outcome(name: str, args: Args, case: str) -> Question:
+    """`case` is a call's origin, `inner` for one inside another, or `repeat` for one in doubt."""
+    text = f"{name} was interrupted and may have taken effect. Approve to run it again, "
+    if case == "node":
+        text = f"The node {text}or reject to go on without its update."
+        return Question(name, args, text, "outcome_unknown", ("approve", "reject"))
+    if case == "repeat":
+        text = f"Its code is running again, and has called {name} before. Approve to call it now, "
+    text += "respond to supply its result, or reject to go on without it."
+    if case == "inner":
+        text += " The code that called it then runs again, without repeating its finished tools."
+    return Question(name, args, text, "outcome_unknown", ("approve", "reject", "respond"))
+
+
+def _places(step: str) -> Iterator[str]:
+    prefix = f"inner/{digest(step.partition('#')[0])}"
+    return (f"{prefix}/{number}" for number in itertools.count(1))
+
+
+def _entries(seat: Seat, step: str) -> Iterator[tuple[str, Any]]:
+    for place in _places(step):
+        if not (noted := seat.get(Noted, place)):
+            return
+        yield place, noted.value

@@ -1,0 +1,52 @@
+"""Finds the tools that some code refers to, so that a policy's names can be checked."""
+
+import gc
+import inspect
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator, Set
+from types import CodeType, FunctionType, ModuleType
+
+from langchain_core.tools import BaseTool
+
+_MOST_OBJECTS = 200_000
+_LEADS_EVERYWHERE = (ModuleType, logging.Logger, CodeType, str, bytes, int, float)
+
+
+def tools_reached(roots: Iterable[object], wanted: Set[str]) -> set[str]:
+    """The names of the tools in or behind `roots`, nearest first, until all `wanted` are found."""
+    names: set[str] = set()
+    queue, seen = deque(roots), dict[int, object]()
+    while queue and len(seen) < _MOST_OBJECTS and not wanted <= names:
+        item = queue.popleft()
+        # `isinstance` would wake a lazy proxy, by asking for its class.
+        kind = type(item)
+        if id(item) not in seen and not issubclass(kind, _LEADS_EVERYWHERE):
+            seen[id(item)] = item
+            if BaseTool in kind.__mro__:
+                names.add(vars(item)["name"])
+            queue.extend(_referents(item))
+    return names
+
+
+def _referents(item: object) -> Iterator[object]:
+    """Of a function's globals, and of the modules and classes there, only what its code names."""
+    if type(item) is FunctionType:
+        words = [*_words(item.__code__)]
+        cells = gc.get_referents(*item.__closure__ or ())
+        for value in [*cells, *map(item.__globals__.get, words)]:
+            yield value
+            if issubclass(type(value), ModuleType | type):
+                yield from map(vars(value).get, words)
+        yield from (item.__defaults__, item.__kwdefaults__)
+    elif not issubclass(type(item), type):
+        yield from gc.get_referents(item)
+        # What an object does is in its class: a tool's `_run`, or a node's `__call__`.
+        yield from filter(inspect.isfunction, vars(type(item)).values())
+
+
+def _words(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _words(constant)

@@ -1,0 +1,101 @@
+"""The model calls that a member's code makes, retried in place and replayed with its tool calls."""
+
+import asyncio
+import itertools
+from collections import Counter
+
+from langchain_core.messages import messages_from_dict, messages_to_dict
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables import ensure_config
+
+from victor.calls.caller import Caller
+from victor.calls.results import UNSTORED, pack, unpack
+from victor.compat.interception import ModelRequest
+from victor.journal.records import Noted
+from victor.runtime.bridge import block_on, is_current, on_loop
+from victor.text import digest
+
+
+class ModelCalls:
+    """Serves one attempt of the code at `step`.
+
+    Code that runs again must come to the same tool calls, or an approval would never find its
+    call. So the replies that it got before calling a tool are stored, and no others.
+    """
+
+    def __init__(self, caller: Caller, step: str, loop: asyncio.AbstractEventLoop) -> None:
+        self._seat = seat = caller.seat
+        self._serde = caller.serde
+        self._prefix = f"reply/{digest(step.partition('#')[0])}"
+        self._has_stored = bool(seat.get(Noted, self._prefix))
+        self._loop = loop
+        self._site = caller.site
+        self._retry = caller.retry
+        self._seen: Counter[str] = Counter()
+        self._unstored: list[tuple[str, ModelRequest, LLMResult]] = []
+        self._stored: list[str] = []
+
+    def call(self, request: ModelRequest) -> LLMResult:
+        site, retries = self._site(ensure_config()), itertools.count()
+        while not (result := self._recall(site, request)):
+            try:
+                return self._keep(site, request, request.proceed())
+            except Exception as error:
+                if not self._retry or is_current(self._loop):
+                    raise
+                if not block_on(self._retry(error, next(retries)), self._loop):
+                    raise
+        return result
+
+    async def acall(self, request: ModelRequest) -> LLMResult:
+        site, retries = self._site(ensure_config()), itertools.count()
+        while not (result := self._recall(site, request)):
+            try:
+                return self._keep(site, request, await request.proceed())
+            except Exception as error:
+                if not self._retry:
+                    raise
+                if not await on_loop(self._retry(error, next(retries)), self._loop):
+                    raise
+        return result
+
+    def store(self) -> None:
+        seat = self._seat
+        while self._unstored:
+            site, request, result = self._unstored.pop(0)
+            replies = [
+                messages_to_dict([g.message for g in each if isinstance(g, ChatGeneration)])
+                for each in result.generations
+            ]
+            step = self._take(self._name(site, request))
+            if (packed := pack(self._serde, replies, seat.run.api_keys)) != UNSTORED:
+                seat.note(self._prefix)
+                seat.journal.append(Noted(key=seat.key, step=step, value=packed))
+
+    def forget(self) -> None:
+        """The code has failed, and with the same replies it would only fail again."""
+        while self._stored:
+            self._seat.journal.append(Noted(key=self._seat.key, step=self._stored.pop()))
+
+    def _recall(self, site: str, request: ModelRequest) -> LLMResult | None:
+        name = self._name(site, request) if self._has_stored else ""
+        noted = self._seat.get(Noted, f"{name}/{self._seen[name]}")
+        if not (noted and noted.value):
+            return None
+        self._take(name)
+        replies = map(messages_from_dict, unpack(self._serde, noted.value))
+        return LLMResult(generations=[[ChatGeneration(message=m) for m in ms] for ms in replies])
+
+    def _keep(self, site: str, request: ModelRequest, result: LLMResult) -> LLMResult:
+        self._unstored.append((site, request, result))
+        return result
+
+    def _take(self, name: str) -> str:
+        self._stored.append(f"{name}/{self._seen[name]}")
+        self._seen[name] += 1
+        return self._stored[-1]
+
+    def _name(self, site: str, request: ModelRequest) -> str:
+        model = getattr(request.model, "model_name", None) or getattr(request.model, "model", "")
+        sent = [[(m.type, m.content) for m in messages] for messages in request.messages]
+        return f"{self._prefix}/{digest(site, model if isinstance(model, str) else '', sent)}"

@@ -1,0 +1,175 @@
+"""Hands the tool calls and model calls that a member's code makes to that member's gate.
+
+A callback can stop a call, but it cannot change the arguments or supply the result. So the methods
+that start a call are wrapped, once for the process. Outside a member's code they are unchanged.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass
+from threading import Thread, current_thread
+from typing import Any, Protocol
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool
+
+from victor.compat.check import private
+from victor.compat.tools import CLEARED
+
+_METHODS = {"invoke": "input", "ainvoke": "input", "run": "tool_input", "arun": "tool_input"}
+
+
+@dataclass(frozen=True)
+class ToolRequest:
+    tool: BaseTool
+    input: Any
+    id: str | None
+    """The id of a model's call, for which the caller expects a message."""
+    config: RunnableConfig
+    method: str
+    options: dict[str, Any]
+
+    def proceed(self, tool: BaseTool, input: Any, config: RunnableConfig, blocking: bool) -> Any:
+        """Make the call in the way it was asked for. Unless `blocking`, await the result."""
+        method = getattr(tool, self.method.removeprefix("a") if blocking else self.method)
+        if self.id is not None and self.method.endswith("invoke"):
+            input = {"type": "tool_call", "name": tool.name, "args": input, "id": self.id}
+        return method(input, **{**self.options, "config": config})
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    model: BaseChatModel
+    messages: Any
+    proceed: Callable[[], Any]
+
+
+class ModelInterceptor(Protocol):
+    def call(self, request: ModelRequest) -> LLMResult: ...
+
+    async def acall(self, request: ModelRequest) -> LLMResult: ...
+
+
+class Interceptor(Protocol):
+    @property
+    def is_open(self) -> bool: ...
+
+    def call_tool(self, request: ToolRequest) -> Any: ...
+
+    async def acall_tool(self, request: ToolRequest) -> Any: ...
+
+    @property
+    def models(self) -> ModelInterceptor: ...
+
+
+interceptor: ContextVar[Interceptor | None] = ContextVar("victor_interceptor", default=None)
+
+
+@functools.cache
+def install() -> None:
+    """Wrap every class of tool, those yet to be defined included, and every chat model."""
+    for name, input in _METHODS.items():
+        private("langchain-core", f"langchain_core.tools:BaseTool.{name}", input, "config")
+    for name in ("generate", "agenerate"):
+        path = f"langchain_core.language_models:BaseChatModel.{name}"
+        setattr(BaseChatModel, name, _model_method(private("langchain-core", path, "messages")))
+    base: Any = BaseTool
+    base.__pydantic_init_subclass__ = classmethod(lambda kind, **_: _wrap_tools(kind))
+    _wrap_tools(base)
+    _follow_threads()
+
+
+def _current() -> Interceptor | None:
+    # A thread may go on to serve others, so it has the gate of its starter only while that is open.
+    inherited: Interceptor | None = vars(current_thread()).get("victor_gate")
+    return interceptor.get() or (inherited if inherited and inherited.is_open else None)
+
+
+def _follow_threads() -> None:
+    """Threads inherit no context, so a tool that code calls in one would escape the gate."""
+    start = Thread.start
+    submit: Any = ThreadPoolExecutor.submit
+
+    def start_gated(thread: Thread) -> None:
+        if gate := _current():
+            vars(thread)["victor_gate"] = gate
+        start(thread)
+
+    def submit_gated(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not (gate := _current()):
+            return submit(pool, function, *args, **kwargs)
+
+        def gated() -> Any:
+            interceptor.set(gate)
+            return function(*args, **kwargs)
+
+        # The pool's threads serve others too, so the gate goes with the job and not with them.
+        return Context().run(submit, pool, lambda: copy_context().run(gated))
+
+    setattr(Thread, "start", functools.wraps(start)(start_gated))  # noqa: B010
+    setattr(ThreadPoolExecutor, "submit", functools.wraps(submit)(submit_gated))  # noqa: B010
+
+
+def _wrap_tools(kind: type[Any]) -> None:
+    for name in _METHODS:
+        method = getattr(kind, name)
+        if getattr(method, "victor_wrapper", None) is not method:
+            wrapper: Any = _tool_method(name, method)
+            wrapper.victor_wrapper = wrapper
+            setattr(kind, name, wrapper)
+    for subclass in kind.__subclasses__():
+        _wrap_tools(subclass)
+
+
+def _tool_method(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    positional = [*inspect.signature(method).parameters][1:]
+
+    def find(tool: BaseTool, args: Any, kwargs: Any) -> tuple[Interceptor, ToolRequest] | None:
+        if CLEARED in vars(tool):
+            return None
+        names = positional if method.__module__.startswith("langchain_core.") else None
+        options = dict(zip(names or (_METHODS[name], "config"), args, strict=False)) | kwargs
+        gate = _current()
+        if gate is None:
+            return None
+        input = options.pop(_METHODS[name] if _METHODS[name] in options else positional[0])
+        id = options.get("tool_call_id")
+        if name.endswith("invoke") and isinstance(input, dict) and input.get("type") == "tool_call":
+            input, id = input["args"], input["id"]
+        config = ensure_config(options.get("config"))
+        return gate, ToolRequest(tool, input, id, config, name, options)
+
+    def blocking(self: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+        found = find(self, args, kwargs)
+        return found[0].call_tool(found[1]) if found else method(self, *args, **kwargs)
+
+    async def awaited(self: BaseTool, /, *args: Any, **kwargs: Any) -> Any:
+        found = find(self, args, kwargs)
+        return await (found[0].acall_tool(found[1]) if found else method(self, *args, **kwargs))
+
+    return functools.wraps(method)(awaited if name.startswith("a") else blocking)
+
+
+def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
+    def blocking(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
+        proceed, gate = (
+            functools.partial(method, self, messages, *args, **kwargs),
+            interceptor.get(),
+        )
+        return gate.models.call(ModelRequest(self, messages, proceed)) if gate else proceed()
+
+    async def awaited(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
+        proceed, gate = (
+            functools.partial(method, self, messages, *args, **kwargs),
+            interceptor.get(),
+        )
+        return await (
+            gate.models.acall(ModelRequest(self, messages, proceed)) if gate else proceed()
+        )
+
+    return functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else blocking)
