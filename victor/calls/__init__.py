@@ -1,1 +1,1 @@
-"""The one way to call a tool, onto which each kind of member is an adapter."""
+"""The one way to call a tool, and the one to call a model. Members are adapters onto them."""

@@ -114,7 +114,7 @@ async def run_body(
         is_lost = isinstance(ended.result, Unstorable)
         if ended.status != "ok" or is_lost:
             seat.give_up(step, ended.result, "error")
-        elif assignment.veto and (problem := await assignment.veto(seat, number)):
+        elif problem := await assignment.objection(seat, number):
             seat.give_up(step, problem)
         else:
             break

@@ -10,18 +10,16 @@ from pydantic import BaseModel
 
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, Replied, ToolCall
-from victor.members.chat import Chat
 from victor.members.memory import Memory, note_window
+from victor.members.model_caller import CHARACTERS_PER_TOKEN, ModelCaller, ModelConfig
 from victor.members.recall import note_text, system_texts
 from victor.members.replies import problem_in
-from victor.members.speaker import CHARACTERS_PER_TOKEN, Speaker
 from victor.members.steps import PROMPT, TOLD, Outcome, StepWriter
 from victor.members.structured import json_request, name_of, parse
-from victor.members.toolbox import Toolbox, ToolSession, read_more
+from victor.members.toolbox import ToolSession, read_more
 from victor.members.transcript import Entry, Transcript
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import LONGEST
-from victor.runtime.limits import Price
 from victor.runtime.seat import Seat
 from victor.text import shorten
 
@@ -30,29 +28,19 @@ PATIENCE = 3
 
 
 @dataclass(frozen=True)
-class Persona:
-    """All that stays the same from one assignment of a model member to the next."""
-
-    chat: Chat
-    instructions: str
-    toolbox: Toolbox
-    price: Price | None
-
-
-@dataclass(frozen=True)
 class _Answer:
     value: Any
 
 
 class Loop:
-    def __init__(self, persona: Persona, seat: Seat, assignment: Assignment) -> None:
-        self._persona = persona
+    def __init__(self, config: ModelConfig, seat: Seat, assignment: Assignment) -> None:
+        self._config = config
         self._seat = seat
         self._assignment = assignment
         self._output = assignment.output
-        self._kit = ToolSession(seat, persona.toolbox, persona.chat.secrets)
+        self._tools = ToolSession(seat, config.toolbox, config.chat.secrets)
         self._transcript = Transcript()
-        chat = persona.chat
+        chat = config.chat
         self._writer = StepWriter(chat.author, chat.context_tokens, seat.run.excerpts)
         if assignment.remember:
             self._transcript = seat.team.memory.setdefault(seat.member.id, self._transcript)
@@ -60,10 +48,10 @@ class Loop:
         self._futile: Counter[tuple[str, str]] = Counter()
 
     async def run(self) -> Any:
-        seat, kit = self._seat, self._kit
+        seat, tools = self._seat, self._tools
         await self._begin()
         turn, answer = 0, None
-        async with kit:
+        async with tools:
             while answer is None:
                 turn += 1
                 reply = seat.get(Replied, turn) or await self._new_reply(turn)
@@ -75,9 +63,9 @@ class Loop:
     async def _begin(self) -> None:
         assignment, transcript = self._assignment, self._transcript
         for tool in assignment.tools:
-            self._kit.lend(tool)
+            self._tools.lend(tool)
         if self._output:
-            self._kit.expect(self._output)
+            self._tools.expect(self._output)
         if not transcript:
             await self._remember()
         prompt = self._writer.prompt(assignment)
@@ -85,26 +73,26 @@ class Loop:
         self._add([Entry.of_prompt(prompt)])
 
     async def _remember(self) -> None:
-        seat, chat = self._seat, self._persona.chat
+        seat, chat = self._seat, self._config.chat
         room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
-        has_tools = bool(self._kit.specs or self._persona.toolbox.toolsets)
+        has_tools = bool(self._tools.specs or self._config.toolbox.toolsets)
         memory = Memory(seat, self._assignment, chat, room=room, has_tools=has_tools)
         await memory.restore(self._transcript)
         if memory.has_cuts:
             self._lend_read_more()
 
     async def _new_reply(self, turn: int) -> Replied:
-        reply = await self._speaker.reply(turn, self._transcript, self._kit)
+        reply = await self._caller.reply(turn, self._transcript, self._tools)
         note_window(self._seat, self._transcript)
         return reply
 
     @cached_property
-    def _speaker(self) -> Speaker:
-        persona, assignment = self._persona, self._assignment
+    def _caller(self) -> ModelCaller:
+        config, assignment = self._config, self._assignment
         shared = system_texts(self._seat, assignment)
-        parts = [persona.instructions, *shared, assignment.role, _how_to_answer(self._output)]
+        parts = [config.instructions, *shared, assignment.role, _how_to_answer(self._output)]
         system = "\n\n".join(filter(None, parts))
-        return Speaker(self._seat, persona.chat, persona.price, system, assignment.hints)
+        return ModelCaller(self._seat, config.chat, config.price, system, assignment.hints)
 
     def _is_final(self, reply: Replied) -> bool:
         names = [call.name for call in reply.calls]
@@ -116,8 +104,8 @@ class Loop:
             answer, problem = _Answer(_answer_in(reply, self._output)), None
         except ValueError as error:
             answer, problem = None, str(error)
-        if answer and self._assignment.veto:
-            problem = await self._assignment.veto(self._seat, turn)
+        if answer:
+            problem = await self._assignment.objection(self._seat, turn)
         self._add(self._writer.answer(reply, problem))
         if not problem:
             return answer
@@ -129,9 +117,9 @@ class Loop:
 
     async def _call_tools(self, turn: int, reply: Replied) -> _Answer | None:
         in_order = self._assignment.one_at_a_time
-        results = await self._kit.results(turn, reply.calls, in_order=in_order)
+        results = await self._tools.results(turn, reply.calls, in_order=in_order)
         pairs = list(zip(reply.calls, results, strict=True))
-        outcomes = [Outcome(end, self._kit.is_lent(call)) for call, end in pairs]
+        outcomes = [Outcome(end, self._tools.is_lent(call)) for call, end in pairs]
         self._add(self._writer.calls(reply, outcomes))
         for index, outcome in enumerate(outcomes):
             # The call's own record holds only the start of what a team's tool returns.
@@ -140,8 +128,8 @@ class Loop:
             if stored and stored.result != result:
                 note_text(self._seat, TOLD + step, result)
         self._notice_repeats(turn, pairs)
-        direct = [end for call, end in pairs if end.status == "ok" and self._kit.ends_work(call)]
-        if direct and not self._output and not self._assignment.veto:
+        direct = [end for call, end in pairs if end.status == "ok" and self._tools.ends_work(call)]
+        if direct and not self._output and not self._assignment.vetoes:
             return _Answer(as_text(direct[-1].result))
         return None
 
@@ -173,7 +161,7 @@ class Loop:
             self._lend_read_more()
 
     def _lend_read_more(self) -> None:
-        self._kit.lend(read_more(min(self._persona.chat.context_tokens, LONGEST)))
+        self._tools.lend(read_more(min(self._config.chat.context_tokens, LONGEST)))
 
 
 def _answer_in(reply: Replied, output: type[BaseModel] | None) -> Any:

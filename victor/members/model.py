@@ -12,7 +12,8 @@ from langgraph.pregel import Pregel
 from victor.calls.policy import Policy
 from victor.errors import ConfigurationError
 from victor.members.chat import Chat
-from victor.members.loop import Loop, Persona
+from victor.members.loop import Loop
+from victor.members.model_caller import ModelConfig
 from victor.members.toolbox import Toolbox
 from victor.runtime.assignment import Assignment
 from victor.runtime.bridge import in_thread
@@ -42,7 +43,7 @@ class ModelWorker:
                 )
         self._member = member
         self._toolbox = Toolbox(member.id, member.tools, Policy(member.id, member.policy))
-        self._persona: Persona | None = None
+        self._config: ModelConfig | None = None
 
     @property
     def tool_names(self) -> Collection[str] | None:
@@ -54,7 +55,7 @@ class ModelWorker:
 
     async def prepare(self) -> None:
         member = self._member
-        if self._persona is None:
+        if self._config is None:
             settings = member.model, member.model_options, member.context_tokens
             named = isinstance(member.model, str)
             chat = await in_thread(Chat, *settings) if named else Chat(*settings)
@@ -62,9 +63,9 @@ class ModelWorker:
                 raise ConfigurationError(
                     f"{member.id!r} has tools, which its model cannot call: it lacks bind_tools()."
                 )
-            self._persona = Persona(chat, member.instructions, self._toolbox, member.price)
+            self._config = ModelConfig(chat, member.instructions, self._toolbox, member.price)
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
         await self.prepare()
-        assert self._persona
-        return await Loop(self._persona, seat, assignment).run()
+        assert self._config
+        return await Loop(self._config, seat, assignment).run()

@@ -7,9 +7,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from victor.journal.content import text_of
 from victor.journal.plain import plain
-from victor.journal.records import ModelStarted, Replied, ToolCall
+from victor.journal.records import Replied, ToolCall
 from victor.runtime.limits import Price
-from victor.runtime.seat import Seat
 
 FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "status")
 UNCLOSED = "unclosed_calls"
@@ -20,13 +19,6 @@ _REFUSED = {"refusal", "content_filter", "safety", "guardrail_intervened", "proh
 _CALL_BLOCKS = {"tool_use", "invalid_tool_call", "tool_call_chunk"}
 _CALL_OPTIONS = {"tool_calls", "function_call"}
 _FORMAT_KEYS = ("model_provider", "output_version")
-
-
-def mark_turn(seat: Seat, turn: int) -> None:
-    """Append the start mark of the next attempt at `turn`."""
-    earlier = seat.get(ModelStarted, turn)
-    attempt = earlier.attempt + 1 if earlier else 1
-    seat.journal.append(ModelStarted(key=seat.key, step=turn, attempt=attempt))
 
 
 def record_of(

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
     from victor.runtime.seat import Seat
 
-Hints: TypeAlias = Callable[["Seat", int], str]
+Hint: TypeAlias = Callable[["Seat", int], str]
+"""Given a turn, text to attach to the last tool result as it is sent. It is never stored."""
+Veto: TypeAlias = Callable[["Seat", int], Awaitable[str | None]]
+"""Given a model's turn or a function's try, why it may not finish yet. Replay asks again."""
 
 
 class Refusal(Exception):
@@ -66,10 +69,14 @@ class Assignment:
     """The work that this builds on, whose files an isolated member sees."""
     afresh: bool = False
     """An isolated member starts from `after` alone, without its own earlier work."""
-    hints: Hints | None = None
-    """Given a turn, text to attach to the last tool result as it is sent. It is never stored."""
-    veto: Callable[[Seat, int], Awaitable[str | None]] | None = None
-    """Given a model's turn or a function's try, why it may not finish yet. Replay asks again."""
+    hints: Sequence[Hint] = ()
+    """Their texts are attached in this order."""
+    vetoes: Sequence[Veto] = ()
+    """The member may finish only when none of them objects."""
+
+    async def objection(self, seat: Seat, turn: int) -> str:
+        """All the reasons for which the member may not finish yet."""
+        return " ".join(filter(None, [await veto(seat, turn) for veto in self.vetoes]))
 
     def prompt(self, cut: Callable[[str], str] = str) -> str:
         given = labelled({label: cut(text) for label, text in self.given.items()})

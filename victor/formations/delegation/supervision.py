@@ -69,8 +69,8 @@ class Supervision:
                 role=briefs.supervisor(reviewers),
                 tools=[*tools, *self._shared_tools],
                 one_at_a_time=True,
-                hints=self._board(supervisor.id, 0),
-                veto=self._veto,
+                hints=[self._board(supervisor.id, 0)],
+                vetoes=[self._veto],
             )
         except (MemberFailed, Dismissed):
             await self._catch_up()
@@ -183,7 +183,7 @@ class Supervision:
             "key": key,
             "remember": True,
             "tools": self._shared_tools,
-            "hints": self._board(key, batch.position),
+            "hints": [self._board(key, batch.position)],
             "labels": {**team.defaults.get("labels", {}), **labels},
             "after": list(standing.results.values()),
         }

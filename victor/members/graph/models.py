@@ -10,17 +10,13 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 
 from victor.calls.inner import note_problems
-from victor.journal.records import ModelFailed, Replied
-from victor.journal.view import Usage
+from victor.calls.models import ModelExecution, may_retry
+from victor.journal.records import Replied
 from victor.members.graph.hooks import Hooks
-from victor.members.replies import mark_turn, record_of
+from victor.members.replies import record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by
 from victor.runtime.limits import Price
-from victor.runtime.retries import back_off, reason_for
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Failure
-
-_ONE_CALL = Usage(model_calls=1)
 
 
 class ModelMeter(Hooks, CallCheck):
@@ -32,9 +28,9 @@ class ModelMeter(Hooks, CallCheck):
         self._price = price
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
         self._free = (turn for turn in itertools.count(1) if not seat.get(Replied, turn))
-        self._failed: list[int] = []
-        self._turns: dict[UUID, int] = {}
-        self._replies: list[Replied] = []
+        self._failed: list[ModelExecution] = []
+        self._running: dict[UUID, ModelExecution] = {}
+        self._replies: list[tuple[ModelExecution, Replied]] = []
         self.error: BaseException | None = None
         """What the last failed call raised."""
 
@@ -43,18 +39,14 @@ class ModelMeter(Hooks, CallCheck):
 
     async def retry(self, error: Exception, retries: int) -> bool:
         """Wait until a failed call may be made again. Otherwise its code gets the error."""
-        try:
-            await back_off(self._seat, error, retries)
-        except Failure:
-            return False
-        return True
+        return await may_retry(self._seat, error, retries)
 
     def record_replies(self) -> None:
         """A reply waits until the graph has stored it, since none on record may be repeated."""
         while self._replies:
-            reply = self._replies.pop(0)
+            execution, reply = self._replies.pop(0)
             self._seat.said = reply.text
-            self._seat.journal.append(reply)
+            execution.finish(reply)
 
     def forget_replies(self) -> None:
         """The graph may not have stored them."""
@@ -73,26 +65,25 @@ class ModelMeter(Hooks, CallCheck):
         self.tell(self._fail, run_id, error)
 
     async def _start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
-        seat = self._seat
         self.record_replies()
-        async with seat.spending(_ONE_CALL):
-            turn = self._turns[run_id] = self._failed.pop() if self._failed else next(self._free)
-            mark_turn(seat, turn)
-            await seat.journal.flush()
+        failed = self._failed
+        execution = failed.pop() if failed else ModelExecution(self._seat, next(self._free))
+        await execution.begin()
+        self._running[run_id] = execution
 
     def _end(self, call: UUID, message: AIMessage) -> None:
         if self._relay:
             self._relay.finish(message)
-        turn = self._turns.pop(call)
-        self._replies.append(record_of(message, self._seat.key, turn, "", self._price))
-        note_problems(self._seat, self._replies[-1].calls)
+        execution = self._running.pop(call)
+        reply = record_of(message, self._seat.key, int(execution.step), "", self._price)
+        self._replies.append((execution, reply))
+        note_problems(self._seat, reply.calls)
 
     def _fail(self, call: UUID, error: BaseException) -> None:
-        if turn := self._turns.pop(call, None):
+        if execution := self._running.pop(call, None):
             self.error = error
-            self._failed.append(turn)
-            reason = reason_for(error)
-            self._seat.journal.append(ModelFailed(key=self._seat.key, step=turn, error=reason))
+            self._failed.append(execution)
+            execution.fail(error)
 
 
 class _Admission(Hooks):

@@ -21,7 +21,7 @@ _HEADING = (
 
 
 class Board:
-    """An `Assignment`'s `hints`: the changes after position `start` that are `wanted`."""
+    """One of an `Assignment`'s `hints`: the changes after position `start` that are `wanted`."""
 
     def __init__(self, dossier: Dossier, start: int, wanted: Callable[[Seat, Item], bool]) -> None:
         self._changes = dossier.changes
