@@ -74,6 +74,28 @@ def test_a_team_before_the_failed_one_does_not_act_twice(saver, input, durabilit
     assert (billing.done, shipping.done) == (["pay"], ["pay"])
 
 
+@pytest.mark.parametrize("sent", [[("user", "pay")], [("system", "Be brief."), ("user", "pay")]])
+def test_two_teams_in_one_subgraph_do_not_act_twice(saver, sent):
+    billing, shipping = Clerk(), Clerk()
+    app = chain(chain(billing.team(), shipping.team()), saver=saver)
+    for _ in range(2):
+        shipping.fail(app, {"messages": sent})
+    app.invoke({"messages": sent}, CONFIG)
+    assert (billing.done, shipping.done) == (["pay"], ["pay"])
+
+
+def test_the_first_word_of_a_loop_sent_again_continues_its_last_pass(saver, clerk):
+    builder = StateGraph(State).add_node("team", clerk.team()).add_edge(START, "team")
+    builder.add_node("user", lambda _: say(interrupt("And now?"))).add_edge("team", "user")
+    app = builder.add_edge("user", "team").compile(checkpointer=saver)
+    app.invoke(say("more"), CONFIG)
+    clerk.fail(app, Command(resume="more"))
+    app.invoke(say("more"), CONFIG)
+    assert states(saver) == ["finished", "finished"]
+    app.invoke(Command(resume="more"), CONFIG)
+    assert clerk.done == ["more"] * 3
+
+
 def test_a_recorded_answer_follows_the_repeated_message(saver, clerk):
     app = chain(clerk.team(), failing(), saver=saver)
     with pytest.raises(ConnectionError):

@@ -44,6 +44,11 @@ class Request(Data, frozen=True, kw_only=True):
     system: str
     """One fingerprint for all its system messages."""
 
+    @property
+    def key(self) -> str | int:
+        """Tells the message from others with the same words."""
+        return self.id or self.index
+
 
 class Pointer(Data, frozen=True, kw_only=True):
     run: str

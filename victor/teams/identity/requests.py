@@ -1,6 +1,7 @@
 """Whether a conversation still asks what it asked when a run began."""
 
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 from langchain_core.messages import BaseMessage
 
@@ -30,14 +31,14 @@ def request_in(messages: Sequence[BaseMessage]) -> Request | None:
 
 def as_first_seen(request: Request, messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
     """`messages` without what came after the run began, or none if its request is gone."""
-    ids = (n for n in reversed(range(len(messages))) if messages[n].id == request.id)
-    index = next(ids, request.index) if request.id else request.index
-    if index >= len(messages) or fingerprint(messages[index]) != request.text:
+    if (index := _index_of(request, messages)) is None:
         return ()
-    end = index + 1
-    while end < min(index + 1 + request.followers, len(messages)) and messages[end].type != "human":
-        end += 1
-    return messages[:end]
+    # What earlier nodes of a subgraph added is lost when it stops, and follows the latest repeat.
+    views = [
+        [*messages[: index + 1], *_followers(messages, human, request.followers)]
+        for human in sorted({index, last_human(messages) or index})
+    ]
+    return next((view for view in views if _ends_as(request, view)), views[0])
 
 
 def is_repeated(
@@ -52,17 +53,32 @@ def is_repeated(
     That adds the input once more, and whatever earlier nodes added the first time. It may have
     lost its oldest messages. `with_answers` also passes over what teams answered in between.
     """
-    if not (first := as_first_seen(request, messages)):
+    if (index := _index_of(request, messages)) is None:
         return False
-    recent = tuple(map(fingerprint, first[-_RECENT:]))
-    if recent != request.recent[-len(recent) :] or _system(first) != request.system:
+    first = as_first_seen(request, messages)
+    if not _ends_as(request, first) or _system(first) != request.system:
         return False
-    repeats = {*map(fingerprint, [*first[-1 - request.followers :], *sent])}
+    repeats = {*map(fingerprint, [*first[index:], *sent])}
     return all(
         (with_answers and (message.id or "").startswith(ANSWER_ID))
         or fingerprint(message) in repeats
-        for message in messages[len(first) :]
+        for message in messages[index + 1 :]
     )
+
+
+def _index_of(request: Request, messages: Sequence[BaseMessage]) -> int | None:
+    ids = (n for n in reversed(range(len(messages))) if messages[n].id == request.id)
+    index = next(ids, request.index) if request.id else request.index
+    return index if index < len(messages) and fingerprint(messages[index]) == request.text else None
+
+
+def _followers(messages: Sequence[BaseMessage], human: int, count: int) -> list[BaseMessage]:
+    return [*takewhile(lambda message: message.type != "human", messages[human + 1 :][:count])]
+
+
+def _ends_as(request: Request, messages: Sequence[BaseMessage]) -> bool:
+    recent = tuple(map(fingerprint, messages[-_RECENT:]))
+    return recent == request.recent[-len(recent) :]
 
 
 def _system(messages: Sequence[BaseMessage]) -> str:

@@ -242,6 +242,10 @@ class _Visit:
 
     def _is_repeated(self, earlier: Pointer, is_resume: bool) -> bool:
         assert earlier.request
+        # Equal words that began a later pass of a loop were a reply, and no repeat of the input.
+        later = (p.request for p in self._pointers() if p.rank > earlier.rank and not is_resume)
+        if any(request and request.key != earlier.request.key for request in later):
+            return False
         input = fields_of(self._host.tasks[0].input) or {}
         sent = () if is_resume else messages_in(input.get(self._team.keys.messages))
         with_answers = not self._invocation.after_question
