@@ -56,7 +56,9 @@ class Life(RuleBasedStateMachine):
         """The place and the ticket of each run, by its id, oldest first."""
         self.given_up = set()
 
-    @initialize(data=st.data(), durability=st.sampled_from(["async", "sync"]), opening=turns)
+    @initialize(
+        data=st.data(), durability=st.sampled_from(["async", "sync", "exit"]), opening=turns
+    )
     def start(self, data, durability, opening):
         self.open(data.draw(st.sampled_from([*self.stores])), durability)
         self.chat(opening)

@@ -30,6 +30,16 @@ def test_a_message_after_an_unfinished_task_is_the_job_also_when_repeated(saver,
     assert clerk.done == ["refund", "cancel that"]
 
 
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("wrap", [lambda team: team, chain])
+def test_a_message_overtakes_a_task_that_never_reached_the_team(saver, clerk, wrap, durability):
+    first = Clerk()
+    app = chain(wrap(first.team()), wrap(clerk.team()), saver=saver)
+    first.fail(app, TASK, durability=durability)
+    app.invoke(say("cancel that"), CONFIG, durability=durability)
+    assert clerk.done == ["cancel that"]
+
+
 def test_a_message_that_an_interrupt_brings_is_the_job(saver, clerk):
     builder = StateGraph(State).add_node("team", clerk.team())
     builder.add_node("listen", lambda _: say(interrupt("Anything else?")))

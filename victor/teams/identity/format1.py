@@ -8,9 +8,9 @@ from victor.journal.plain import decode
 from victor.journal.records import Data, Visit
 from victor.runtime.assignment import as_json
 from victor.runtime.host.node import Host
-from victor.teams.identity.checkpoints import Checkpoints, parent_of
+from victor.teams.identity.checkpoints import Checkpoints
 from victor.teams.identity.fingerprints import input_fingerprint
-from victor.teams.identity.invocations import input_at, next_input, token_of
+from victor.teams.identity.invocations import beginning_of, token_of
 from victor.teams.identity.records import Invocation, Pointer, Position
 from victor.teams.state import Job
 from victor.text import digest
@@ -77,10 +77,10 @@ async def invocations(
 
 async def _invocation(checkpoints: Checkpoints, pointer: Pointer) -> Invocation:
     root = pointer.positions[0]
-    origin = await next_input(checkpoints.ancestry(root.namespace, root.checkpoint))
+    input, start = await beginning_of(checkpoints, "", root.checkpoint, pointer.invocation)
     return Invocation(
         token=pointer.invocation,
         submission=digest(pointer.run, pointer.invocation),
-        input=input_fingerprint(input_at(origin)) if origin else None,
-        start=parent_of(origin) if origin else root.checkpoint,
+        input=None if input is None else input_fingerprint(input),
+        start=start if input is not None else root.checkpoint,
     )

@@ -1,7 +1,7 @@
 """Whether a call of the graph resumes an input, repeats it, or replaces it."""
 
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
 from langgraph.constants import START
@@ -12,11 +12,9 @@ from victor.journal.pages import Pages, numbered, page_name
 from victor.journal.plain import decode, encode
 from victor.teams.answers import requests
 from victor.teams.identity.checkpoints import Checkpoints, parent_of, source_of
-from victor.teams.identity.fingerprints import fields_of, input_fingerprint
+from victor.teams.identity.fingerprints import fields_of, fingerprint, input_fingerprint
 from victor.teams.identity.records import Invocation
 from victor.text import digest
-
-Ancestry = AsyncIterator[CheckpointTuple]
 
 
 def token_of(checkpoint: Checkpoint) -> str:
@@ -56,7 +54,6 @@ async def invocation_of(
 ) -> Invocation:
     """The invocation that the call of `root`'s graph belongs to. That may be `last` itself."""
     token = token_of(root.checkpoint)
-    ancestry = checkpoints.ancestry(root.namespace, root.start)
     input, start = root.input, root.start
     if input is None:
         if last and last.token == token:
@@ -65,14 +62,13 @@ async def invocation_of(
             behind = {*last.behind, last.submission} - {earlier.submission}
             replayed = last.replayed or earlier.submission != last.submission
             return replace(earlier, behind=tuple(sorted(behind)), replayed=replayed)
-        if origin := await next_input(ancestry):
-            input, start = input_at(origin), parent_of(origin)
+        input, start = await beginning_of(checkpoints, root.namespace, start, token)
     mark = None if input is None else input_fingerprint(input)
     # Versions that only count can recur on another branch of the thread.
     if last and (last.token, last.input) == (token, mark):
         return last
 
-    end, updated = await _last_step(ancestry)
+    end, updated = await _last_step(checkpoints, root.namespace, start)
     given = {*updated, *map(str, fields_of(input) or ())}
     new = Invocation(
         token=token,
@@ -80,6 +76,7 @@ async def invocation_of(
         input=mark,
         start=start,
         given=tuple(sorted(given)),
+        overtaken=(last.overtaken if last else {}) | _left_unfinished(root, end),
     )
     if last is None or (mark and last.input and mark != last.input):
         return new
@@ -88,7 +85,7 @@ async def invocation_of(
         # The last one left no checkpoint, is still running, or is on another branch.
         is_repeat = is_unfinished or (root.starts_at_head and bool(last.token))
     else:
-        reached = await _through_repeats(root, end, ancestry, last.token, mark)
+        reached = await _through_repeats(root, checkpoints, end, last.token, mark)
         is_repeat = reached is not None and (is_unfinished or root.has_work_at(reached.checkpoint))
     if not is_repeat:
         return new
@@ -101,24 +98,32 @@ async def invocation_of(
         given=tuple(sorted(given | {*last.given})),
         after_question=not is_unfinished and has_asked,
         behind=last.behind,
+        overtaken=last.overtaken,
     )
 
 
-async def next_input(ancestry: Ancestry) -> CheckpointTuple | None:
-    async for saved in ancestry:
+async def beginning_of(
+    checkpoints: Checkpoints, namespace: str, id: str, token: str
+) -> tuple[object, str]:
+    """The input of the invocation `token`, and the checkpoint that it was applied to.
+
+    `id` is one of its checkpoints. The input is None if it was pruned, or was never stored, as
+    under `durability="exit"`.
+    """
+    async for saved in checkpoints.ancestry(namespace, id):
+        if token_of(saved.checkpoint) != token:
+            return None, saved.checkpoint["id"]
         if source_of(saved) == "input":
-            return saved
-    return None
+            return saved.checkpoint["channel_values"].get(START), parent_of(saved)
+    return None, ""
 
 
-def input_at(origin: CheckpointTuple) -> object:
-    return origin.checkpoint["channel_values"].get(START)
-
-
-async def _last_step(ancestry: Ancestry) -> tuple[CheckpointTuple | None, set[str]]:
+async def _last_step(
+    checkpoints: Checkpoints, namespace: str, id: str
+) -> tuple[CheckpointTuple | None, set[str]]:
     """Where the graph itself last stopped, and the keys that `update_state` has written since."""
     head, end = None, None
-    async for saved in ancestry:
+    async for saved in checkpoints.ancestry(namespace, id):
         head = head or saved
         if source_of(saved) != "update":
             end = saved
@@ -128,18 +133,30 @@ async def _last_step(ancestry: Ancestry) -> tuple[CheckpointTuple | None, set[st
     return end, {key for key, version in after.items() if before.get(key) != version}
 
 
+def _left_unfinished(root: GraphTask, end: CheckpointTuple | None) -> dict[str, str]:
+    if end is None or not root.has_work_at(end.checkpoint):
+        return {}
+    values = end.checkpoint["channel_values"].items()
+    return {key: fingerprint(value) for key, value in values if ":" not in key}
+
+
 async def _through_repeats(
-    root: GraphTask, end: CheckpointTuple | None, ancestry: Ancestry, token: str, mark: str | None
+    root: GraphTask,
+    checkpoints: Checkpoints,
+    end: CheckpointTuple | None,
+    token: str,
+    mark: str | None,
 ) -> CheckpointTuple | None:
     """The end of the invocation `token`, if only unfinished repeats of the input lie between.
 
     Those are in no log, since they stopped before they reached a team.
     """
-    while end and token_of(end.checkpoint) != token:
-        if not root.has_work_at(end.checkpoint):
+    while end and (between := token_of(end.checkpoint)) != token:
+        input, start = await beginning_of(
+            checkpoints, root.namespace, end.checkpoint["id"], between
+        )
+        is_other = input is not None and input_fingerprint(input) != mark
+        if is_other or not root.has_work_at(end.checkpoint):
             return None
-        origin = end if source_of(end) == "input" else await next_input(ancestry)
-        if origin is None or input_fingerprint(input_at(origin)) != mark:
-            return None
-        end, _ = await _last_step(ancestry)
+        end, _ = await _last_step(checkpoints, root.namespace, start)
     return end

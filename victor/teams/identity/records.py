@@ -1,5 +1,7 @@
 """What a thread stores about its inputs and about the visits of its teams' nodes."""
 
+import msgspec
+
 from victor.journal.records import Data
 
 
@@ -13,6 +15,8 @@ class Invocation(Data, frozen=True, kw_only=True):
     """The checkpoint that the input was applied to."""
     given: tuple[str, ...] = ()
     """The keys that the caller wrote, with the input or by `update_state` before it."""
+    overtaken: dict[str, str] = msgspec.field(default_factory=dict)
+    """By key, fingerprints of the state as the last unfinished invocation before it left it."""
     after_question: bool = False
     """The invocation before had stopped at an interrupt, with every team's answer given."""
     behind: tuple[str, ...] = ()

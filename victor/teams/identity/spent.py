@@ -37,6 +37,8 @@ class TaskKeys:
         spent = set()
         for key, origin in origins.items():
             taken = await self._taken(key) if origin != "written" or self._messages else None
+            if origin != "written" and self._is_overtaken(key):
+                spent.add(key)
             if taken is None:
                 continue
             has_new_message = self._message() not in ("", taken.message)
@@ -87,6 +89,13 @@ class TaskKeys:
                     else Taken(run=run, thread=self._pages.thread, with_items=bool(job.items))
                 )
         return None
+
+    def _is_overtaken(self, key: str) -> bool:
+        """Whether a message has cut short the input that brought `key`, wherever it stood."""
+        invocation, root = self._submission.invocation, self._host.tasks[0]
+        has_message = self._message() and root.was_written(self._keys.messages or "")
+        is_left = invocation.overtaken.get(key) == fingerprint(self._values[key])
+        return bool(is_left and has_message)
 
     async def _is_finished(self, taken: Taken) -> bool:
         ended = (await journal_of(self._pages, taken)).view.ended
