@@ -49,7 +49,8 @@ install_locked() (
         "$python" -I -c 'import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)["dependency-groups"]["dev"], sep="\n")' \
             <pyproject.toml >"$venv/dev-requirements.txt"
-        packages+=(--editable '.[anthropic,cluster,mcp,openai]' --requirement .venv/dev-requirements.txt)
+        packages+=(--editable '.[anthropic,bedrock,cluster,gemini,mcp,ollama,openai,openrouter]')
+        packages+=(--requirement .venv/dev-requirements.txt)
     fi
     if command -v uv >/dev/null; then
         uv pip install --python "$venv/bin/python" "${packages[@]}"

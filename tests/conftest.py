@@ -8,7 +8,10 @@ import pytest
 
 from tests.support.postgres import Postgres
 
-PRIVATE_PREFIXES = ("ANTHROPIC_", "AZURE_OPENAI_", "LANGCHAIN_", "LANGSMITH_", "OPENAI_", "OTEL_")
+PRIVATE_PREFIXES = (
+    *("ANTHROPIC_", "AWS_", "AZURE_OPENAI_", "GEMINI_", "GOOGLE_", "OLLAMA_", "OPENAI_"),
+    *("OPENROUTER_", "LANGCHAIN_", "LANGSMITH_", "OTEL_"),
+)
 
 # LangGraph reads its flag at import, which is before any fixture runs. Child processes inherit
 # all of this, so no test can spend a developer's key or send a trace.
@@ -17,6 +20,9 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
 for name in list(os.environ):
     if name.startswith(PRIVATE_PREFIXES) or name.endswith("_API_KEY"):
         del os.environ[name]
+# Without these, the clouds' clients look for credentials in files and at a metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = os.environ["NO_GCE_CHECK"] = "true"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,12 @@ import re
 import uuid
 from itertools import groupby, takewhile
 
-from tests.support.replies import HttpError, fragments, require
+from tests.support.replies import HttpError, fragments, image_type, require
+from tests.support.replies import server_event as _event
 
 NAME = "anthropic"
+PATH = r"/v1/messages"
+STREAM_TYPE = "text/event-stream"
 OVERFLOW = HttpError(400, "prompt is too long: 200001 tokens > 200000 maximum")
 
 BLOCK_TYPES = {
@@ -32,6 +35,14 @@ ERROR_TYPES = {
 IDENTIFIER = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 
 
+def messages(body):
+    return body["messages"]
+
+
+def turns(body):
+    return sum(message["role"] == "assistant" for message in body["messages"])
+
+
 def tool_names(body):
     return [tool["name"] for tool in body.get("tools", ())]
 
@@ -48,6 +59,10 @@ def check(body):
     require(len(set(names)) == len(names), "tool names must be unique")
     for name in names:
         require(IDENTIFIER.fullmatch(name), f"tool name {name!r} does not match the pattern")
+    for tool in body.get("tools", ()):
+        require(tool["input_schema"].get("type") == "object", "input_schema.type must be object")
+        mixed = tool["input_schema"].keys() & {"oneOf", "allOf", "anyOf"}
+        require(not mixed, "input_schema does not support oneOf, allOf or anyOf at the top level")
     for message in body["messages"]:
         require(message.get("role") in BLOCK_TYPES, f"unknown role {message.get('role')!r}")
         require(message.get("content"), f"a {message['role']} turn must not be empty")
@@ -89,6 +104,14 @@ def _check_block(block, role, model):
             require(isinstance(block["input"], dict), "tool input must be an object")
         case "tool_result":
             require(block.get("content") or not block.get("is_error"), "an error needs content")
+            for part in block["content"] if isinstance(block.get("content"), list) else ():
+                _check_block(part, role, model)
+        case "image" if block["source"]["type"] == "base64":
+            source = block["source"]
+            require(len(source["data"]) <= 5 * 2**20, "image exceeds 5 MB maximum")
+            require(image_type(source["data"]) == source["media_type"], "could not process image")
+        case "document" if block["source"]["type"] == "base64":
+            require(block["source"]["media_type"] == "application/pdf", "a document must be a PDF")
 
 
 def _values(blocks, kind, field):
@@ -129,19 +152,20 @@ def whole(reply, body):
         content.append({"type": "thinking", "thinking": reply.thinking, "signature": signed})
     if reply.text:
         content.append({"type": "text", "text": reply.text})
-    content += [_tool_use(made.name, _input(made.arguments)) for made in reply.raw_calls]
-    return _message(body, content, _stop_reason(reply), reply.input_tokens, reply.output_tokens)
+    content += [_tool_use(made.name, made.parsed) for made in reply.raw_calls]
+    return _message(body, content, _stop_reason(reply), _usage(reply))
 
 
 def stream(reply, body):
     """The events that carry the content, and those that close the stream."""
-    content = [_event("message_start", message=_message(body, [], None, reply.input_tokens, 0))]
+    usage = _usage(reply)
+    begun = _message(body, [], None, usage | {"output_tokens": 0})
+    content = [_event("message_start", message=begun)]
     for index, (start, deltas) in enumerate(_streamed_blocks(reply, body["model"])):
         content.append(_event("content_block_start", index=index, content_block=start))
         content += [_event("content_block_delta", index=index, delta=delta) for delta in deltas]
         content.append(_event("content_block_stop", index=index))
     stop = {"stop_reason": _stop_reason(reply), "stop_sequence": None}
-    usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
     return content, [_event("message_delta", delta=stop, usage=usage), _event("message_stop")]
 
 
@@ -159,11 +183,11 @@ def _streamed_blocks(reply, model):
         yield _tool_use(made.name, {}), deltas("input_json", "partial_json", made.arguments)
 
 
-def _event(kind, **fields):
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n"
+def stream_error():
+    return _event("error", error=error(HttpError(529))["error"])
 
 
-def _message(body, content, stop_reason, input_tokens, output_tokens):
+def _message(body, content, stop_reason, usage):
     return {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",
@@ -172,7 +196,7 @@ def _message(body, content, stop_reason, input_tokens, output_tokens):
         "content": content,
         "stop_reason": stop_reason,
         "stop_sequence": None,
-        "usage": {"input_tokens": input_tokens, "output_tokens": output_tokens},
+        "usage": usage,
     }
 
 
@@ -180,15 +204,18 @@ def _tool_use(name, arguments):
     return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": name, "input": arguments}
 
 
-def _input(arguments):
-    # Outside a stream the input is an object, so broken JSON cannot be put on the wire.
-    try:
-        return json.loads(arguments)
-    except ValueError:
-        return {}
+def _usage(reply):
+    written = {"ephemeral_5m_input_tokens": reply.cache_write, "ephemeral_1h_input_tokens": 0}
+    usage = {
+        "input_tokens": reply.uncached_tokens,
+        "cache_read_input_tokens": reply.cache_read,
+        "cache_creation_input_tokens": reply.cache_write,
+        "cache_creation": written,
+        "output_tokens": reply.output_tokens,
+    }
+    return usage if reply.has_usage else {"input_tokens": 0, "output_tokens": 0}
 
 
 def _stop_reason(reply):
-    if reply.end == "cut_off":
-        return "max_tokens"
-    return "tool_use" if reply.calls else "end_turn"
+    ending = "tool_use" if reply.calls else "end_turn"
+    return reply.finish or ("max_tokens" if reply.end == "cut_off" else ending)

@@ -1,6 +1,7 @@
-"""A scripted HTTP server on 127.0.0.1 that the real OpenAI and Anthropic clients can talk to."""
+"""A scripted HTTP server on 127.0.0.1 that each provider's real client can talk to."""
 
 import json
+import re
 import socket
 import struct
 import threading
@@ -9,14 +10,24 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from langchain.chat_models import init_chat_model
 
-from tests.support import anthropic_wire, openai_wire
+from tests.support import (
+    anthropic_wire,
+    bedrock_wire,
+    gemini_wire,
+    ollama_wire,
+    openai_wire,
+    openrouter_wire,
+    responses_wire,
+)
 from tests.support.replies import BadKey, HttpError, Overflow, RawCall, Refusal, Reply, Reset
 from victor.testing import Call
 
 __all__ = [
+    "APIS",
     "KEY",
     "PROVIDERS",
     "BadKey",
@@ -31,7 +42,21 @@ __all__ = [
 
 KEY = "sk-loopback-0123456789abcdef"
 PROVIDERS = (openai_wire.NAME, anthropic_wire.NAME)
-WIRES = {"chat/completions": openai_wire, "messages": anthropic_wire}
+WIRES = {
+    wire.NAME: wire
+    for wire in (
+        openai_wire,
+        responses_wire,
+        anthropic_wire,
+        gemini_wire,
+        bedrock_wire,
+        ollama_wire,
+        openrouter_wire,
+    )
+}
+APIS = tuple(WIRES)
+"""All that the server speaks. Most tests need only `PROVIDERS`, whose clients load fastest."""
+PREFIXES = {"responses": "openai", "gemini": "google_genai", "bedrock": "bedrock_converse"}
 
 
 @dataclass(frozen=True)
@@ -40,15 +65,16 @@ class Request:
     body: dict
     key: str
     tools: list[str]
+    headers: dict
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return WIRES[self.provider].messages(self.body)
 
     @property
     def turn(self):
         """How many assistant turns the conversation has so far."""
-        return sum(message["role"] == "assistant" for message in self.messages)
+        return WIRES[self.provider].turns(self.body)
 
 
 class Loopback:
@@ -94,19 +120,45 @@ class Loopback:
             "ANTHROPIC_API_KEY": KEY,
         }
 
-    def model(self, provider, name="loopback", **options):
-        """The provider's real LangChain client, pointed here, with its own retries off."""
-        url = self.env[f"{provider.upper()}_BASE_URL"]
-        defaults = {"base_url": url, "api_key": KEY, "max_retries": 0, "stream_usage": True}
-        return init_chat_model(name, model_provider=provider, **defaults | options)
+    def name(self, api, name="loopback"):
+        """The string by which a member names a model of this API."""
+        return f"{PREFIXES.get(api, api)}:{name}"
+
+    def options(self, api):
+        """The `model_options` that send a model of this API here, with a dummy key."""
+        path = {"openai": "/v1", "responses": "/v1", "openrouter": "/api/v1"}.get(api, "")
+        particular = {
+            "responses": {"use_responses_api": True},
+            "bedrock": {"region_name": "us-east-1", "provider": "anthropic"},
+        }
+        key = {"api_key": KEY}
+        if api == "ollama":
+            key = {"client_kwargs": {"headers": {"authorization": f"Bearer {KEY}"}}}
+        elif api == "bedrock":
+            key = {"aws_access_key_id": KEY, "aws_secret_access_key": "dummy"}
+        return {"base_url": self.url + path, **key, **particular.get(api, {})}
+
+    def model(self, api, name="loopback", **options):
+        """The API's real LangChain client, pointed here, with its own retries off."""
+        defaults = self.options(api) | {"max_retries": 0}
+        if api in PROVIDERS:
+            defaults["stream_usage"] = True
+        elif api == "bedrock":
+            defaults["disable_streaming"] = False
+        elif api == "openrouter":
+            defaults["model_kwargs"] = {"retries": None}
+        return init_chat_model(self.name(api, name), **defaults | options)
 
     def assert_done(self):
         """Fail if a request was refused or unscripted, or if a step is unused."""
         if self.problems or self._steps:
             raise AssertionError(f"Problems: {self.problems}. Unused steps: {list(self._steps)}.")
 
-    def _answer(self, wire, body, key):
-        request = Request(wire.NAME, body, key, wire.tool_names(body))
+    def _answer(self, wire, body, headers):
+        names = ("x-api-key", "x-goog-api-key", "api-key", "authorization")
+        key = next(filter(None, map(headers.get, names)), "")
+        key = re.sub(r"^Bearer |^AWS4\S+ Credential=|/\d{8}/.*", "", key)
+        request = Request(wire.NAME, body, key, wire.tool_names(body), headers)
         self.requests.append(request)
         try:
             wire.check(body)
@@ -145,6 +197,22 @@ def _outcome(step, request, wire):
             return _outcome(step(request), request, wire)
 
 
+def _route(path):
+    """The API that a path belongs to, and what the path says of the model and of streaming."""
+    for wire in WIRES.values():
+        if found := re.fullmatch(rf"/\w+{wire.PATH}", path.partition("?")[0]):
+            return wire, {name: unquote(text) for name, text in found.groupdict().items() if text}
+    return None, {}
+
+
+def _error_headers(wire, failure):
+    if hasattr(wire, "error_headers"):
+        headers = wire.error_headers(failure)
+    else:
+        headers = {} if failure.retry_after is None else {"Retry-After": failure.retry_after}
+    return headers | (failure.headers or {})
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
@@ -181,21 +249,22 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        wire = WIRES.get(self.path.partition("?")[0].partition("/v1/")[2])
+        wire, named = _route(self.path)
         if wire is None:
-            self.send_error(404, f"The loopback server has only {' and '.join(WIRES)}")
+            self.send_error(404, f"The loopback server speaks only {', '.join(WIRES)}")
             return
-        key = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        match self.server.answer(wire, body, key):
+        body |= named
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        match self.server.answer(wire, body, headers):
             case Reset():
                 self._reset()
             case HttpError() as failure:
-                self._begin(failure.status, "application/json", failure.retry_after)
+                self._begin(failure.status, "application/json", _error_headers(wire, failure))
                 self._send([json.dumps(wire.error(failure))])
             case reply if body.get("stream"):
                 content, closing = wire.stream(reply, body)
-                self._begin(200, "text/event-stream")
-                failed = [f"event: error\ndata: {json.dumps(wire.error(HttpError(529)))}\n\n"]
+                self._begin(200, wire.STREAM_TYPE)
+                failed = [wire.stream_error()]
                 last = {"early": [], "dropped": [], "error": failed}.get(reply.end, closing)
                 self._send(content + last, drop=reply.end == "dropped")
             case reply:
@@ -204,18 +273,19 @@ class _Handler(BaseHTTPRequestHandler):
                 drop = reply.end in {"early", "dropped", "error"}
                 self._send([text[: len(text) // 2] if drop else text], drop=drop)
 
-    def _begin(self, status, content_type, retry_after=None):
+    def _begin(self, status, content_type, headers=()):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Transfer-Encoding", "chunked")
         if not self.server.keep_alive:
             self.send_header("Connection", "close")
-        if retry_after is not None:
-            self.send_header("Retry-After", str(retry_after))
+        for name, value in dict(headers).items():
+            self.send_header(name, str(value))
         self.end_headers()
 
     def _send(self, pieces, *, drop=False):
-        for piece in map(str.encode, pieces):
+        for piece in pieces:
+            piece = piece.encode() if isinstance(piece, str) else piece
             self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
         if drop:
             self.close_connection = True

@@ -4,9 +4,11 @@ import json
 import re
 import uuid
 
-from tests.support.replies import HttpError, fragments, require
+from tests.support.replies import HttpError, fragments, image_type, require
 
 NAME = "openai"
+PATH = r"/(?:v1|openai/deployments/[^/]+)/chat/completions"
+STREAM_TYPE = "text/event-stream"
 OVERFLOW = HttpError(400, "The messages exceed the context length.", code="context_length_exceeded")
 
 PART_TYPES = {
@@ -20,6 +22,14 @@ TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 SPEAKER_NAME = re.compile(r"[^\s<|\\/>]{1,64}")
 
 
+def messages(body):
+    return body["messages"]
+
+
+def turns(body):
+    return sum(message["role"] == "assistant" for message in body["messages"])
+
+
 def tool_names(body):
     return [tool["function"]["name"] for tool in body.get("tools", ())]
 
@@ -28,8 +38,8 @@ def check(body):
     require(body.get("messages"), "messages must not be empty")
     require(body.get("tools") != [], "tools must not be an empty list")
     require("tools" in body or "tool_choice" not in body, "tool_choice needs tools")
-    for name in tool_names(body):
-        require(TOOL_NAME.fullmatch(name), f"tool name {name!r} does not match the pattern")
+    for tool in body.get("tools", ()):
+        check_function(tool["function"])
     waiting = set()
     for message in body["messages"]:
         _check_content(message)
@@ -43,6 +53,23 @@ def check(body):
     require(not waiting, f"tool calls {waiting} have no result directly after their turn")
 
 
+def check_function(function):
+    name, schema = function["name"], function.get("parameters")
+    require(TOOL_NAME.fullmatch(name), f"tool name {name!r} does not match the pattern")
+    require(not schema or schema.get("type") == "object", "a schema must be of type object")
+
+
+def check_image(url):
+    is_readable = not url.startswith("data:") or image_type(url.partition(",")[2])
+    require(is_readable, "you uploaded an unsupported image")
+
+
+def check_file(file):
+    if "file_data" in file:
+        require(file.get("filename"), "file_data needs a filename")
+        require(file["file_data"].startswith("data:application/pdf;"), "unsupported MIME type")
+
+
 def _check_content(message):
     role, content = message.get("role"), message.get("content")
     require(role in PART_TYPES, f"unknown role {role!r}")
@@ -54,6 +81,10 @@ def _check_content(message):
     for part in content if isinstance(content, list) else ():
         require(isinstance(part, dict), "a content part must be an object")
         require(part.get("type") in PART_TYPES[role], f"unknown block type {part.get('type')!r}")
+        if part["type"] == "image_url":
+            check_image(part["image_url"]["url"])
+        elif part["type"] == "file":
+            check_file(part["file"])
 
 
 def _call_ids(message):
@@ -74,17 +105,21 @@ def error(failure):
     return {"error": {"message": failure.message, "type": kind, "code": failure.code}}
 
 
-def whole(reply, body):
+def whole(reply, body, **usage):
     message = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
     if reply.calls:
         message["tool_calls"] = [_call(made.name, made.arguments) for made in reply.raw_calls]
     choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
-    return {**_envelope("chat.completion", body), "choices": [choice], "usage": _usage(reply)}
+    return {
+        **_envelope("chat.completion", reply, body),
+        "choices": [choice],
+        **_usage(reply, usage),
+    }
 
 
-def stream(reply, body):
+def stream(reply, body, **usage):
     """The events that carry the content, and those that close the stream."""
-    envelope = _envelope("chat.completion.chunk", body)
+    envelope = _envelope("chat.completion.chunk", reply, body)
 
     def event(**fields):
         return f"data: {json.dumps(envelope | fields)}\n\n"
@@ -101,13 +136,18 @@ def stream(reply, body):
         ]
     closing = [delta(_finish_reason(reply))]
     if body.get("stream_options", {}).get("include_usage"):
-        closing.append(event(choices=[], usage=_usage(reply)))
+        closing.append(event(choices=[], **_usage(reply, usage)))
     return content, [*closing, "data: [DONE]\n\n"]
 
 
-def _envelope(kind, body):
+def stream_error():
+    return f"data: {json.dumps(error(HttpError(500)))}\n\n"
+
+
+def _envelope(kind, reply, body):
     name = f"chatcmpl-{uuid.uuid4().hex}"
-    return {"id": name, "object": kind, "created": 0, "model": body["model"]}
+    tier = {"service_tier": reply.tier} if reply.tier else {}
+    return {"id": name, "object": kind, "created": 0, "model": body["model"], **tier}
 
 
 def _call(name, arguments):
@@ -116,14 +156,15 @@ def _call(name, arguments):
 
 
 def _finish_reason(reply):
-    if reply.end == "cut_off":
-        return "length"
-    return "tool_calls" if reply.calls else "stop"
+    ending = "tool_calls" if reply.calls else "stop"
+    return reply.finish or ("length" if reply.end == "cut_off" else ending)
 
 
-def _usage(reply):
-    return {
+def _usage(reply, more):
+    usage = {
         "prompt_tokens": reply.input_tokens,
+        "prompt_tokens_details": {"cached_tokens": reply.cache_read},
         "completion_tokens": reply.output_tokens,
         "total_tokens": reply.input_tokens + reply.output_tokens,
     }
+    return {"usage": usage | more} if reply.has_usage else {}
