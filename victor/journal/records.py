@@ -11,6 +11,7 @@ Step: TypeAlias = int | str
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
 Packed: TypeAlias = tuple[str, str]
 """A value as the checkpointer serialises it: its format, and its bytes in base64."""
+ReplyEnding: TypeAlias = Literal["done", "cut_off", "refused", "malformed", "unfinished"]
 RequestKind: TypeAlias = Literal["approval", "outcome_unknown"]
 CallStatus: TypeAlias = Literal["ok", "error", "rejected"]
 Ending: TypeAlias = Literal[
@@ -130,7 +131,7 @@ class Replied(Record, frozen=True, kw_only=True):
     calls: tuple[ToolCall, ...] = ()
     author: str = ""
     extras: dict[str, Any] = {}
-    ending: Literal["done", "cut_off", "refused"] = "done"
+    ending: ReplyEnding = "done"
     tokens: tuple[int, int] = (0, 0)
     cost: float = 0.0
 

@@ -1,0 +1,58 @@
+"""Anthropic."""
+
+import re
+from typing import Any
+
+from victor.providers.base import (
+    COMMON_IMAGES,
+    TIMEOUT,
+    Block,
+    ErrorReport,
+    Options,
+    Provider,
+    is_from,
+    with_defaults,
+)
+
+_QUOTA = re.compile(r"credit balance is too low|reached your specified .*usage limits")
+_STREAM_STATUSES = {
+    "rate_limit_error": 429,
+    "api_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+
+
+class Anthropic(Provider):
+    prefixes = ("anthropic",)
+    model_types = "^anthropic-chat$"
+    extra = "anthropic"
+    hosts = r"api\.anthropic\.com"
+    key_variables = ("ANTHROPIC_API_KEY",)
+    price_list = "anthropic"
+    always_finishes = True
+    media_types = f"{COMMON_IMAGES}|application/pdf"
+    largest_image = 5 * 2**20
+
+    def settings(self, options: Options, *, context_tokens: int | None) -> dict[str, Any]:
+        """With a time-out, the SDK also allows a large `max_tokens` outside a stream."""
+        return with_defaults(options, max_retries=0, timeout=TIMEOUT)
+
+    def without_ambient_keys(self, options: Options) -> dict[str, Any]:
+        """Given only a token, the client would add the key from the environment."""
+        keyed = super().without_ambient_keys(options)
+        return keyed if "anthropic_api_key" in keyed else {"api_key": "", **keyed}
+
+    def read_error(self, error: BaseException) -> ErrorReport | None:
+        if not is_from(error, "anthropic"):
+            return None
+        status = getattr(error, "status_code", None)
+        return ErrorReport(
+            # An error inside a stream has the 200 with which the stream began.
+            status=_STREAM_STATUSES.get(getattr(error, "type", "")) if status == 200 else status,
+            headers=getattr(getattr(error, "response", None), "headers", {}),
+            is_quota=_QUOTA.search(str(error)) is not None,
+        )
+
+    def attachment(self, original: Block, standard: Block) -> Block:
+        return original if "source" in original else super().attachment(original, standard)
