@@ -215,3 +215,57 @@ def test_a_tool_outside_any_member_is_left_alone(deploy):
     durable(agent=lambda task: deploy.invoke(ARGS)).invoke(TASK, CONFIG)
     with pytest.raises(ValueError, match="validation error"):
         deploy.invoke({})
+
+
+def test_a_time_out_in_an_inner_call_names_that_call():
+    @tool
+    async def hang() -> str:
+        """Hang."""
+        await asyncio.Event().wait()
+
+    async def relay() -> str:
+        return await hang.ainvoke({})
+
+    team = durable(model=calls("relay"), tools=[relay], timeout=0.5)
+    state = team.invoke(TASK, CONFIG)
+    assert [(r["kind"], r["name"]) for r in requests(state)] == [("outcome_unknown", "hang")]
+    assert go_on(team, state, yes)["result"] == "!"
+
+
+def test_two_sub_agents_of_a_deep_agent_wait_apart(deploy, effects):
+    from deepagents import create_deep_agent
+
+    def reply(messages):
+        last = messages[-1]
+        if last.type == "tool":
+            return " and ".join(m.text for m in messages if m.type == "tool")
+        if last.text in ("eu", "us"):
+            return call("deploy", target=last.text)
+        return [
+            call("task", description=to, subagent_type="general-purpose") for to in ("eu", "us")
+        ]
+
+    model = ScriptedModel.always(reply)
+    team = durable(agent=create_deep_agent(model, [deploy]), policy={"deploy": "ask"})
+    state = team.invoke(TASK, CONFIG)
+    eu, us = sorted(requests(state), key=lambda request: request["args"]["target"])
+    state = team.invoke(answer(state, approve(us)), CONFIG)
+    assert (requests(state), effects) == ([eu], ["us"])
+    done = go_on(team, state)
+    assert (done["result"], effects, len(model.calls)) == ("eu is up and us is up", ["us", "eu"], 6)
+
+
+def test_a_failed_function_repeats_only_the_call_that_raised(deploy, effects):
+    errors = [OSError("No route")]
+
+    @tool
+    def check() -> str:
+        """Fail once."""
+        if errors:
+            raise errors.pop()
+        return "checked"
+
+    team = durable(agent=lambda task: f"{deploy.invoke(ARGS)}, {check.invoke({})}")
+    with pytest.raises(TeamError, match="No route"):
+        team.invoke(TASK, CONFIG)
+    assert (team.invoke(None, CONFIG)["result"], effects) == ("eu is up, checked", ["eu"])
