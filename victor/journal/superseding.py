@@ -4,10 +4,12 @@ from collections.abc import Collection
 
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
-from victor.journal.records import RunEnded, Withdrawn
+from victor.journal.records import Noted, RunEnded, Withdrawn
 
 BY_INPUT = "a later input to its thread superseded it."
 BY_HAND = "it was abandoned on request."
+UNDELIVERED = "undelivered"
+"""The step of the note that says that a run's answer may never have reached the graph's state."""
 
 _WITHDRAWN = page_name("withdrawn", "requests")
 
@@ -31,6 +33,14 @@ async def supersede(journal: Journal, *, abandoned: bool = False) -> None:
             journal.append(Withdrawn(key=request.key, step=request.id))
         journal.append(RunEnded(status="superseded", text=reason, final=True, abandoned=abandoned))
         await journal.flush()
+
+
+async def mark_undelivered(journal: Journal) -> None:
+    """Note that the answer of a finished run was lost, so that it does not count as removed."""
+    if not journal.get(Noted, "", UNDELIVERED):
+        async with journal.entered():
+            journal.append(Noted(step=UNDELIVERED, value=True))
+            await journal.flush()
 
 
 def refusal_of(request: str, run: str, reason: str) -> str:

@@ -15,6 +15,7 @@ from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
 from victor.journal.plain import plain
 from victor.journal.records import Noted
+from victor.journal.superseding import UNDELIVERED
 from victor.memory.past import CACHED_BYTES, LINKS, OPENING, Link, Opening, PastRun, cached, keep
 from victor.memory.quotes import Quotes
 from victor.memory.turns import Turn, is_team_id, turn_before
@@ -138,6 +139,8 @@ class Conversation:
             return True
         own = (message for message in turn.messages if message.id == run.answer_id)
         answer, text = next(own, self._later.get(run.answer_id)), run.ended.text
+        if answer is None and run.get(Noted, "", UNDELIVERED):
+            return True
         if run.ended.status != "completed" or not text:
             return answer is not None
         if answer:

@@ -10,6 +10,7 @@ from victor.compat.tasks import GraphTask
 from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.runtime.host.node import Host
+from victor.teams.identity.records import Position
 
 _PATIENCE = 60.0
 
@@ -34,6 +35,23 @@ class Checkpoints:
     async def search(self, namespace: str | None, **metadata: object) -> list[CheckpointTuple]:
         with store_errors():
             return [s async for s in self._saver.alist(self._at(namespace), filter=metadata)]
+
+    async def went_on_from(self, position: Position) -> bool:
+        """Whether the graph has finished the step at `position`, on any branch of the thread."""
+        children = await self.search(position.namespace, source="loop", step=position.step)
+        return any(parent_of(child) == position.checkpoint for child in children)
+
+    async def stopped_at(self, position: Position, head: str) -> bool:
+        """Whether the thread came to `head` by leaving the step at `position` unfinished."""
+        async for saved in self.ancestry(position.namespace, head):
+            if saved.checkpoint["id"] == position.checkpoint:
+                return not await self.went_on_from(position)
+            parent = parent_of(saved)
+            if parent < position.checkpoint:  # Ids sort by time.
+                break
+            if parent == position.checkpoint and source_of(saved) == "loop":
+                break
+        return False
 
     async def wait_for(self, task: GraphTask) -> None:
         """Wait for the checkpoint that `task` began from, which may be written in the background.

@@ -57,12 +57,6 @@ class VisitHistory:
                 return True
         return False
 
-    async def went_on_from(self, pointer: Pointer) -> bool:
-        """Whether the graph has stepped on from that visit, on any branch of the thread."""
-        then = pointer.positions[-1]
-        children = await self._checkpoints.search(then.namespace, source="loop", step=then.step)
-        return any(parent_of(child) == then.checkpoint for child in children)
-
     async def _previous(self, level: int, pointers: Sequence[Pointer]) -> Pointer | None:
         task = self._tasks[level]
         earlier = [p for p in pointers if p.positions[level].step < task.step]

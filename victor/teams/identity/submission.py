@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -14,7 +14,7 @@ from victor.journal.copies import copied_records, copy_id
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
 from victor.journal.plain import decode, encode
-from victor.journal.superseding import supersede
+from victor.journal.superseding import mark_undelivered, supersede
 from victor.runtime.host.node import Host
 from victor.teams.identity import format1
 from victor.teams.identity.checkpoints import Checkpoints
@@ -101,12 +101,25 @@ async def journal_of(pages: Pages, pointer: Pointer | Taken) -> Journal:
     return journal
 
 
-async def supersede_runs(pages: Pages, pointers: Iterable[Pointer]) -> None:
-    for pointer in {pointer.run: pointer for pointer in pointers}.values():
-        journal = await journal_of(pages, pointer)
+async def supersede_runs(
+    pages: Pages, pointers: Iterable[Pointer], stopped_at: Collection[str] = ()
+) -> None:
+    """End the unfinished runs, and mark the finished ones whose answers the state never got.
+
+    A graph applies a step's writes together, so an answer is lost where something else in its step
+    did not finish: a run that ends here, or any node at one of the checkpoints `stopped_at`.
+    """
+    latest = {pointer.run: pointer for pointer in pointers}.values()
+    runs = [(p.positions[0].checkpoint, await journal_of(pages, p)) for p in latest]
+    runs = [(checkpoint, journal) for checkpoint, journal in runs if journal.view.started]
+    stopped = {*stopped_at, *(checkpoint for checkpoint, run in runs if not run.view.is_over)}
+    # The marks go first, since after a crash a superseded run would no longer show its step.
+    for checkpoint, journal in sorted(runs, key=lambda run: not run[1].view.is_over):
         try:
-            if journal.view.started:
+            if not journal.view.is_over:
                 await supersede(journal)
+            elif checkpoint in stopped:
+                await mark_undelivered(journal)
         except RunBusyError as error:
             raise RunBusyError(
                 f"This input would supersede run {journal.run}, which another caller still drives. "
@@ -138,7 +151,12 @@ async def _open(host: Host) -> Submission:
         invocation = await invocation_of(root, last, log, checkpoints, has_unfinished_run)
         is_new = last is None or invocation.submission != last.submission
         if last and is_new and not invocation.replayed:
-            await supersede_runs(pages, await pointers_of(pages, last.submission, *last.behind))
+            left = await pointers_of(pages, last.submission, *last.behind)
+            ends = [pointer.positions[0] for pointer in left[-1:]]
+            stops = [
+                end.checkpoint for end in ends if await checkpoints.stopped_at(end, root.start)
+            ]
+            await supersede_runs(pages, left, stops)
         if invocation is last or await log.add(number := number + 1, invocation):
             return Submission(number, invocation, await pointers_of(pages, invocation.submission))
 

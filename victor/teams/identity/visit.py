@@ -236,7 +236,8 @@ class _Visit:
             return job
         if is_resume and await self._history.was_updated_since(earlier):
             # An update of the past makes another job, and one during a pause does not.
-            is_past = journal.view.is_over and await self._history.went_on_from(earlier)
+            went_on_from = Checkpoints(self._host).went_on_from
+            is_past = journal.view.is_over and await went_on_from(earlier.positions[-1])
             return None if is_past else job
         raise _ambiguous(self._team.name, journal, names)
 
