@@ -138,3 +138,12 @@ def test_what_no_store_can_hold_is_wrong_usage(victor, command):
     victor("run", "teams.py:chat", TASK)
 
     assert "Invalid value" in victor(*command, code=2).stderr
+
+
+def test_an_abandoned_run_takes_no_answer_and_no_resume(victor):
+    victor("run", "teams.py:notice", TASK, code=3)
+    run, request = victor.run["id"], victor.request
+
+    assert victor("abandon", run).stdout == f"Run {run} is superseded.\n"
+    assert "it was abandoned on request" in victor("approve", request, code=2).stderr
+    assert "is over" in victor("resume", run, code=2).stderr

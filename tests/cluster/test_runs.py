@@ -183,3 +183,25 @@ async def test_a_graph_of_ones_own_is_listed_and_answered(cluster, monkeypatch):
     assert (run.thread, (await runs.get(run)).state) == ("mine", "waiting")
     assert (await graph.ainvoke(None, config))["result"] == "Sent."
     assert (await runs.get(run)).state == "finished"
+
+
+@pytest.mark.parametrize("stage", ["queued", "live", "waiting"])
+async def test_an_abandoned_run_is_over_for_good(cluster, stage):
+    team = "gated" if stage == "live" else "mail"
+    worker = None if stage == "queued" else await cluster.worker(team)
+    runs, job = cluster.runs, await cluster.submit(team)
+    if stage == "live":
+        await cluster.at_gate(worker)
+    elif stage == "waiting":
+        request = await cluster.request(job)
+        assert await cluster.status(job) == "waiting"
+
+    await runs.abandon(job)
+
+    assert ((await runs.get(job)).state, await runs.requests(job)) == ("superseded", [])
+    assert not await runs.list(unfinished=True)
+    if stage == "waiting":
+        with pytest.raises(AnswerError, match="it was abandoned on request"):
+            await runs.answer(job, request.id, {"type": "approve"})
+    with pytest.raises(ConfigurationError, match="is over"):
+        await runs.submit(job)
