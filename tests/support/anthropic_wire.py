@@ -205,7 +205,10 @@ def _tool_use(name, arguments):
 
 
 def _usage(reply):
-    written = {"ephemeral_5m_input_tokens": reply.cache_write, "ephemeral_1h_input_tokens": 0}
+    written = {
+        "ephemeral_5m_input_tokens": reply.cache_write - reply.cache_write_1h,
+        "ephemeral_1h_input_tokens": reply.cache_write_1h,
+    }
     usage = {
         "input_tokens": reply.uncached_tokens,
         "cache_read_input_tokens": reply.cache_read,

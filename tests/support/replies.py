@@ -31,7 +31,8 @@ class Reply:
 
     `thinking` is left out of chat completions, and `commentary` of all but Responses.
     `finish` is a reason for the ending in the provider's own words.
-    `input_tokens` includes those that were read from the cache or written to it.
+    `input_tokens` includes those that were read from the cache or written to it, and
+    `cache_write` includes `cache_write_1h`.
     `end` is "cut_off" for the token limit, "early" for a stream that closes in good order without
     its last events, "error" for one that ends in an overload event, and "dropped" for a connection
     that closes in mid-body. A reply that is not streamed can fail midway only by being dropped.
@@ -45,6 +46,7 @@ class Reply:
     output_tokens: int = 5
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_1h: int = 0
     tier: str | None = None
     cost: float | None = None
     has_usage: bool = True
