@@ -49,7 +49,10 @@ class Counting(BaseChatModel):
 
     turns: int
     answer: str = "Done."
-    _llm_type = "counting"
+
+    @property
+    def _llm_type(self) -> str:
+        return "counting"
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Any:
         return self

@@ -34,10 +34,6 @@ class Chat:
         self.always_finishes = (
             provider.always_finishes and getattr(client, "require_finish_signal", None) is not False
         )
-        self.may_stream = not isinstance(client, BaseChatModel) or bool(
-            bound.get("stream") or getattr(client, "streaming", False)
-        )
-        """Whether it may stream though no handler asks for that."""
         thinking = bound.get("thinking") or getattr(client, "thinking", None)
         self.thinks_first = isinstance(thinking, Mapping) and thinking.get("type") == "enabled"
         """Whether it refuses a tool loop that does not begin with a thinking block of its own."""
