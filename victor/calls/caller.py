@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -9,6 +10,8 @@ from langchain_core.tools import BaseTool
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from victor.calls.policy import Policy
+from victor.calls.reach import reached
+from victor.calls.screening import pii_filters
 from victor.calls.tool import Tool
 from victor.compat.graphs import stable_namespace
 from victor.runtime.seat import Seat
@@ -36,6 +39,13 @@ class Caller:
         if id(source) not in self._tools:
             self._tools[id(source)] = Tool(source, self.policy)
         return self._tools[id(source)]
+
+    @cached_property
+    def filters(self) -> list[Any]:
+        """The middleware that redacts results, in any agent that the member's code refers to."""
+        from langchain.agents.middleware import PIIMiddleware
+
+        return pii_filters(reached([self.seat.member], PIIMiddleware))
 
     def site(self, config: RunnableConfig) -> str:
         """Where in a graph some code stands, as far as that is the same when it runs again."""

@@ -77,6 +77,10 @@ class ToolExecution:
         self.args = effect.args
         """The arguments to run with, which a person may have edited."""
         self.attempt = 0
+        self.record: Callable[[CallEnded], None] = seat.journal.append
+        """Takes the result of a call that ran. Middleware that may redact it puts this off."""
+        self.error: Exception | None = None
+        """What the last attempt raised."""
         self._is_approved = False
         self._shown: Question | None = None
         self._approved: dict[str, Args] = {}
@@ -127,7 +131,7 @@ class ToolExecution:
                 for hook in seat.team.hooks:
                     await hook.after_call(seat, self.effect.traits.read_only)
         finally:
-            seat.journal.append(ended)
+            self.record(ended)
         return ended
 
     async def abandon(self) -> None:
@@ -196,7 +200,9 @@ class ToolExecution:
         effect = self.effect
         text = await effect.traits.description(plain(self.args), self.seat.config)
         text = text or f"{self.seat.path} wants to call {effect.name}."
-        return Question(effect.name, self.args, text, schema=effect.schema)
+        return Question(
+            effect.name, self.args, text, allowed=effect.traits.decisions, schema=effect.schema
+        )
 
     async def _busy(self, work: Awaitable[T]) -> T:
         """A slow policy is no lull in the run, and counts against the member's time-out."""
@@ -249,6 +255,7 @@ class ToolExecution:
                 raise
             seat.shift.renew()
         except Exception as error:
+            self.error = error
             if is_idempotent or not isinstance(error, OutcomeUnknown):
                 raised = "" if isinstance(error, Refusal) else class_of(error)
                 return Output(_reason(error), "error", raised=raised)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 
 from victor.calls.caller import Caller
@@ -17,6 +18,7 @@ from victor.calls.history import CallLog, release
 from victor.calls.inner import InnerCall
 from victor.calls.replies import ModelCalls
 from victor.calls.results import Output
+from victor.calls.screening import ResultScreen
 from victor.calls.tool import outer_policies
 from victor.calls.traits import Args
 from victor.compat import interception
@@ -125,6 +127,12 @@ class Gate:
             reason = "the code that started it has ended. Wait for the call there."
         return Rejected(f"{name} did not run, since it could not be gated: {reason}")
 
+    def screen_for(self, call: InnerCall) -> ResultScreen | None:
+        """`PIIMiddleware` tags a tool whose result it is going to redact."""
+        if call.request.id is None or TAG_NOSTREAM not in (call.request.tool.tags or ()):
+            return None
+        return ResultScreen(self.seat, self.caller.serde, self.caller.filters)
+
     def claim(self, call: InnerCall) -> tuple[str, bool]:
         """The step of `call`, and whether it may repeat an effect."""
         tool, config = call.tool, call.request.config
@@ -166,6 +174,10 @@ class Gate:
         step, repeats = self.claim(call)
         if step not in self.running:
             execution = ToolExecution(self.seat, step, call.effect(in_doubt=repeats))
+            if screen := self.screen_for(call):
+                execution.record = screen.take
+                if held := screen.held.get(step):
+                    return call.returned(held)
             self.running[step] = asyncio.Task(self._execute(execution, call, invoke))
         # The call goes on if the code gives up on it, so that its result is recorded.
         return call.returned(await asyncio.shield(self.running[step]))

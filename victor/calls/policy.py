@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import TypeAlias, cast, get_args
 
 from victor.calls.reach import tools_reached
-from victor.calls.traits import Args, Verdict
+from victor.calls.traits import Args, Traits, Verdict
 from victor.errors import ConfigurationError
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import call_user
@@ -54,6 +54,10 @@ class Policy:
 
     def rule_for(self, tool: str, default: Verdict) -> Rule:
         return self._rules.get(tool) or self._rules.get(OTHERS, default)
+
+    def traits_for(self, tool: str, traits: Traits) -> Traits:
+        """A kind of policy may also say how a person is asked about a tool."""
+        return traits
 
     async def judge(self, tool: str, args: Args, default: Verdict = "allow") -> Verdict:
         """Raises `Refusal` where a rule fails to give a verdict."""

@@ -6,8 +6,11 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator, Set
 from types import CodeType, FunctionType, ModuleType
+from typing import Any, TypeVar
 
 from langchain_core.tools import BaseTool
+
+T = TypeVar("T")
 
 _MOST_OBJECTS = 200_000
 _LEADS_EVERYWHERE = (ModuleType, logging.Logger, CodeType, str, bytes, int, float)
@@ -16,17 +19,25 @@ _LEADS_EVERYWHERE = (ModuleType, logging.Logger, CodeType, str, bytes, int, floa
 def tools_reached(roots: Iterable[object], wanted: Set[str]) -> set[str]:
     """The names of the tools in or behind `roots`, nearest first, until all `wanted` are found."""
     names: set[str] = set()
-    queue, seen = deque(roots), dict[int, object]()
-    while queue and len(seen) < _MOST_OBJECTS and not wanted <= names:
+    for tool in reached(roots, BaseTool) if wanted else ():
+        names.add(vars(tool)["name"])
+        if wanted <= names:
+            break
+    return names
+
+
+def reached(roots: Iterable[object], wanted: type[T]) -> Iterator[T]:
+    """The instances of `wanted` in or behind `roots`, nearest first."""
+    queue, seen = deque[Any](roots), dict[int, object]()
+    while queue and len(seen) < _MOST_OBJECTS:
         item = queue.popleft()
         # `isinstance` would wake a lazy proxy, by asking for its class.
         kind = type(item)
         if id(item) not in seen and not issubclass(kind, _LEADS_EVERYWHERE):
             seen[id(item)] = item
-            if BaseTool in kind.__mro__:
-                names.add(vars(item)["name"])
+            if wanted in kind.__mro__:
+                yield item
             queue.extend(_referents(item))
-    return names
 
 
 def _referents(item: object) -> Iterator[object]:

@@ -149,6 +149,15 @@ def output_of(returned: Any, id: str | None) -> Output:
     return Output(plain(content), "ok", artifact)
 
 
+def part_for(returned: Any, id: str | None) -> Any:
+    """Of what a `ToolNode` returned, the message or the `Command` that answers the call `id`."""
+    for part in returned if isinstance(returned, list) else [returned]:
+        for message in _messages_in(part):
+            if isinstance(message, ToolMessage) and message.tool_call_id == id:
+                return part if isinstance(part, Command) else message
+    return None
+
+
 def _messages_in(part: object) -> Sequence[object]:
     update = part.update if isinstance(part, Command) else part
     messages = update.get("messages", []) if isinstance(update, dict) else update

@@ -32,7 +32,7 @@ class Tool:
     def __init__(self, tool: BaseTool, policy: Policy) -> None:
         self.name = tool.name
         self.source = tool
-        self.traits = traits_of(tool)
+        self.traits = policy.traits_for(tool.name, traits_of(tool))
         self.is_blocking = is_blocking(tool)
         self.signature = Signature(tool)
         self.injections = injections_of(tool, self.signature.properties)
@@ -82,9 +82,9 @@ class Tool:
 
         return self._cleared.copy(after, aafter)
 
-    def injected(self, host: Host, config: RunnableConfig, call: str) -> Args:
+    def injected(self, host: Host, config: RunnableConfig, call: str, state: Any) -> Args:
         """What LangGraph gives a tool and hides from the model: state, store and runtime."""
-        wanted, runtime, state = self.injections, host.runtime, host.state
+        wanted, runtime = self.injections, host.runtime
         values: Args = {}
         for name, key in wanted.state.items():
             fields = state if isinstance(state, Mapping) else vars(state)

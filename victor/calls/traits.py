@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast, get_args, runtime_checkable
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 
 from victor.compat.tools import function_tool, mended
 from victor.errors import ConfigurationError
+from victor.journal.records import DecisionType
 from victor.runtime.bridge import call_user
 
 Args: TypeAlias = dict[str, Any]
@@ -31,6 +32,8 @@ class Traits:
     """Writes the description of a request for approval."""
     read_only: bool = False
     """It changes no file, so an isolated workspace need not look for changes."""
+    decisions: tuple[DecisionType, ...] = get_args(DecisionType)
+    """The answers that a request for approval takes."""
 
     async def description(self, args: Args, config: RunnableConfig) -> str:
         return str(await call_user(self.describe, args, config)) if self.describe else ""

@@ -36,8 +36,13 @@ def state_update(
 ) -> dict[str, Any]:
     """All of a run's updates as one. Those of a key with a reducer are combined by it."""
     update: dict[str, Any] = {}
-    for record in (record for commit in journal.commits for record in commit.records):
-        if isinstance(record, CallEnded) and record.updates:
+    records = (record for commit in journal.commits for record in commit.records)
+    # Of a call that middleware tried again or changed, only the last outcome counts.
+    endings = {
+        (r.key, str(r.step).partition("#")[0]): r for r in records if isinstance(r, CallEnded)
+    }
+    for record in endings.values():
+        if record.updates:
             for key, value in unpack(serde, record.updates):
                 reducer = getattr(channels.get(key), "operator", None)
                 update[key] = reducer(update[key], value) if reducer and key in update else value

@@ -150,7 +150,7 @@ def _told(action: RenderAction, run: RunState) -> tuple[str, str, str]:
     """An event's verb, its style and the text after it. No verb, no line."""
     data = action.data
     match action.kind:
-        case "turn_start" | "token" | "thinking":
+        case "turn_start" | "token" | "thinking" | "usage":
             return "", "", ""
         case "turn_end":
             return "says" if action.text.strip() else "", "", action.text

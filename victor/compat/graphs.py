@@ -149,17 +149,27 @@ def only_blocks(node: object) -> bool:
     return getattr(function, "__name__", "") == "amodel_node" and _ends_in_stub(function)
 
 
+def middleware_of(node: object) -> list[Any]:
+    """The middleware whose hooks a node of an agent runs."""
+    parts = ("func", "afunc", "_wrap_tool_call", "_awrap_tool_call")
+    owners = (hook.__self__ for part in parts for hook in _methods_in(getattr(node, part, None)))
+    return [owner for owner in owners if hasattr(type(owner), "awrap_model_call")]
+
+
 def _ends_in_stub(function: Any) -> bool:
-    """An agent keeps its middleware only in closures, where a missing hook is one that raises."""
+    """A missing hook is one that raises."""
+    return any(m.__qualname__.startswith("AgentMiddleware.awrap_") for m in _methods_in(function))
+
+
+def _methods_in(function: Any) -> Iterator[Any]:
+    """An agent keeps its middleware only in closures."""
     found, seen = [function], set()
     while found:
         function = found.pop()
         if inspect.ismethod(function):
-            if function.__qualname__.startswith("AgentMiddleware.awrap_"):
-                return True
+            yield function
         elif inspect.isfunction(function) and function not in seen:
             seen.add(function)
             for cell in function.__closure__ or ():
                 with suppress(ValueError):  # The cell is empty.
                     found.append(cell.cell_contents)
-    return False

@@ -55,14 +55,16 @@ class Chat:
         return self._source.get()
 
 
-def with_tools(model: Any, specs: Sequence[Any]) -> Runnable[Any, Any]:
+def with_tools(model: Any, specs: Sequence[Any], **settings: Any) -> Runnable[Any, Any]:
     """Binds beneath wrappers: `bind_tools` drops what `bind` set, and `with_retry` lacks it."""
     if isinstance(model, RunnableBindingBase):
         kwargs = {k: v for k, v in model.kwargs.items() if k not in ("tools", "tool_choice")}
-        return model.model_copy(update={"bound": with_tools(model.bound, specs), "kwargs": kwargs})
+        return model.model_copy(
+            update={"bound": with_tools(model.bound, specs, **settings), "kwargs": kwargs}
+        )
     if not hasattr(model, "bind_tools"):
         raise NotImplementedError
-    bound: Runnable[Any, Any] = model.bind_tools([fit_tool(spec) for spec in specs])
+    bound: Runnable[Any, Any] = model.bind_tools([fit_tool(spec) for spec in specs], **settings)
     return bound
 
 

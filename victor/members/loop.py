@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
@@ -19,8 +18,10 @@ from victor.members.structured import json_request, name_of, parse
 from victor.members.toolbox import ToolSession, read_more
 from victor.members.transcript import Entry, Transcript
 from victor.runtime.assignment import Assignment
+from victor.runtime.bridge import call_user
 from victor.runtime.excerpts import LONGEST
 from victor.runtime.seat import Seat
+from victor.runtime.signals import Failure
 from victor.text import shorten
 
 PATIENCE = 3
@@ -28,80 +29,102 @@ PATIENCE = 3
 
 
 @dataclass(frozen=True)
-class _Answer:
+class Answer:
     value: Any
 
 
 class Loop:
-    def __init__(self, config: ModelConfig, seat: Seat, assignment: Assignment) -> None:
+    """One assignment of a model member."""
+
+    def __init__(
+        self, config: ModelConfig, seat: Seat, assignment: Assignment, tools: ToolSession
+    ) -> None:
         self._config = config
         self._seat = seat
         self._assignment = assignment
         self._output = assignment.output
-        self._tools = ToolSession(seat, config.toolbox, config.chat.secrets)
-        self._transcript = Transcript()
+        self._tools = tools
         chat = config.chat
         self._writer = StepWriter(chat.author, chat.context_tokens, seat.run.excerpts)
-        if assignment.remember:
-            self._transcript = seat.team.memory.setdefault(seat.member.id, self._transcript)
+        self._caller: ModelCaller | None = None
         self._unusable = 0
         self._futile: Counter[tuple[str, str]] = Counter()
+        self._open_transcript()
 
     async def run(self) -> Any:
-        seat, tools = self._seat, self._tools
         await self._begin()
         turn, answer = 0, None
-        async with tools:
+        async with self._tools:
             while answer is None:
                 turn += 1
-                reply = seat.get(Replied, turn) or await self._new_reply(turn)
-                seat.said = reply.text
-                act = self._conclude if self._is_final(reply) else self._call_tools
-                answer = await act(turn, reply)
+                reply = await self._reply(turn)
+                self._seat.said = reply.text
+                answer = await self._act(turn, reply)
         return answer.value
 
     async def _begin(self) -> None:
-        assignment, transcript = self._assignment, self._transcript
+        assignment = self._assignment
         for tool in assignment.tools:
             self._tools.lend(tool)
         if self._output:
             self._tools.expect(self._output)
-        if not transcript:
-            await self._remember()
+        await self._remember()
         prompt = self._writer.prompt(assignment)
         note_text(self._seat, PROMPT, prompt)
         self._add([Entry.of_prompt(prompt)])
 
-    async def _remember(self) -> None:
-        seat, chat = self._seat, self._config.chat
-        room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
-        has_tools = bool(self._tools.specs or self._config.toolbox.toolsets)
-        memory = Memory(seat, self._assignment, chat, room=room, has_tools=has_tools)
-        await memory.restore(self._transcript)
-        if memory.has_cuts:
-            self._lend_read_more()
-
-    async def _new_reply(self, turn: int) -> Replied:
+    async def _reply(self, turn: int) -> Replied:
+        seat, config = self._seat, self._config
+        if reply := seat.get(Replied, turn):
+            return reply
+        if self._caller is None:
+            system, hints = await self._system(), self._assignment.hints
+            self._caller = ModelCaller(seat, config.chat, config.price, system, hints)
         reply = await self._caller.reply(turn, self._transcript, self._tools)
-        note_window(self._seat, self._transcript)
+        note_window(seat, self._transcript)
         return reply
 
-    @cached_property
-    def _caller(self) -> ModelCaller:
-        config, assignment = self._config, self._assignment
-        shared = system_texts(self._seat, assignment)
-        parts = [config.instructions, *shared, assignment.role, _how_to_answer(self._output)]
-        system = "\n\n".join(filter(None, parts))
-        return ModelCaller(self._seat, config.chat, config.price, system, assignment.hints)
+    async def _act(self, turn: int, reply: Replied) -> Answer | None:
+        return await (self._conclude if self._is_final(reply) else self._call_tools)(turn, reply)
+
+    def _open_transcript(self) -> None:
+        seat, self._transcript = self._seat, Transcript()
+        if self._assignment.remember:
+            self._transcript = seat.team.memory.setdefault(seat.member.id, self._transcript)
+
+    async def _remember(self) -> None:
+        if not self._transcript:
+            memory = self._memory()
+            await memory.restore(self._transcript)
+            if memory.has_cuts:
+                self._lend_read_more()
+
+    def _memory(self) -> Memory:
+        chat = self._config.chat
+        room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
+        has_tools = bool(self._tools.specs or self._config.toolbox.toolsets)
+        return Memory(self._seat, self._assignment, chat, room=room, has_tools=has_tools)
+
+    async def _system(self) -> str:
+        seat, assignment, own = self._seat, self._assignment, self._config.instructions
+        if callable(own):
+            await seat.begin()
+            async with seat.shift.deadline():
+                own = await call_user(own, seat.run.host.runtime.context)
+            if not isinstance(own, str):
+                raise Failure(f"its instructions returned a {type(own).__name__}, not text.")
+        shared = system_texts(seat, assignment)
+        parts = [own, *shared, assignment.role, _how_to_answer(self._output)]
+        return "\n\n".join(filter(None, parts))
 
     def _is_final(self, reply: Replied) -> bool:
         names = [call.name for call in reply.calls]
         return not names or (self._output is not None and names == [name_of(self._output)])
 
-    async def _conclude(self, turn: int, reply: Replied) -> _Answer | None:
+    async def _conclude(self, turn: int, reply: Replied) -> Answer | None:
         """Take the reply as the answer, or tell the model why it is none."""
         try:
-            answer, problem = _Answer(_answer_in(reply, self._output)), None
+            answer, problem = Answer(_answer_in(reply, self._output)), None
         except ValueError as error:
             answer, problem = None, str(error)
         if answer:
@@ -115,7 +138,7 @@ class Loop:
             self._give_up(turn, f"it gave no usable answer in {PATIENCE} tries. {problem}")
         return None
 
-    async def _call_tools(self, turn: int, reply: Replied) -> _Answer | None:
+    async def _call_tools(self, turn: int, reply: Replied) -> Answer | None:
         in_order = self._assignment.one_at_a_time
         results = await self._tools.results(turn, reply.calls, in_order=in_order)
         pairs = list(zip(reply.calls, results, strict=True))
@@ -130,7 +153,7 @@ class Loop:
         self._notice_repeats(turn, pairs)
         direct = [end for call, end in pairs if end.status == "ok" and self._tools.ends_work(call)]
         if direct and not self._output and not self._assignment.vetoes:
-            return _Answer(as_text(direct[-1].result))
+            return Answer(as_text(direct[-1].result))
         return None
 
     def _notice_repeats(self, turn: int, pairs: Sequence[tuple[ToolCall, CallEnded]]) -> None:
@@ -156,9 +179,12 @@ class Loop:
         self._futile.clear()
 
     def _add(self, entries: Sequence[Entry]) -> None:
-        self._transcript.extend(entries)
+        self._extend(entries)
         if any(entry.cut_texts for entry in entries):
             self._lend_read_more()
+
+    def _extend(self, entries: Sequence[Entry]) -> None:
+        self._transcript.extend(entries)
 
     def _lend_read_more(self) -> None:
         self._tools.lend(read_more(min(self._config.chat.context_tokens, LONGEST)))

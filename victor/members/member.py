@@ -1,5 +1,6 @@
 """A member of a team, of whichever kind."""
 
+import inspect
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -14,6 +15,7 @@ from victor.errors import ConfigurationError
 from victor.journal.records import Shape
 from victor.members.function import FunctionWorker
 from victor.members.model import ModelWorker
+from victor.members.model_caller import Instructions
 from victor.runtime.assignment import Assignment
 from victor.runtime.limits import Price, require_number
 from victor.runtime.reads import Reads
@@ -24,6 +26,7 @@ _SETTINGS = {"function": {"timeout", "policy"}, "graph": {"timeout", "policy", "
 _SETTINGS["model"] = _SETTINGS["graph"] | {
     "instructions",
     "tools",
+    "middleware",
     "context_tokens",
     "model_options",
 }
@@ -64,8 +67,11 @@ class Member:
     id: str
     _: KW_ONLY
     model: BaseChatModel | Runnable[Any, Any] | str | None = field(default=None, repr=False)
-    instructions: str = ""
+    instructions: Instructions = ""
+    """The system prompt, or a function that makes it from the graph's runtime context."""
     tools: Sequence[Any] = ()
+    middleware: Sequence[Any] = ()
+    """LangChain `AgentMiddleware`, the first outermost. One that cannot work here is refused."""
     policy: Mapping[str, Rule] = field(default_factory=dict)
     output: type[BaseModel] | None = None
     timeout: float | None = None
@@ -150,10 +156,23 @@ class Member:
             ("output", self.output is None or is_model, "a Pydantic model class"),
             ("price", isinstance(self.price, Price | None), "a Price"),
             ("tools", isinstance(self.tools, list | tuple), "a list"),
-            ("instructions", isinstance(self.instructions, str), "text"),
+            ("middleware", isinstance(self.middleware, list | tuple), "a list"),
+            (
+                "instructions",
+                isinstance(self.instructions, str) or _takes_one(self.instructions),
+                "text, or a function of the runtime context",
+            ),
         ):
             if not fits:
                 raise ConfigurationError(f"The {name} of {self.id!r} must be {expected}.")
+
+
+def _takes_one(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _description(source: object) -> str:

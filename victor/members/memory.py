@@ -7,7 +7,7 @@ from victor.journal.records import Noted
 from victor.members.chat import Chat
 from victor.members.recall import OwnWork, parts_of, sees_conversation
 from victor.members.steps import StepWriter
-from victor.members.transcript import Entry, Transcript, entries_of
+from victor.members.transcript import Change, Entry, Transcript, entries_of
 from victor.memory.conversation import Conversation
 from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
@@ -22,6 +22,7 @@ class _Rebuilt(NamedTuple):
 
     key: str
     entries: Sequence[Entry]
+    with_changes: Sequence[Entry]
     size: int
     cut_texts: dict[str, str]
     """By ref, the whole of each text that the entries show a part of."""
@@ -52,29 +53,51 @@ class Memory:
                 turns, window = await self._turns_that_fit(conversation)
             for turn in reversed(turns):
                 transcript.add_turn(turn.key, turn.entries)
-                if turn.cut_texts:
-                    self._seat.run.excerpts.keep(turn.cut_texts)
-                    self.has_cuts = True
+                self._keep_cuts(turn)
             transcript.is_partial = window is not None
             if window and window[0] == turns[-1].key:
                 transcript.leave_out(min(window[1], len(turns[-1].entries)))
         if not self._sees:
             transcript.extend(entries_of(self._assignment.history))
 
+    async def everything(self) -> list[Entry]:
+        """All that comes before the prompt, whatever its size, with the changes of middleware."""
+        turns: list[_Rebuilt] = []
+        if conversation := self._seat.run.conversation:
+            turns.append(self._rebuild(conversation.current, is_current=True))
+            with self._seat.run.activity.working():
+                while turn := await self._earlier(conversation, len(turns) - 1):
+                    turns.append(turn)
+        for turn in turns:
+            self._keep_cuts(turn)
+        given = () if self._sees else entries_of(self._assignment.history)
+        return [*(entry for turn in reversed(turns) for entry in turn.with_changes), *given]
+
+    def _keep_cuts(self, turn: _Rebuilt) -> None:
+        if turn.cut_texts:
+            self._seat.run.excerpts.keep(turn.cut_texts)
+            self.has_cuts = True
+
+    async def _earlier(self, conversation: Conversation, back: int) -> _Rebuilt | None:
+        earlier = conversation.earlier
+        if back == len(earlier) and not await conversation.reach(back):
+            return None
+        derived = earlier[back].derived
+        if self._form not in derived:
+            derived[self._form] = self._rebuild(earlier[back])
+        turn: _Rebuilt = derived[self._form]
+        return turn
+
     async def _turns_that_fit(
         self, conversation: Conversation
     ) -> tuple[list[_Rebuilt], tuple[str, int] | None]:
         """Newest first, back to where the member's last request began, and that place."""
         last = self._rebuild(conversation.current, is_current=True)
-        turns, size, window, earlier = [last], last.size, last.window, conversation.earlier
+        turns, size, window = [last], last.size, last.window
         while size <= self._room and not (window and window[0] == last.key):
-            back = len(turns) - 1
-            if back == len(earlier) and not await conversation.reach(back):
+            if not (turn := await self._earlier(conversation, len(turns) - 1)):
                 break
-            derived = earlier[back].derived
-            if self._form not in derived:
-                derived[self._form] = self._rebuild(earlier[back])
-            turns.append(last := derived[self._form])
+            turns.append(last := turn)
             size, window = size + last.size, window or last.window
         return turns, window
 
@@ -95,7 +118,8 @@ class Memory:
             if noted := run.get(Noted, keys[-1], _WINDOW):
                 window = noted.value[0], noted.value[1]
         size = sum(entry.size for entry in entries)
-        return _Rebuilt(turn.key, entries, size, cut_texts, window)
+        unchanged = [entry for entry in entries if not isinstance(entry, Change)]
+        return _Rebuilt(turn.key, unchanged, entries, size, cut_texts, window)
 
 
 def note_window(seat: Seat, transcript: Transcript) -> None:

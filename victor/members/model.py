@@ -14,7 +14,7 @@ from victor.errors import ConfigurationError
 from victor.members.chat import Chat
 from victor.members.loop import Loop
 from victor.members.model_caller import ModelConfig
-from victor.members.toolbox import Toolbox
+from victor.members.toolbox import Toolbox, ToolSession
 from victor.runtime.assignment import Assignment
 from victor.runtime.bridge import in_thread
 from victor.runtime.reads import Reads
@@ -22,6 +22,7 @@ from victor.runtime.seat import Seat
 
 if TYPE_CHECKING:
     from victor.members.member import Member
+    from victor.members.middleware.stack import MiddlewareStack
 
 
 class ModelWorker:
@@ -42,7 +43,15 @@ class ModelWorker:
                     "string. Set them on the model object."
                 )
         self._member = member
-        self._toolbox = Toolbox(member.id, member.tools, Policy(member.id, member.policy))
+        self._stack: MiddlewareStack | None = None
+        policy, more = Policy(member.id, member.policy), []
+        if member.middleware:
+            from victor.members.middleware import review, stack
+
+            self._stack = stack.MiddlewareStack(member.id, member.middleware)
+            policy = review.ReviewedPolicy(member.id, member.policy, self._stack.reviews)
+            more = self._stack.tools
+        self._toolbox = Toolbox(member.id, member.tools, policy, more)
         self._config: ModelConfig | None = None
 
     @property
@@ -51,7 +60,13 @@ class ModelWorker:
 
     @property
     def reads(self) -> Reads:
-        return reduce(or_, (tool.reads for tool in self._toolbox.tools.values()), Reads())
+        box, stack = self._toolbox, self._stack
+        own = Reads(
+            keys=frozenset(stack.schema.inputs if stack else ()),
+            context=bool(stack) or callable(self._member.instructions),
+        )
+        tools = (tool for name, tool in box.tools.items() if name not in box.from_middleware)
+        return reduce(or_, (tool.reads for tool in tools), own)
 
     async def prepare(self) -> None:
         member = self._member
@@ -59,7 +74,7 @@ class ModelWorker:
             settings = member.model, member.model_options, member.context_tokens
             named = isinstance(member.model, str)
             chat = await in_thread(Chat, *settings) if named else Chat(*settings)
-            if member.tools and not chat.calls_tools:
+            if (member.tools or self._toolbox.tools) and not chat.calls_tools:
                 raise ConfigurationError(
                     f"{member.id!r} has tools, which its model cannot call: it lacks bind_tools()."
                 )
@@ -67,5 +82,11 @@ class ModelWorker:
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
         await self.prepare()
-        assert self._config
-        return await Loop(self._config, seat, assignment).run()
+        config = self._config
+        assert config
+        if self._stack:
+            from victor.members.middleware.loop import MiddlewareLoop
+
+            return await MiddlewareLoop(config, self._stack, seat, assignment).run()
+        tools = ToolSession(seat, config.toolbox, config.chat.secrets)
+        return await Loop(config, seat, assignment, tools).run()

@@ -1,8 +1,8 @@
 """Builds each request of a model member, and sends it through the pipeline for model calls."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import BaseMessage, SystemMessage
@@ -12,7 +12,7 @@ from victor.calls.models import ModelExecution
 from victor.journal.records import Replied
 from victor.members.chat import Chat, with_tools
 from victor.members.replies import FINISH_KEYS, record_of
-from victor.members.tokens import CallCheck, TokenRelay, heard_by
+from victor.members.tokens import CallCheck, TokenRelay, heard_by, unstreamed
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript, retold, unsigned
 from victor.runtime.assignment import Hint
@@ -24,13 +24,16 @@ from victor.runtime.signals import Failure
 CHARACTERS_PER_TOKEN = 2.5
 """Fewer than in most text, which leaves room for the reply."""
 
+Instructions: TypeAlias = str | Callable[[Any], str | Awaitable[str]]
+"""Text, or a function of the runtime context that gives it."""
+
 
 @dataclass(frozen=True)
 class ModelConfig:
     """All that stays the same from one assignment of a model member to the next."""
 
     chat: Chat
-    instructions: str
+    instructions: Instructions
     toolbox: Toolbox
     price: Price | None
 
@@ -41,52 +44,85 @@ class ModelCaller:
     def __init__(
         self, seat: Seat, chat: Chat, price: Price | None, system: str, hints: Sequence[Hint]
     ) -> None:
+        self.chat = chat
         self._seat = seat
-        self._chat = chat
         self._price = price
-        self._system: list[BaseMessage] = [SystemMessage(system)] if system else []
         self._hints = hints
-        self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN) - len(system)
+        self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
         self._config = heard_by(seat.config, self._relay or CallCheck())
         self._sends_thinking = True
         self._model: Runnable[Any, Any] = chat.model
-        self._offered = self._offer_size = 0
+        self._offer: tuple[Sequence[Any], Mapping[str, Any]] = [], {}
+        self._offer_size = 0
+        self.instruct([SystemMessage(system)] if system else [])
+
+    @property
+    def room(self) -> int:
+        """How many characters of the transcript a request may hold."""
+        return self._room - self._system_size - self._offer_size
+
+    def instruct(self, system: Sequence[BaseMessage]) -> None:
+        """Begin each request from now on with `system`."""
+        self._system = [*system]
+        self._system_size = sum(len(message.text) for message in system)
+
+    def offer(self, specs: Sequence[Any], settings: Mapping[str, Any], *, is_needed: bool) -> None:
+        """Send these tools and settings from now on. Tools that are not needed may be left out."""
+        if (specs, settings) == self._offer:
+            return
+        self._offer, self._offer_size = (specs, settings), len(str(specs)) if specs else 0
+        model = self.chat.model
+        try:
+            if specs:
+                self._model = with_tools(model, specs, **settings)
+            else:
+                self._model = model.bind(**settings) if settings else model
+        except NotImplementedError:
+            if is_needed:
+                raise Failure(f"its model, {self.chat.author}, cannot call tools.") from None
 
     async def reply(self, turn: int, transcript: Transcript, tools: ToolSession) -> Replied:
         """The model's next reply to `transcript`, on record."""
         await tools.open()
-        self._bind(tools)
-        execution = ModelExecution(self._seat, turn, self._chat.secrets)
-        message = await execution.run(
-            lambda: self._send(self._request(turn, transcript)),
-            lambda error: self._mend(error, transcript),
-        )
-        reply = record_of(message, self._seat.key, turn, self._chat.author, self._price)
+        self.offer(tools.specs, {}, is_needed=tools.has_tools)
+        execution = ModelExecution(self._seat, turn, self.chat.secrets)
+        message = await self.call(execution, transcript)
+        reply = record_of(message, self._seat.key, turn, self.chat.author, self._price)
         execution.finish(reply)
         return reply
 
-    async def _send(self, messages: list[BaseMessage]) -> BaseMessage:
-        message = await self._model.ainvoke(messages, self._config)
+    async def call(
+        self, execution: ModelExecution, transcript: Transcript, *, streams: bool = True
+    ) -> BaseMessage:
+        """The model's next message, not yet on record. Watchers hear it only if it `streams`."""
+        return await execution.run(
+            lambda: self._send(self._request(int(execution.step), transcript), streams),
+            lambda error: self._mend(error, transcript),
+        )
+
+    async def _send(self, messages: list[BaseMessage], streams: bool) -> BaseMessage:
+        config = self._config if streams else unstreamed(self._config)
+        message = await self._model.ainvoke(messages, config)
         if not isinstance(message, BaseMessage):
             raise TypeError(
                 f"The model returned a {type(message).__name__}, not a message. Give a chat "
                 "model, and the member's `output` for a typed answer."
             )
-        if self._chat.always_finishes and message.response_metadata.keys().isdisjoint(FINISH_KEYS):
+        if self.chat.always_finishes and message.response_metadata.keys().isdisjoint(FINISH_KEYS):
             raise IncompleteStreamError("The reply ended early.")
-        if self._relay:
+        if self._relay and streams:
             self._relay.finish(message)
         return message
 
     def _request(self, turn: int, transcript: Transcript) -> list[BaseMessage]:
-        room = self._room - self._offer_size
+        room = self.room
         messages = transcript.window(room)
         if messages[-1].type == "tool" and (hint := self._hint(turn)):
             *earlier, last = transcript.window(room - len(hint))
             messages = [*earlier, last.model_copy(update={"content": _joined(last.content, hint)})]
         messages = messages if self._sends_thinking else unsigned(messages)
-        return self._system + (retold(messages) if self._chat.thinks_first else messages)
+        return self._system + (retold(messages) if self.chat.thinks_first else messages)
 
     def _hint(self, turn: int) -> str:
         return "\n\n".join(filter(None, (hint(self._seat, turn) for hint in self._hints)))
@@ -95,22 +131,12 @@ class ModelCaller:
         """Change the next request so that it does not meet `error`, if that can be done."""
         if is_overflow(error):
             half = transcript.size // 2
-            self._room = half + self._offer_size
+            self._room = half + self._system_size + self._offer_size
             return transcript.shrink(half)
         if refuses_thinking(error) and self._sends_thinking:
             self._sends_thinking = False
             return True
         return False
-
-    def _bind(self, tools: ToolSession) -> None:
-        chat, specs = self._chat, tools.specs
-        if len(specs) != self._offered:
-            self._offered, self._offer_size = len(specs), len(str(specs))
-            try:
-                self._model = with_tools(chat.model, specs)
-            except NotImplementedError:
-                if tools.has_tools:
-                    raise Failure(f"its model, {chat.author}, cannot call tools.") from None
 
 
 def _joined(content: str | Sequence[Any], text: str) -> str | list[Any]:

@@ -17,7 +17,7 @@ from victor.journal.records import (
     Replied,
     Requested,
 )
-from victor.members.transcript import Entry
+from victor.members.transcript import Change, Entry
 from victor.memory.past import PastRun
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import LONGEST, Excerpts
@@ -28,6 +28,9 @@ PROMPT = "prompt"
 """The step of the note that holds an assignment's prompt."""
 TOLD = "told/"
 """With a turn or a call's step, the note of what the team said to it and no other record holds."""
+HOOKS = "hooks/"
+"""With a turn and a phase, or with a call's step, the note of what middleware decided."""
+BASIS = f"{HOOKS}basis"
 
 _SHORTEST_EXCERPT = 500
 _TAKEN = "Taken."
@@ -65,15 +68,20 @@ class StepWriter:
 
     def recorded(self, run: PastRun, key: str) -> Iterator[Entry]:
         """The whole of an earlier run's assignment, however far it got."""
+        if basis := run.get(Noted, key, BASIS):
+            yield Change.of(basis.value, is_basis=True)
         yield Entry.of_prompt(prompt_in(run, key))
         turn = 0
         while reply := run.get(Replied, key, turn := turn + 1):
+            yield from _changes(run, key, turn, "before", "after")
             steps = [f"{turn}/{index}" for index in range(len(reply.calls))]
             problem = _noted_text(run, key, f"{TOLD}{turn}")
             if problem or not steps or _was_taken(run, key, turn):
                 yield from self.answer(reply, problem)
             else:
                 yield from self.calls(reply, [_outcome(run, key, step) for step in steps])
+            yield from _changes(run, key, turn, "tail")
+        yield from _changes(run, key, turn, "before")
         if remark := ending_remark(run, key):
             yield Entry.of_remark(remark)
 
@@ -125,6 +133,11 @@ def ending_of(run: Records, key: str, step: str) -> CallEnded:
     else:
         text = "This call did not run."
     return CallEnded(result=text, status="error")
+
+
+def _changes(run: PastRun, key: str, turn: int, *phases: str) -> Iterator[Change]:
+    notes = (run.get(Noted, key, f"{HOOKS}{turn}/{phase}") for phase in phases)
+    return (Change.of(noted.value.get("change")) for noted in notes if noted)
 
 
 def _outcome(run: PastRun, key: str, step: str) -> Outcome:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
 
 from victor.journal.content import text_of, thinking_of
 from victor.members.replies import UNCLOSED
@@ -23,6 +25,16 @@ def heard_by(config: RunnableConfig, *handlers: BaseCallbackHandler | None) -> R
     """Only the callbacks are merged, since merging brings in the enclosing node's config."""
     merged = merge_configs(config, {"callbacks": [*filter(None, handlers)]})
     return {**config, "callbacks": merged["callbacks"]}
+
+
+def unstreamed(config: RunnableConfig) -> RunnableConfig:
+    """With the tag that keeps a model's words from Victor's events and LangGraph's streams."""
+    return {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
+
+
+def is_unstreamed(details: Mapping[str, Any]) -> bool:
+    """Whether the call that a callback got these keyword arguments for has that tag."""
+    return TAG_NOSTREAM in (details.get("tags") or ())
 
 
 class CallCheck(BaseCallbackHandler):
@@ -59,9 +71,9 @@ class TokenRelay(CallCheck):
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
         self._has_streamed = False
 
-    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **_: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **more: Any) -> None:
         super().on_llm_new_token(token, run_id=run_id, chunk=chunk)
-        if chunk is not None:
+        if chunk is not None and not is_unstreamed(more):
             self._has_streamed = True
             self._emit(chunk.message)
 

@@ -48,14 +48,21 @@ class OfferedTool(Tool):
 class Toolbox:
     """A member's own tools. It serves every run of the member, and never changes."""
 
-    def __init__(self, member: str, tools: Iterable[Any], policy: Policy) -> None:
+    def __init__(
+        self,
+        member: str,
+        tools: Iterable[Any],
+        policy: Policy,
+        from_middleware: Sequence[BaseTool] = (),
+    ) -> None:
         self.member = member
         self.policy = policy
         self.toolsets: list[Toolset] = []
         self.hosted: list[Mapping[str, Any]] = []
         """Tools that the provider itself runs, in its own format."""
         self.tools: dict[str, OfferedTool] = {}
-        for tool in tools:
+        self.from_middleware = {tool.name for tool in from_middleware}
+        for tool in (*from_middleware, *tools):
             if isinstance(tool, Toolset):
                 self.toolsets.append(tool)
             elif isinstance(tool, Mapping):
@@ -141,25 +148,28 @@ class ToolSession(AsyncExitStack):
         if ended := seat.get(CallEnded, step):
             return ended
         if call.name in self._tools and not call.problem:
-            return await self.execute(step, call, in_reply=True)
-        ended = CallEnded(key=seat.key, step=step, result=self._problem(call), status="error")
+            tool = self._tools[call.name]
+            return await self.run(self.execution(step, call, tool, in_reply=True), call, tool)
+        ended = CallEnded(key=seat.key, step=step, result=self.problem_with(call), status="error")
         seat.journal.append(ended)
         return ended
 
-    async def execute(self, step: str, call: ToolCall, *, in_reply: bool = False) -> CallEnded:
-        """One gated call of the member's own tool. Whatever wraps a model's call goes around this.
-
-        A wrapper may change `call`, and may make it several times, at the steps of `tries(step)`.
-        Only a call that is `in_reply` unchanged is recorded without its name and arguments.
-        """
-        seat, tool, secrets = self._seat, self._tools[call.name], self._caller.secrets
+    def execution(self, step: str, call: ToolCall, tool: Tool, *, in_reply: bool) -> ToolExecution:
+        """Only a call that is `in_reply` unchanged is recorded without its name and arguments."""
+        seat, secrets = self._seat, self._caller.secrets
         args = tool.signature.decoded(call.args)
         origin = "reply" if in_reply and args == call.args else "step"
         effect = tool.effect(args, partial(tool.judge, seat.run), origin=origin, secrets=secrets)
-        execution = ToolExecution(seat, step, effect)
+        return ToolExecution(seat, step, effect)
+
+    def state_for(self, tool: Tool) -> Any:
+        return self._seat.run.host.state
+
+    async def run(self, execution: ToolExecution, call: ToolCall, tool: Tool) -> CallEnded:
+        """One gated call. Whatever wraps a model's call goes around this."""
 
         async def invoke(args: Args, config: RunnableConfig) -> Any:
-            args |= tool.injected(seat.run.host, config, call.id)
+            args |= tool.injected(self._seat.run.host, config, call.id, self.state_for(tool))
             input: Any = {"type": "tool_call", "name": tool.name, "args": args, "id": call.id}
             cleared = tool.cleared(asyncio.get_running_loop(), for_message=True)
             return await call_user(
@@ -167,13 +177,13 @@ class ToolSession(AsyncExitStack):
             )
 
         async def run(args: Args, config: RunnableConfig) -> Output:
-            gate = Gate(self._caller, step, execution.attempt)
+            gate = Gate(self._caller, execution.step, execution.attempt)
             returned = await gate.enclose(partial(invoke, args), config)
             return with_updates(output_of(returned, call.id), returned, self._caller)
 
         return await execution.run(run)
 
-    def _problem(self, call: ToolCall) -> str:
+    def problem_with(self, call: ToolCall) -> str:
         if call.problem:
             return call.problem
         if call.name in self._specs:

@@ -69,6 +69,12 @@ class Entry:
         size = len(as_text(reply.content)) + len(as_text(reply.calls)) + _OVERHEAD
         return cls(size + sum(map(_size, contents)), build, cut_texts=_cut(contents))
 
+    @classmethod
+    def of_messages(cls, messages: list[BaseMessage], is_prompt: bool) -> "Entry":
+        calls = [as_text(m.tool_calls) for m in messages if isinstance(m, AIMessage)]
+        size = sum(_size(message.content) for message in messages) + sum(map(len, calls))
+        return cls(size, lambda: messages, is_prompt)
+
     def without_calls(self) -> "Entry":
         """With its calls told as text. A provider may refuse calls in a request without tools."""
 
@@ -77,6 +83,19 @@ class Entry:
             return retold(unsigned(self.messages)) if has_calls else self.messages
 
         return replace(self, build=build)
+
+
+@dataclass
+class Change(Entry):
+    """What middleware did to the messages before it. Only a member with middleware is given one."""
+
+    value: Any = None
+    is_basis: bool = False
+    """It begins an assignment, and names the history to which that one's changes were made."""
+
+    @classmethod
+    def of(cls, value: Any, *, is_basis: bool = False) -> "Change":
+        return cls(0, list, value=value, is_basis=is_basis)
 
 
 def entries_of(messages: Iterable[BaseMessage]) -> Iterator[Entry]:
@@ -127,9 +146,7 @@ class Transcript:
 
     def window(self, room: int) -> list[BaseMessage]:
         """The latest entries that fit, and always the last one with its prompt."""
-        if self.size > room:
-            # Dropping more than is needed keeps the start, and so a provider's cache, stable.
-            self.shrink(int(room * _REFILL))
+        self.fit(room)
         for index in range(self._sent, len(self._entries)):
             self._messages += self._entries[index].messages
         self._sent = len(self._entries)
@@ -139,6 +156,11 @@ class Transcript:
             return [HumanMessage(BEGINNING), *self._messages]
         gap = [HumanMessage(_GAP)] if self._has_gap else []
         return [*self._prompt.messages, *gap, *self._messages]
+
+    def fit(self, room: int) -> None:
+        if self.size > room:
+            # Dropping more than is needed keeps the start, and so a provider's cache, stable.
+            self.shrink(int(room * _REFILL))
 
     @property
     def size(self) -> int:

@@ -48,8 +48,10 @@ class Reading:
             self._turns.append(self._begin(action.key.removeprefix(self.key).lstrip("/")))
             self._last[action.key] = self._turns[-1]
         elif turn and action.kind == "turn_end":
-            turn.tokens = action.data["input_tokens"] + action.data["output_tokens"]
+            turn.tokens += action.data["input_tokens"] + action.data["output_tokens"]
             turn.cost = action.data["cost"]
+        elif action.kind == "usage":
+            self._take_private(action)
         elif turn and action.kind == "turn_error":
             turn.use = "failed"
         elif action.kind == "tool_start" and not action.data["free"]:
@@ -68,6 +70,16 @@ class Reading:
             total["tokens"] += turn.tokens
             total["cost"] += turn.cost
         return totals
+
+    def _take_private(self, action: RenderAction) -> None:
+        """A call that middleware makes counts as a turn of the assignment that it serves."""
+        data, key = action.data, f"{action.key}/private"
+        if "model_calls" in data:
+            self._turns.append(self._begin(action.key.removeprefix(self.key).lstrip("/")))
+            self._last[key] = self._turns[-1]
+        elif turn := self._last.get(key) or self._last.get(action.key):
+            turn.tokens += data["input_tokens"] + data["output_tokens"]
+            turn.cost += data["cost"] or 0.0
 
     def _begin(self, place: str) -> _Turn:
         job, team, number = place.split("/")[:3]

@@ -39,7 +39,7 @@ def steps_of(journal: Journal) -> list[Step]:
     steps: list[Step] = []
     for seen, record, action in _story(journal):
         kind: Kind
-        if isinstance(record, r.Replied):
+        if isinstance(record, r.Replied) and action.kind == "turn_end":
             calls = ", ".join(call.name for call in record.calls)
             kind, text = "reply", action.text or f"calls {calls}"
         elif action.kind == "tool_end":

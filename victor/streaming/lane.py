@@ -96,6 +96,8 @@ class Lane:
                 self._speak(action)
             case "tool_start" | "tool_end":
                 self._call(action)
+            case "usage":
+                self._charge(**action.data)
             case "progress":
                 self.progress = action.data
             case _:

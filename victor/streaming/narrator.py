@@ -110,23 +110,31 @@ def _of_member(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
         case r.MemberEnded():
             text = assignment.said if record.text is None else record.text
             return _ENDINGS[record.status], text, {}
+        case r.ModelStarted() | r.ModelFailed() | r.Replied() if isinstance(record.step, str):
+            return _of_private_call(record)
         case r.ModelStarted():
             assignment.turn, assignment.attempt = int(record.step), record.attempt
             return "turn_start", "", {}
         case r.ModelFailed():
             return "turn_error", record.error, {}
         case r.Replied():
-            assignment.said = record.text
+            assignment.turn, assignment.said = int(record.step), record.text
             for index, call in enumerate(record.calls):
                 assignment.calls[f"{record.step}/{index}"] = call.name, call.args
-            data = {
-                "thinking": thinking_of(record.content),
-                "input_tokens": record.tokens[0],
-                "output_tokens": record.tokens[1],
-                "cost": record.cost,
-            }
+            data = {"thinking": thinking_of(record.content), **_spending(record)}
             return "turn_end", assignment.said, data
     return None
+
+
+def _of_private_call(record: r.ModelStarted | r.ModelFailed | r.Replied) -> _Told | None:
+    """A model call that middleware makes is told only by what it spends."""
+    if isinstance(record, r.ModelFailed):
+        return None
+    return "usage", "", _spending(record) if isinstance(record, r.Replied) else {"model_calls": 1}
+
+
+def _spending(reply: r.Replied) -> dict[str, Any]:
+    return {"input_tokens": reply.tokens[0], "output_tokens": reply.tokens[1], "cost": reply.cost}
 
 
 def _of_call(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:

@@ -47,6 +47,27 @@ def map_member(member: Member, change: Callable[[str, Member], Member], prefix: 
     return change(path, member)
 
 
+def with_middleware(members: Sequence[Member], middleware: Sequence[Any]) -> tuple[Member, ...]:
+    """A member's own middleware replaces the team's of the same name."""
+    if not isinstance(middleware, list | tuple):
+        raise ConfigurationError(f"middleware must be a list, not {middleware!r}.")
+    if not middleware:
+        return tuple(members)
+    if not any(member.model is not None for member in everyone_in(members).values()):
+        raise ConfigurationError(
+            "The team has no model member, so `middleware` would have no effect."
+        )
+
+    def wrapped(path: str, member: Member) -> Member:
+        if member.model is None:
+            return member
+        own = {each.name for each in member.middleware}
+        shared = [each for each in middleware if getattr(each, "name", None) not in own]
+        return replace(member, middleware=[*shared, *member.middleware])
+
+    return tuple(map_member(member, wrapped, "") for member in members)
+
+
 async def work_nested(team: UnifiedTeamCoordinator, seat: Seat, assignment: Assignment) -> Any:
     output = assignment.output
     is_briefed = assignment.given or assignment.role or output

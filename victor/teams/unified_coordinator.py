@@ -25,7 +25,7 @@ from victor.runtime.limits import Limits
 from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 from victor.teams.driver import drive
-from victor.teams.nesting import everyone_in, map_member, work_nested
+from victor.teams.nesting import everyone_in, map_member, with_middleware, work_nested
 from victor.teams.state import Keys, values_of
 
 T = TypeVar("T")
@@ -40,7 +40,8 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     """A durable team: a graph's node, a member of another team, or a graph of its own.
 
     It holds nothing of any run, so one instance serves many threads at once. `checkpointer` is
-    used only when the team is called alone.
+    used only when the team is called alone. `middleware` goes around that of each model member,
+    those of nested teams included.
     """
 
     name: str
@@ -60,11 +61,12 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         workspace: Workspace | None = None,
         keys: Mapping[str, str | None] | None = None,
         job_keys: Sequence[str] | None = None,
+        middleware: Sequence[Any] = (),
     ) -> None:
         self.formation = as_formation(formation)
         if isinstance(members, str | Mapping | Member | Runnable):
             raise ConfigurationError(f"members must be a list, not a {type(members).__name__}.")
-        self.members: Sequence[Member] = tuple(map(Member.of, members))
+        self.members: Sequence[Member] = with_middleware([*map(Member.of, members)], middleware)
         self.name = name
         self.description = description
         self.limits = limits

@@ -63,7 +63,8 @@ def for_review(task: object, reviewer: str, batch: Batch, standing: Standing) ->
 
 
 def _profile(member: Member, reviews: bool) -> str:
-    about = member.description or shorten(member.instructions, 200)
+    instructions = member.instructions if isinstance(member.instructions, str) else ""
+    about = member.description or shorten(instructions, 200)
     names = member.worker.tool_names
     parts = [about, f"Tools: {', '.join(names)}." if names else ""]
     if member.team or member.worker.kind == "function":

@@ -14,7 +14,7 @@ from langgraph.graph import add_messages
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from victor.compat.graphs import nodes_due
+from victor.compat.graphs import middleware_of, nodes_due
 from victor.journal.journal import Journal
 from victor.journal.pages import store_errors
 from victor.runtime.retries import reason_for
@@ -31,6 +31,11 @@ def tools_in(graph: Graph) -> Iterator[BaseTool]:
         for node in inner.nodes.values():
             if isinstance(node.bound, ToolNode):
                 yield from node.bound.tools_by_name.values()
+
+
+def middleware_in(graph: Graph) -> list[Any]:
+    nodes = (node.bound for inner in _graphs_in(graph) for node in inner.nodes.values())
+    return [each for node in nodes for each in middleware_of(node)]
 
 
 def has_breakpoints(graph: Graph) -> bool:

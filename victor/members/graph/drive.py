@@ -16,7 +16,7 @@ from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.journal.records import Noted
 from victor.journal.view import Usage
-from victor.members.graph.copies import Graph, Node, guarded, supervised, tools_in
+from victor.members.graph.copies import Graph, Node, guarded, middleware_in, supervised, tools_in
 from victor.members.graph.elision import Elision
 from victor.members.graph.hooks import BlockingCall
 from victor.members.graph.memory import namespace
@@ -45,13 +45,14 @@ class Drive:
         """`owner` is the run under whose name the checkpoints are stored."""
         self._owner = owner
         self._seat = seat
+        middleware = middleware_in(graph)
         self._graph = supervised(graph, self._node)
         self._meter = meter
         self._due: dict[str, set[str]] = {}
         caller = Caller(seat, policy, retry=meter.retry, checkpointed=self._due)
         caller.serde = elision.within(caller.serde)
         self._pauses = Pauses(caller, {tool.name: tool for tool in tools_in(graph)})
-        self._nodes = Nodes(caller, self._pauses)
+        self._nodes = Nodes(caller, self._pauses, middleware)
         on_write = self._pauses.unstored.clear
         saver = guarded(seat.run.host.saver, seat.journal, on_write, self._due)
         self._saver = elision.around(saver)

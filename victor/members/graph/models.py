@@ -1,20 +1,21 @@
 """The model calls inside a graph: admitted, counted, priced and shown as a member's turns."""
 
 import itertools
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 from uuid import UUID
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
+from msgspec.structs import replace
 
 from victor.calls.inner import note_problems
 from victor.calls.models import ModelExecution, may_retry
-from victor.journal.records import Replied
+from victor.journal.records import Replied, Step
 from victor.members.graph.hooks import Hooks
 from victor.members.replies import record_of
-from victor.members.tokens import CallCheck, TokenRelay, heard_by
+from victor.members.tokens import CallCheck, TokenRelay, heard_by, is_unstreamed
 from victor.runtime.limits import Price
 from victor.runtime.seat import Seat
 
@@ -22,12 +23,16 @@ from victor.runtime.seat import Seat
 class ModelMeter(Hooks, CallCheck):
     """It checks calls itself, since no other handler is sure to see a reply before it does."""
 
-    def __init__(self, seat: Seat, price: Price | None) -> None:
+    def __init__(self, seat: Seat, price: Price | None, *, is_private: bool = False) -> None:
+        """A private call is counted, but is no turn of the member's, and its words are not kept."""
         super().__init__()
         self._seat = seat
         self._price = price
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
-        self._free = (turn for turn in itertools.count(1) if not seat.get(Replied, turn))
+        steps: Iterator[Step] = itertools.count(1)
+        steps = (f"private/{number}" for number in steps) if is_private else steps
+        self._free = (step for step in steps if not seat.get(Replied, step))
+        self._is_private = is_private
         self._failed: list[ModelExecution] = []
         self._running: dict[UUID, ModelExecution] = {}
         self._replies: list[tuple[ModelExecution, Replied]] = []
@@ -45,8 +50,15 @@ class ModelMeter(Hooks, CallCheck):
         """A reply waits until the graph has stored it, since none on record may be repeated."""
         while self._replies:
             execution, reply = self._replies.pop(0)
-            self._seat.said = reply.text
+            if not self._is_private:
+                self._seat.said = reply.text
             execution.finish(reply)
+
+    def charge(self, message: BaseMessage) -> None:
+        """Record the tokens of a reply whose call has been counted, and that nobody kept."""
+        execution = ModelExecution(self._seat, next(self._free))
+        reply = record_of(message, self._seat.key, price=self._price)
+        execution.finish(_wordless(reply, execution.step))
 
     def forget_replies(self) -> None:
         """The graph may not have stored them."""
@@ -59,7 +71,8 @@ class ModelMeter(Hooks, CallCheck):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         super().on_llm_end(response, run_id=run_id)
         generation = response.generations[0][0]
-        self.tell(self._end, run_id, getattr(generation, "message", AIMessage(generation.text)))
+        message = getattr(generation, "message", AIMessage(generation.text))
+        self.tell(self._end, run_id, message, self._is_private or is_unstreamed(kwargs))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self.tell(self._fail, run_id, error)
@@ -71,19 +84,24 @@ class ModelMeter(Hooks, CallCheck):
         await execution.begin()
         self._running[run_id] = execution
 
-    def _end(self, call: UUID, message: AIMessage) -> None:
-        if self._relay:
-            self._relay.finish(message)
+    def _end(self, call: UUID, message: AIMessage, is_hidden: bool) -> None:
         execution = self._running.pop(call)
-        reply = record_of(message, self._seat.key, int(execution.step), "", self._price)
-        self._replies.append((execution, reply))
+        turn = execution.step if isinstance(execution.step, int) else 0
+        reply = record_of(message, self._seat.key, turn, "", self._price)
         note_problems(self._seat, reply.calls)
+        if self._relay and not is_hidden:
+            self._relay.finish(message)
+        self._replies.append((execution, _wordless(reply, execution.step) if is_hidden else reply))
 
     def _fail(self, call: UUID, error: BaseException) -> None:
         if execution := self._running.pop(call, None):
             self.error = error
             self._failed.append(execution)
             execution.fail(error)
+
+
+def _wordless(reply: Replied, step: Step) -> Replied:
+    return replace(reply, step=step, content="", calls=(), extras={})
 
 
 class _Admission(Hooks):

@@ -1,9 +1,11 @@
 """Runs one node of a graph member, with its tool calls gated and its own effects marked."""
 
 import asyncio
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
 
 from victor.calls.caller import Caller
@@ -11,6 +13,8 @@ from victor.calls.execution import Effect, ToolExecution
 from victor.calls.gate import Gate
 from victor.calls.history import tries
 from victor.calls.inner import InnerCall
+from victor.calls.results import part_for
+from victor.calls.screening import ResultScreen, may_redact, pii_filters
 from victor.calls.traits import traits_of
 from victor.compat import graphs
 from victor.compat.interception import ToolRequest
@@ -18,6 +22,7 @@ from victor.errors import StoreError
 from victor.journal.records import CallEnded, Noted
 from victor.members.graph.copies import Node
 from victor.members.graph.pauses import Pauses, changed
+from victor.members.tokens import unstreamed
 from victor.runtime.bridge import call_user, in_thread
 from victor.runtime.presence import Presence
 from victor.runtime.signals import Overdue, Parked
@@ -25,7 +30,9 @@ from victor.text import digest
 
 
 class Nodes:
-    def __init__(self, caller: Caller, pauses: Pauses) -> None:
+    def __init__(self, caller: Caller, pauses: Pauses, middleware: Sequence[Any]) -> None:
+        """`middleware` is that of all the agents in the graph."""
+        self.holds_replies = may_redact(middleware, "wrap_model_call", "after_model", "after_agent")
         self.caller = caller
         self.pauses = pauses
         self.presence = Presence(caller.seat.shift)
@@ -60,12 +67,22 @@ class Nodes:
     async def _invoke(
         self, node: Node, input: Any, config: RunnableConfig, step: str, attempt: int
     ) -> Any:
-        is_tools = isinstance(node, ToolNode)
+        is_tools, middleware = isinstance(node, ToolNode), graphs.middleware_of(node)
+        holds_results = is_tools and may_redact(middleware, "wrap_tool_call")
+        is_model = config["metadata"]["langgraph_node"] == "model"
+        # The model calls in a hook's node are its own, and a hook may yet redact the other ones.
+        if holds_results or (self.holds_replies if is_model else middleware and not is_tools):
+            config = unstreamed(config)
         node = graphs.with_async_middleware(node, in_thread) if isinstance(node, ToolNode) else node
         invoke = node.invoke if graphs.only_blocks(node) else node.ainvoke
         gate = _NodeGate(self, step, attempt, is_tools)
+        if is_tools and middleware:
+            seat, serde = self.caller.seat, self.caller.serde
+            gate.screen = ResultScreen(seat, serde, pii_filters(middleware), holds=holds_results)
         async with self.caller.seat.shift.deadline(outer=True):
-            return await gate.enclose(lambda own: call_user(invoke, input, own), config)
+            return await gate.enclose(
+                lambda own: gate.screened(call_user(invoke, input, own)), config
+            )
 
 
 class _NodeGate(Gate):
@@ -74,6 +91,32 @@ class _NodeGate(Gate):
         self.running = nodes.running
         self._pauses = nodes.pauses
         self._is_tools = is_tools
+        self.screen: ResultScreen | None = None
+        self._calls: dict[str, InnerCall] = {}
+
+    async def screened(self, work: Awaitable[Any]) -> Any:
+        """Record each result that is held as the node's middleware has left it."""
+        if not (screen := self.screen):
+            return await work
+        try:
+            output = await work
+            for step, ended in [*screen.held.items()]:
+                call = self._calls[step]
+                if part := part_for(output, call.request.id):
+                    final = call.output(part).redacted(self.caller.secrets).bounded()
+                    screen.settle(final.record(ended.key, step, ended.edited))
+            return output
+        except GraphInterrupt:
+            # A hook asks about a result, and will need it again when it has the answer.
+            for ended in [*screen.held.values()]:
+                screen.settle(ended)
+            raise
+        finally:
+            screen.close()
+
+    def screen_for(self, call: InnerCall) -> ResultScreen | None:
+        is_wrapped = self.screen and call.request.id is not None
+        return self.screen if is_wrapped else super().screen_for(call)
 
     async def close(self, is_cancelled: bool) -> None:
         """The graph's driver waits for the calls."""
@@ -92,4 +135,8 @@ class _NodeGate(Gate):
         # A graph that makes a call again after its error has a retry policy of its own.
         steps = tries(f"tool/{digest(task, id, call.written)}/{name}")
         fresh = (step for step in steps if not self.seat.get(Noted, f"released/{step}"))
-        return next(step for step in fresh if step not in self.unsettled), False
+        step = next(step for step in fresh if step not in self.unsettled)
+        self._calls[step] = call
+        if self.screen:
+            self.screen.withhold(self.unsettled)
+        return step, False

@@ -1,0 +1,1 @@
+"""LangChain's `AgentMiddleware` around a model member. Only a member that has some imports this."""
