@@ -6,11 +6,9 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator, Set
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.tools import BaseTool
-
-T = TypeVar("T")
 
 _MOST_OBJECTS = 200_000
 _LEADS_EVERYWHERE = (ModuleType, logging.Logger, CodeType, str, bytes, int, float)
@@ -26,7 +24,7 @@ def tools_reached(roots: Iterable[object], wanted: Set[str]) -> set[str]:
     return names
 
 
-def reached(roots: Iterable[object], wanted: type[T]) -> Iterator[T]:
+def reached(roots: Iterable[object], wanted: type) -> Iterator[Any]:
     """The instances of `wanted` in or behind `roots`, nearest first."""
     queue, seen = deque[Any](roots), dict[int, object]()
     while queue and len(seen) < _MOST_OBJECTS:

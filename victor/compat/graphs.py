@@ -144,8 +144,10 @@ def with_async_middleware(node: ToolNode, in_thread: Callable[..., Awaitable[Any
 
 
 def only_blocks(node: object) -> bool:
-    """Whether `node` calls an agent's model through middleware that has no async hook."""
+    """Whether `node` runs middleware that has no async hook, by itself or around a model."""
     function = getattr(node, "afunc", None)
+    if function is None:
+        return bool(getattr(node, "func", None) and middleware_of(node))
     return getattr(function, "__name__", "") == "amodel_node" and _ends_in_stub(function)
 
 
