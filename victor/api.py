@@ -41,7 +41,8 @@ from victor.streaming.actions import RenderAction
 from victor.teams.answers import answer, approve, edit, reject, requests, respond
 from victor.teams.schema import TeamState
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
-from victor.workspaces import Changes, WorkspaceIsolation
+from victor.workspaces import Changes
+from victor.workspaces.isolation import WorkspaceIsolation
 
 __all__ = [
     "ActionRequest",

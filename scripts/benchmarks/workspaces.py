@@ -9,7 +9,8 @@ from pathlib import Path
 from victor import Member, UnifiedTeamCoordinator
 from victor.testing import Call, ScriptedModel, call
 from victor.tools import read_file, write_file
-from victor.workspaces import Changes, WorkspaceIsolation
+from victor.workspaces import Changes
+from victor.workspaces.isolation import WorkspaceIsolation
 
 _CALLS = 20
 

@@ -14,7 +14,7 @@ from langgraph.types import interrupt
 from victor import Member, UnifiedTeamCoordinator, idempotent
 from victor.testing import ScriptedModel, call
 from victor.tools import shell, write_file
-from victor.workspaces import WorkspaceIsolation
+from victor.workspaces.isolation import WorkspaceIsolation
 
 
 def note(what: str) -> str:

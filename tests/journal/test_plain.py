@@ -29,9 +29,8 @@ from victor import (
     respond,
 )
 from victor.journal.codec import _zstd, decode_commit, encode_commit
-from victor.journal.plain import decode, encode, plain
+from victor.journal.plain import as_data, decode, encode, plain
 from victor.journal.records import CallEnded, Commit, Decided
-from victor.runtime.assignment import as_data
 from victor.testing import ScriptedModel, call
 
 TASK, CONFIG = {"task": "Go."}, {"configurable": {"thread_id": "t"}}

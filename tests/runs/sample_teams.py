@@ -11,7 +11,7 @@ from victor import Limits, Member, UnifiedTeamCoordinator, read_only
 from victor.runtime.limits import Price
 from victor.testing import ScriptedModel, call
 from victor.tools import write_file
-from victor.workspaces import WorkspaceIsolation
+from victor.workspaces.isolation import WorkspaceIsolation
 
 HOSTILE = "[/] [a=1,b=2] [b \x1b[2J \r \u202e \u200b" + " " * 300 + "end"
 

@@ -10,7 +10,7 @@ from victor import ConfigurationError, Consensus, Hierarchical, Limits, Parallel
 from victor.portfolio.formation import Portfolio
 from victor.teamfiles import load_team
 from victor.teamfiles.equipment import PROVIDERS
-from victor.workspaces import WorkspaceIsolation
+from victor.workspaces.isolation import WorkspaceIsolation
 
 CODE = """
 from pydantic import BaseModel

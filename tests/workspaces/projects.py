@@ -8,7 +8,8 @@ from langchain_core.runnables import RunnableConfig
 
 from victor import Member, UnifiedTeamCoordinator
 from victor.testing import ScriptedModel, call
-from victor.workspaces import Changes, WorkspaceIsolation
+from victor.workspaces import Changes
+from victor.workspaces.isolation import WorkspaceIsolation
 
 THREAD = {"configurable": {"thread_id": "t", "victor_run": "r1"}}
 

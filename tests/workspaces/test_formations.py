@@ -19,7 +19,8 @@ from victor import (
 )
 from victor.testing import ScriptedModel, call
 from victor.tools import read_file, write_file
-from victor.workspaces import Changes, Conflict, WorkspaceIsolation
+from victor.workspaces import Changes, Conflict
+from victor.workspaces.isolation import WorkspaceIsolation
 
 ONE_AT_A_TIME = Limits(max_parallel=1)
 

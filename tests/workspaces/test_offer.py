@@ -10,7 +10,8 @@ from tests.workspaces.projects import change, run, team, worker, write
 from victor import Consensus, Limits, Member, Parallel, Reflection, UnifiedTeamCoordinator
 from victor.testing import ScriptedModel, call
 from victor.tools import command_agent, read_file, write_file
-from victor.workspaces import Changes, WorkspaceIsolation
+from victor.workspaces import Changes
+from victor.workspaces.isolation import WorkspaceIsolation
 from victor.workspaces.snapshots import Index
 
 ONE_AT_A_TIME = Limits(max_parallel=1)

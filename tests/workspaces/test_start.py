@@ -9,7 +9,8 @@ import pytest
 from tests.workspaces.projects import THREAD, change, contents, git, run, team, worker, write
 from victor import SqliteCheckpointer
 from victor.errors import ConfigurationError, VictorError
-from victor.workspaces import Changes, WorkspaceIsolation, site
+from victor.workspaces import Changes, site
+from victor.workspaces.isolation import WorkspaceIsolation
 
 
 def seen(changes):

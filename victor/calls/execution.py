@@ -128,8 +128,8 @@ class ToolExecution:
         try:
             with seat.run.activity.working():
                 await self.abandon()
-                for hook in seat.team.hooks:
-                    await hook.after_call(seat, self.effect.traits.read_only)
+                for step in seat.after_call:
+                    await step(self.effect.traits.read_only)
         finally:
             self.record(ended)
         return ended

@@ -22,9 +22,9 @@ from pydantic import BaseModel
 from victor.calls.traits import Args
 from victor.errors import DataError, StepFailed
 from victor.journal.content import attachments_of, text_of
-from victor.journal.plain import as_text, plain
+from victor.journal.plain import as_data, as_text, plain
 from victor.journal.records import CallEnded, CallStatus, Packed
-from victor.runtime.assignment import as_data, as_json
+from victor.runtime.assignment import as_json
 from victor.text import without
 
 LONGEST_RESULT = 1_000_000

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,7 +10,7 @@ from typing import Any, ClassVar
 from victor.errors import ConfigurationError
 from victor.runtime.assignment import Result
 from victor.runtime.bridge import call_user
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.text import nearest
 
 
@@ -55,13 +56,20 @@ async def consult(
 ) -> bool | str | None:
     """A user's function's ruling on `work`, whose files it gets if it takes a `workspace`."""
     if "workspace" in inspect.signature(check).parameters:
-        async with team.folder_of(work) as folder:
+        async with _folder_of(team, work) as folder:
             ruling = await call_user(check, work.value, workspace=Path(folder))
     else:
         ruling = await call_user(check, work.value)
     if ruling is None or isinstance(ruling, bool | str):
         return ruling
     raise ConfigurationError(f"The {name} returned {ruling!r}, not a bool, a reason or None.")
+
+
+def _folder_of(team: RunContext, work: Result) -> AbstractAsyncContextManager[str]:
+    """Lend a folder that holds the files of `work`."""
+    runtime = runtime_of(team)
+    lent = (hook.folder_of(work) for hook in runtime.defaults.get("hooks", ()))
+    return next(filter(None, lent), nullcontext(runtime.run.host.settings.get("workspace") or "."))
 
 
 def require_member(role: str, id: str, members: Sequence[str]) -> str:

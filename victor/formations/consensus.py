@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, create_model
 from victor.errors import ConfigurationError
 from victor.formations.base import Formation
 from victor.runtime.assignment import Participant, Result, render
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import require_number
 from victor.runtime.signals import MemberFailed, Unresolved
 from victor.text import shorten
@@ -113,7 +113,7 @@ class _Round:
     async def hold(self, **options: Any) -> None:
         team = self._team
         team.report(f"round/{self.number}", f"round {self.number}: {self.quorum} must agree")
-        if team.recall(self._certain):
+        if runtime_of(team).noted(self._certain):
             team.dismiss()
         self.outcomes = await team.gather(self._vote(voter, options) for voter in team.members)
         self.votes = {m.id: self.votes[m.id] for m in team.members if m.id in self.votes}

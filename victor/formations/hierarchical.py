@@ -9,7 +9,7 @@ from victor.formations.base import Formation, require_member
 from victor.formations.delegation.supervision import Supervision
 from victor.members.member import Member
 from victor.runtime.assignment import Result
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import require_number
 from victor.runtime.signals import MemberFailed, Unresolved
 
@@ -59,5 +59,7 @@ class Hierarchical(Formation):
                 f"{supervisor.id!r} is a graph or a team, which cannot be lent `delegate`. "
                 "Name a model or a function as the supervisor."
             )
-        size = min(self.max_batch, len(staff), *(limits.parallel for _, limits in team.bounds))
+        size = min(
+            self.max_batch, len(staff), *(limits.parallel for _, limits in runtime_of(team).bounds)
+        )
         return Supervision(team, supervisor, staff, tuple(self.reviewers), size)

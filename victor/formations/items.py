@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from victor.runtime.assignment import Result, as_data, render
-from victor.runtime.context import RunContext
+from victor.journal.plain import as_data
+from victor.runtime.assignment import Result, render
+from victor.runtime.context import RunContext, runtime_of
 
 T = TypeVar("T")
 
@@ -12,7 +13,7 @@ T = TypeVar("T")
 async def each_item(team: RunContext, work: Callable[[int, Any], Awaitable[T]]) -> list[T]:
     """Do `work(number, item)` for all items at once. The task, if any, goes to every member."""
     items = team.items or ()
-    team.defaults["role"] = render(team.task)
+    runtime_of(team).defaults["role"] = render(team.task)
     done = 0
 
     async def counted(number: int, item: Any) -> T:

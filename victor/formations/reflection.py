@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field, StrictBool
 
 from victor.errors import ConfigurationError
 from victor.formations.base import Formation, consult, require_member
-from victor.runtime.assignment import Result, as_data
+from victor.journal.plain import as_data
+from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved

@@ -153,3 +153,11 @@ def _fits(number: int) -> bool:
 def as_text(value: object) -> str:
     """Text as it is, and any other plain data as JSON."""
     return well_formed(value) if isinstance(value, str) else to_json(value).decode()
+
+
+def as_data(value: object) -> Any:
+    """`value` as plain data that a graph's state can also hold. Raises `DataError` otherwise."""
+    data = plain(value)
+    if depth_of(data) > DEEPEST:
+        raise DataError(f"Data that nests more than {DEEPEST} levels deep cannot be stored.")
+    return data

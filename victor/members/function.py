@@ -21,18 +21,18 @@ from victor.calls.traits import Args, Traits, traits_of
 from victor.compat.interception import interceptor
 from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
 from victor.journal.encoding import Unstorable
-from victor.journal.plain import as_text, plain
+from victor.journal.plain import as_data, as_text, plain
 from victor.journal.records import CallEnded, Question
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
 from victor.members.unstorable import Missing, storable
-from victor.runtime.assignment import Assignment, as_data
+from victor.runtime.assignment import Assignment
 from victor.runtime.bridge import block_on, call_user, is_current
-from victor.runtime.context import rank
 from victor.runtime.presence import Presence
 from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
+from victor.runtime.team import rank
 from victor.text import nearest
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from victor.errors import DataError
 from victor.journal.encoding import Unstorable
-from victor.runtime.assignment import as_data
+from victor.journal.plain import as_data
 
 
 def storable(result: object) -> object:

@@ -8,7 +8,7 @@ from victor.portfolio.records import EVENT, Entry, Outcome
 from victor.portfolio.requests import Value
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Facts
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence import Dossier, dossier_lent_to
 from victor.runtime.evidence.log import Log
 
@@ -24,7 +24,7 @@ class Book:
         self._log = Log(team, EVENT, dict[str, Any])
         self.state = State(map(Entry.of, self._log.entries))
         self.dossier = dossier_lent_to(team) or Dossier(team)
-        self.facts = Facts(team.run.activity.seconds, self._spent, self.may_read)
+        self.facts = Facts(runtime_of(team).run.activity.seconds, self._spent, self.may_read)
         self.listeners: list[Callable[[Entry], None]] = []
 
     def do(self, key: str, by: str, request: Value) -> Outcome:
@@ -32,11 +32,11 @@ class Book:
 
     def place_of(self, key: str) -> str:
         """A key of this portfolio's, as the journal has it."""
-        return f"{self._team.key}/{key}".lstrip("/")
+        return f"{runtime_of(self._team).key}/{key}".lstrip("/")
 
     def may_read(self, team: str, evidence: str) -> bool:
         """A team's evidence is its own, until a finding that cites it is delivered to another."""
-        item, state, place = self.dossier.get(evidence), self.state, self._team.key
+        item, state, place = self.dossier.get(evidence), self.state, runtime_of(self._team).key
         if item is None or item.is_entry:
             return False
         if item.is_within(self.place_of(f"work/{team}")) or not item.is_within(place):
@@ -50,4 +50,4 @@ class Book:
 
     def _spent(self, team: str) -> int:
         """By key, since a nested portfolio has the same paths each time that it runs."""
-        return self._team.run.journal.view.model_calls[self.place_of(f"work/{team}")]
+        return runtime_of(self._team).run.journal.view.model_calls[self.place_of(f"work/{team}")]

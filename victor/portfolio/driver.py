@@ -19,7 +19,7 @@ from victor.portfolio.report import report
 from victor.portfolio.stints import is_due
 from victor.portfolio.tools import brief, lend
 from victor.runtime.assignment import Result
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import Limits
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Stop
 
@@ -116,11 +116,12 @@ class Driver:
         Returns the work that holds the stint's files, which may be unfinished.
         """
         book, charter = self._book, self._state.charters[stint.charter]
+        runtime = runtime_of(group)
         if charter.members != (stint.team,):
-            group.path = self._team.path_of(stint.team)
+            runtime.path = runtime.path_of(stint.team)
         share = _Share(group, lambda: book.facts.left(self._state, stint.team))
-        group.bounds = (*group.bounds, ("", share))
-        given = {"Portfolio": brief(book, group, stint, key)}
+        runtime.bounds = (*runtime.bounds, ("", share))
+        given = {"Portfolio": brief(book, runtime, stint, key)}
         after = [work for id in stint.follows for work in await self._jobs[f"work/{id}"]]
         ending = r.EndStint(stint=stint.id, how="ended")
         for id in charter.members:
@@ -135,9 +136,13 @@ class Driver:
                 afresh=True,
                 one_at_a_time=True,
             )
-            if group.run.journal.get(MemberStarted, place := book.place_of(f"{key}/{id}")):
+            if runtime.run.journal.get(MemberStarted, place := book.place_of(f"{key}/{id}")):
                 after = [Result(id, None, place)]
-            if isinstance(outcome, Failure) and outcome.cause == "model" and not group.scope.signal:
+            if (
+                isinstance(outcome, Failure)
+                and outcome.cause == "model"
+                and not runtime.scope.signal
+            ):
                 # The stint stays open. A new one would not know what this one has done.
                 raise outcome
             if not isinstance(outcome, Result):
@@ -180,13 +185,13 @@ class Driver:
             self._book.do(key, "decider", verdict)
 
     async def _publish(self) -> None:
-        journal, state = self._team.run.journal, self._state
+        journal, state = runtime_of(self._team).run.journal, self._state
         await journal.flush()
-        reading = reading_of(journal, self._team.key)
+        reading = reading_of(journal, runtime_of(self._team).key)
         answer = state.findings.get(state.head.answer)
         author = answer and journal.get(MemberStarted, answer.seat)
         self._team.details["portfolio"] = {
-            "id": f"{journal.run}/{self._team.key}".rstrip("/"),
+            "id": f"{journal.run}/{runtime_of(self._team).key}".rstrip("/"),
             **report(state, self._book.facts, reading.unended.values()),
             "answered_by": author.member if author else "",
             "usage": reading.usage(),
@@ -203,13 +208,13 @@ class _Share(Limits):
     def admit(self, used: Usage, wanted: Usage, seconds: float) -> None:
         if wanted.model_calls > self._left():
             self._group.dismiss()
-            self._group.scope.check()
+            runtime_of(self._group).scope.check()
 
 
 async def _unless_dismissed(group: RunContext, work: Awaitable[Any]) -> Any:
     try:
         return await work
     except Dismissed as dismissed:
-        if dismissed.scope is not group.scope:
+        if dismissed.scope is not runtime_of(group).scope:
             raise
         return None

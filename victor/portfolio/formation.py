@@ -15,7 +15,7 @@ from victor.portfolio.report import failures
 from victor.portfolio.requests import Approach, Goal, Policy, RegisterTeam
 from victor.portfolio.tools import author_of
 from victor.runtime.assignment import render
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved
 from victor.text import nearest
@@ -80,7 +80,7 @@ class Portfolio(Formation):
         officers = Officers(book, self.verifier, self.check, self.decider, self.blind)
         await Driver(team, book, officers).go()
         if answer := book.state.head.answer:
-            team.basis.append(author_of(book, answer))
+            runtime_of(team).basis.append(author_of(book, answer))
             return book.state.findings[answer].claim
         if failed := failures(book.state):
             raise Unresolved("failed", f"no answer was verified. {' '.join(failed)}")
@@ -93,7 +93,10 @@ class Portfolio(Formation):
         state, officers = book.state, self._officers([member.id for member in team.members])
         staff = {m.id: m.description for m in team.members if m.id not in officers.values()}
         approaches = self._approaches(staff)
-        budget = self.budget or (team.limits.max_model_calls or _CALLS_WITHOUT_LIMIT) * 3 // 4
+        budget = (
+            self.budget
+            or (runtime_of(team).limits.max_model_calls or _CALLS_WITHOUT_LIMIT) * 3 // 4
+        )
         policy = Policy(
             members=tuple(staff),
             spare=tuple(id for id in staff if all(id not in a.members for a in approaches)),
@@ -104,7 +107,7 @@ class Portfolio(Formation):
             lease=self.lease,
             adaptive=self.adaptive,
             sealed=self.sealed,
-            attempt=team.run.journal.view.generation,
+            attempt=runtime_of(team).run.journal.view.generation,
         )
         goal = Goal(text=render(team.task), acceptance=self.acceptance)
         for wanted, recorded in ((policy, state.head.policy), (goal, state.head.goal)):

@@ -85,9 +85,8 @@ async def _by_function(
 
 
 async def _by_person(team: RunContext, key: str, request: dict[str, Any]) -> Ruling:
-    team.hooks = ()
     asker = _Asker(Question(**request, allowed=("approve", "reject")))
-    answer = await team.ask(asker, request["description"], key=f"{key}/person")
+    answer = await team.ask(asker, request["description"], key=f"{key}/person", hooks=())
     return Ruling(answer.value == "approved", answer.text.partition(": ")[2], "person")
 
 

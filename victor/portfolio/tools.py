@@ -8,9 +8,9 @@ from victor.portfolio.book import Book
 from victor.portfolio.operations import name_of
 from victor.portfolio.records import Finding, Letter, Stint
 from victor.runtime.assignment import TeamTool
-from victor.runtime.context import RunContext
 from victor.runtime.evidence import tools_for
 from victor.runtime.seat import Seat
+from victor.runtime.team import TeamRuntime
 
 
 def lend(book: Book, stint: Stint) -> list[TeamTool]:
@@ -41,9 +41,9 @@ def author_of(book: Book, finding: str) -> str:
     )
 
 
-def brief(book: Book, team: RunContext, stint: Stint, key: str) -> str:
+def brief(book: Book, team: TeamRuntime, stint: Stint, key: str) -> str:
     """Deliver a team's mail. What it then sees depends on timing, so the text is noted."""
-    if text := team.recall(key):
+    if text := team.noted(key):
         return str(text)
     state = book.state
     book.do(key, stint.id, r.ReadPortfolio())

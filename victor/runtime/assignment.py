@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import msgspec
+from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from victor.errors import DataError
 from victor.journal.encoding import to_json
-from victor.journal.plain import DEEPEST, as_text, depth_of, plain
+from victor.journal.plain import as_text, plain
+from victor.runtime.seat import Assignee, Seat
 
-if TYPE_CHECKING:
-    from langchain_core.messages import BaseMessage
-
-    from victor.runtime.seat import Seat
-
-Hint: TypeAlias = Callable[["Seat", int], str]
+Hint: TypeAlias = Callable[[Seat, int], str]
 """Given a turn, text to attach to the last tool result as it is sent. It is never stored."""
-Veto: TypeAlias = Callable[["Seat", int], Awaitable[str | None]]
+Veto: TypeAlias = Callable[[Seat, int], Awaitable[str | None]]
 """Given a model's turn or a function's try, why it may not finish yet. Replay asks again."""
 
 
@@ -73,6 +70,8 @@ class Assignment:
     """Their texts are attached in this order."""
     vetoes: Sequence[Veto] = ()
     """The member may finish only when none of them objects."""
+    hooks: Sequence[AssignmentHook] = ()
+    """The first is outermost."""
 
     async def objection(self, seat: Seat, turn: int) -> str:
         """All the reasons for which the member may not finish yet."""
@@ -95,20 +94,29 @@ class Result:
         return render(self.value)
 
 
-class Participant(Protocol):
+class Participant(Assignee, Protocol):
     """All that the runtime knows of a member."""
-
-    @property
-    def id(self) -> str: ...
 
     @property
     def description(self) -> str: ...
 
-    @property
-    def timeout(self) -> float | None: ...
-
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
         """Carry the assignment out. Called again on each replay, when it must cost nothing."""
+
+
+class AssignmentHook:
+    """Takes part in assignments, as isolation does. Each overrides the steps that it needs."""
+
+    def around(self, seat: Seat, assignment: Assignment) -> AbstractAsyncContextManager[None]:
+        """Entered around all work of a member, replayed or not."""
+        return nullcontext()
+
+    async def after_call(self, seat: Seat, read_only: bool) -> None:
+        """Follows each call that ran, before its result is recorded."""
+
+    def folder_of(self, result: Result) -> AbstractAsyncContextManager[str] | None:
+        """Lend a folder with the files of `result`, or return None to leave that to others."""
+        return None
 
 
 def render(value: object) -> str:
@@ -116,14 +124,6 @@ def render(value: object) -> str:
     with suppress(DataError):
         value = plain(value)
     return as_text(value if isinstance(value, str) else as_json(value))
-
-
-def as_data(value: object) -> Any:
-    """`value` as plain data that a graph's state can also hold. Raises `DataError` otherwise."""
-    data = plain(value)
-    if depth_of(data) > DEEPEST:
-        raise DataError(f"Data that nests more than {DEEPEST} levels deep cannot be stored.")
-    return data
 
 
 def as_json(value: object) -> Any:

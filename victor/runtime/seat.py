@@ -1,19 +1,14 @@
 """A member's place in a run for the length of one assignment."""
 
-from __future__ import annotations
-
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 
-from victor.errors import StoreError, TeamChangedError
 from victor.journal.records import (
     Decided,
-    MemberEnded,
-    MemberStarted,
     Noted,
     Question,
     Record,
@@ -21,24 +16,24 @@ from victor.journal.records import (
     Step,
 )
 from victor.journal.view import Usage
-from victor.runtime.assignment import Assignment, Participant, Result, render
-from victor.runtime.signals import Dismissed, Failure, MemberFailed, Overdue, Scope
+from victor.runtime.signals import Dismissed, Failure, Overdue, Scope
 from victor.runtime.slots import Shift
-from victor.text import describe, digest, shorten
-
-if TYPE_CHECKING:
-    from victor.runtime.context import RunContext
+from victor.runtime.team import TeamRuntime
+from victor.text import digest
 
 R = TypeVar("R", bound=Record)
 
-ACCEPTED = "failure accepted"
-_BRIEF = 300
+
+class Assignee(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def timeout(self) -> float | None: ...
 
 
 class Seat:
-    def __init__(
-        self, team: RunContext, member: Participant, key: str, assignment: Assignment
-    ) -> None:
+    def __init__(self, team: TeamRuntime, member: Assignee, key: str, priority: int) -> None:
         self.team = team
         self.run = team.run
         self.journal = team.run.journal
@@ -46,10 +41,11 @@ class Seat:
         self.key = key
         self.path = team.path_of(member.id)
         self.scope = Scope(team.scope)
-        self.shift = Shift(team.pools, self.run.activity, assignment.priority, member.timeout)
+        self.shift = Shift(team.pools, self.run.activity, priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
-        self._assignment = assignment
+        self.after_call: list[Callable[[bool], Awaitable[None]]] = []
+        """Each follows a call that ran, and is told whether the call only reads."""
 
     @cached_property
     def config(self) -> RunnableConfig:
@@ -127,72 +123,3 @@ class Seat:
         generation = self.journal.view.generation
         if self.note(f"gave up/{step}", generation) == generation:
             raise Failure(reason, cause)
-
-    async def fill(self) -> Result:
-        """Have the member do its assignment, or replay what it did."""
-        ended = self.get(MemberEnded)
-        try:
-            if ended and ended.status == "failed" and self._stands(ended):
-                await self._rebuild_transcript()
-                raise MemberFailed(self.path, self.key, ended.text or "", ended.cause)
-            if not self.get(MemberStarted) or (ended and ended.status == "failed"):
-                await self._start()
-            return await self._work()
-        finally:
-            # A blocking function's thread may outlive its assignment.
-            self.scope.close(Dismissed(self.scope))
-            self.shift.release()
-
-    def _stands(self, failure: MemberEnded) -> bool:
-        """A failure is tried again after the run has failed, unless the team has built on it."""
-        return failure.generation == self.journal.view.generation or bool(self.get(Noted, ACCEPTED))
-
-    async def _rebuild_transcript(self) -> None:
-        if self._assignment.remember:
-            self.scope.close(Dismissed(self.scope))
-            with suppress(Dismissed, Failure):
-                await self.member.work(self, self._assignment)
-
-    async def _start(self) -> None:
-        await self.begin()
-        brief = shorten(render(self._assignment.task), _BRIEF)
-        labels = dict(self._assignment.labels)
-        started = MemberStarted(key=self.key, member=self.path, brief=brief, labels=labels)
-        self.journal.append(started)
-
-    async def _work(self) -> Result:
-        try:
-            async with AsyncExitStack() as stack:
-                for hook in self.team.hooks:
-                    await stack.enter_async_context(hook.around(self, self._assignment))
-                value = await self.member.work(self, self._assignment)
-        except Dismissed:
-            self._end(MemberEnded(key=self.key, status="dismissed", text=""))
-            raise
-        except Overdue:
-            reason = f"it worked for longer than its time-out of {self.member.timeout:g} s."
-            raise self._failed(reason, "timeout") from None
-        except Failure as error:
-            raise self._failed(str(error), error.cause) from error
-        except (StoreError, TeamChangedError):
-            raise
-        except Exception as error:
-            raise self._failed(describe(error), "error") from error
-        result = Result(self.member.id, value, self.key)
-        text = None if result.text == self.said else result.text
-        self._end(MemberEnded(key=self.key, status="completed", text=text))
-        return result
-
-    def _failed(self, reason: str, cause: str) -> MemberFailed:
-        generation = self.journal.view.generation
-        self.journal.append(
-            MemberEnded(
-                key=self.key, status="failed", text=reason, cause=cause, generation=generation
-            )
-        )
-        return MemberFailed(self.path, self.key, reason, cause)
-
-    def _end(self, ending: MemberEnded) -> None:
-        earlier = self.get(MemberEnded)
-        if earlier is None or earlier.status != ending.status:
-            self.journal.append(ending)

@@ -20,7 +20,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from victor.compat.sqlite_saver import SaverInTransaction, checked_saver, search_where
 from victor.journal.pages import Pages, SaverPages
 from victor.storage import threads
-from victor.storage.database import TIMEOUT, Database
+from victor.storage.connections import TIMEOUT
+from victor.storage.database import Database
 from victor.storage.histories import HistoryCache
 from victor.storage.worker import Work
 

@@ -6,22 +6,19 @@ import secrets
 from collections.abc import Collection
 from contextlib import suppress
 from sqlite3 import Connection
-from typing import TYPE_CHECKING
 
 from victor.errors import StoreError
 from victor.journal.pages import commit_key, numbered, page_name, superseded
 from victor.journal.records import Commit
 from victor.storage import index, rows
+from victor.storage.connections import Connections
 from victor.storage.locks import busy
-
-if TYPE_CHECKING:
-    from victor.storage.database import Database
 
 
 class SqlitePages:
     """Every method is one transaction and one trip to another thread."""
 
-    def __init__(self, database: Database, thread: str) -> None:
+    def __init__(self, database: Connections, thread: str) -> None:
         self.thread = thread
         self._database = database
         self._holders: dict[str, int] = {}

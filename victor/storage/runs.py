@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
 from victor.journal.records import Ending
 from victor.storage import index
-
-if TYPE_CHECKING:
-    from victor.storage.database import Database
+from victor.storage.connections import Connections
 
 RunState: TypeAlias = Literal[
     "queued",
@@ -69,7 +67,7 @@ class RunSummary(Struct, frozen=True):
 class RunIndex:
     """The run index of a store. Every method blocks."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Connections) -> None:
         self._database = database
 
     def list(

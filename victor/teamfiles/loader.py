@@ -20,7 +20,7 @@ from victor.teamfiles.references import existing, located, split
 from victor.teams.nesting import DEEPEST
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 from victor.tools import command_agent
-from victor.workspaces import WorkspaceIsolation
+from victor.workspaces.isolation import WorkspaceIsolation
 
 MOST_MEMBERS = 2000
 """In all, since files that name each other can multiply as aliases do."""

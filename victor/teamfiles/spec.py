@@ -21,7 +21,7 @@ from victor.portfolio.formation import Portfolio
 from victor.portfolio.requests import Approach
 from victor.runtime.limits import Limits, Price
 from victor.tools import MCPServer
-from victor.workspaces import WorkspaceIsolation
+from victor.workspaces.isolation import WorkspaceIsolation
 
 FORMATIONS = {**BUILT_IN, "portfolio": Portfolio}
 ENTRIES = {"charters": Approach}

@@ -1,11 +1,9 @@
 """One visit to the team's node: find the run, take it over, and drive it as far as it goes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphDrained
@@ -28,22 +26,20 @@ from victor.runtime.limits import Limits
 from victor.runtime.reads import CONTEXT_READ
 from victor.runtime.run import Run
 from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolved
+from victor.runtime.team import TeamRuntime
 from victor.teams.changes import require_unchanged
 from victor.teams.conversation import open_conversation
+from victor.teams.definition import TeamDefinition
 from victor.teams.identity.visit import require_standing, visited
 from victor.teams.outcome import Outcome
 from victor.teams.state import Job
 from victor.text import describe
 
-if TYPE_CHECKING:
-    from victor.teams.unified_coordinator import UnifiedTeamCoordinator
-
-
 Returned: TypeAlias = tuple[str, dict[str, Any], dict[str, Any]]
 """A run's result, its `team_output`, and what its members' tools gave for the graph's state."""
 
 
-async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> Returned:
+async def drive(team: TeamDefinition, host: Host, job: Job) -> Returned:
     """Raises where the graph is to stop or to wait."""
     await team.prepare()
     async with visited(team, host, job) as (journal, job):
@@ -60,7 +56,7 @@ async def drive(team: UnifiedTeamCoordinator, host: Host, job: Job) -> Returned:
 
 
 class _Driver:
-    def __init__(self, team: UnifiedTeamCoordinator, run: Run, job: Job) -> None:
+    def __init__(self, team: TeamDefinition, run: Run, job: Job) -> None:
         self._team = team
         self._run = run
         self._job = job
@@ -111,16 +107,9 @@ class _Driver:
         self._host.on_context_read = on_read
 
     def _context(self, history: Sequence[BaseMessage]) -> RunContext:
-        job, team = self._job, self._team
-        return RunContext(
-            self._run,
-            team.members,
-            job.task,
-            items=job.items,
-            history=history,
-            limits=self._limits,
-            approver=team.approver,
-        )
+        runtime = TeamRuntime(self._run, limits=self._limits, approver=self._team.approver)
+        runtime.defaults["history"] = history
+        return RunContext(runtime, self._team.members, self._job.task, self._job.items)
 
     async def _play(self, context: RunContext) -> Outcome | None:
         """None where every member that is left waits for a person."""

@@ -1,10 +1,8 @@
 """Teams as members of teams. They share the outer run's journal, limits and requests."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -12,11 +10,10 @@ from victor.errors import ConfigurationError
 from victor.members.member import Member
 from victor.members.structured import briefing, name_of, parse
 from victor.runtime.assignment import Assignment, Result, render
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.seat import Seat
-
-if TYPE_CHECKING:
-    from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+from victor.runtime.team import TeamRuntime
+from victor.teams.definition import TeamDefinition
 
 MOST_MEMBERS = 10_000
 DEEPEST = 16
@@ -68,20 +65,22 @@ def with_middleware(members: Sequence[Member], middleware: Sequence[Any]) -> tup
     return tuple(map_member(member, wrapped, "") for member in members)
 
 
-async def work_nested(team: UnifiedTeamCoordinator, seat: Seat, assignment: Assignment) -> Any:
+async def work_nested(team: TeamDefinition, seat: Seat, assignment: Assignment) -> Any:
     output = assignment.output
     is_briefed = assignment.given or assignment.role or output
-    context = RunContext(
+    runtime = TeamRuntime(
         seat.run,
-        team.members,
-        briefing(assignment, seat.run.excerpts.cut) if is_briefed else assignment.task,
-        history=assignment.history,
         limits=team.limits,
         approver=team.approver,
-        seat=seat,
+        outer=seat.team,
+        key=seat.key,
+        path=seat.path,
+        scope=seat.scope,
     )
-    for name in ("tools", "hints", "labels", "priority", "after"):
-        context.defaults[name] = getattr(assignment, name)
+    task = briefing(assignment, seat.run.excerpts.cut) if is_briefed else assignment.task
+    context = RunContext(runtime, team.members, task)
+    for name in ("history", "hooks", "tools", "hints", "labels", "priority", "after"):
+        runtime.defaults[name] = getattr(assignment, name)
     try:
         with seat.shift.idle():
             answer = await team.play(context)
@@ -92,7 +91,7 @@ async def work_nested(team: UnifiedTeamCoordinator, seat: Seat, assignment: Assi
 
 
 async def _typed(
-    team: UnifiedTeamCoordinator, context: RunContext, answer: Any, output: type[BaseModel]
+    team: TeamDefinition, context: RunContext, answer: Any, output: type[BaseModel]
 ) -> Any:
     """An answer in another form is restated by its author, else by the last member who can."""
     try:
@@ -101,8 +100,8 @@ async def _typed(
         able = [member for member in team.members if _has_model(member)]
         if not able:
             raise
-    results = [o for o in context.outcomes.values() if isinstance(o, Result)]
-    authors = {result.member for result in results if result.key in context.basis}
+    results = [o for o in runtime_of(context).outcomes.values() if isinstance(o, Result)]
+    authors = {result.member for result in results if result.key in runtime_of(context).basis}
     member = next((member for member in able if member.id in authors), able[-1])
     given = {"Your team's task": render(context.task), "Your team's answer": render(answer)}
     key = f"as {name_of(output)}/{member.id}"

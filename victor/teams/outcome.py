@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec.structs import asdict, astuple
 
+from victor.journal.plain import as_data
 from victor.journal.records import Ending
 from victor.journal.view import Usage
-from victor.runtime.assignment import Result, as_data, render
-from victor.runtime.context import RunContext
+from victor.runtime.assignment import Result, render
+from victor.runtime.context import RunContext, runtime_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Outcome:
         return render(self.value)
 
     def as_output(self, name: str, team: RunContext) -> dict[str, Any]:
-        journal = team.run.journal
+        journal = runtime_of(team).run.journal
         output = {
             **as_data(team.details),
             "team": name,
@@ -40,14 +41,14 @@ class Outcome:
 def _spending(team: RunContext) -> dict[str, list[Usage]]:
     """What each member spent at its own path, and at `GROUP/MEMBER` in a formation's groups."""
     spending: dict[str, list[Usage]] = {member.id: [] for member in team.members}
-    for path, usage in team.run.journal.view.usage.items():
+    for path, usage in runtime_of(team).run.journal.view.usage.items():
         first, _, rest = path.partition("/")
         spending.get(path if first in spending else rest, []).append(usage)
     return spending
 
 
 def _member(team: RunContext, id: str, spent: Sequence[Usage]) -> dict[str, Any]:
-    outcome = team.outcomes.get(id)
+    outcome = runtime_of(team).outcomes.get(id)
     entry = {"status": "unfinished" if spent else "not_started", "result": None}
     if isinstance(outcome, Result):
         entry = {"status": "completed", "result": as_data(outcome.value)}

@@ -18,7 +18,7 @@ from victor.journal.records import Shape
 from victor.members.member import Member
 from victor.runtime.assignment import Assignment, Result
 from victor.runtime.bridge import block_on
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.desk import Approver
 from victor.runtime.host.node import Host
 from victor.runtime.limits import Limits
@@ -148,7 +148,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             answer = await self.formation.run(team)
             if not isinstance(answer, Result):
                 return answer
-            team.basis.append(answer.key)
+            runtime_of(team).basis.append(answer.key)
             return answer.value
 
         return await (self.workspace.enclose(context, run) if self.workspace else run(context))

@@ -1,25 +1,39 @@
 """What the app's screens have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 from textual.screen import Screen
 from textual.widgets import Footer
 
 from victor.errors import VictorError
+from victor.runs import Job, RunRef, Runs
 from victor.streaming.visible import visible
+from victor.tui.session import Session
 from victor.tui.team import WIDE
 
-if TYPE_CHECKING:
-    from victor.tui.app import VictorApp
+
+class RunsApp(Protocol):
+    """What a screen asks of the app."""
+
+    runs: Runs
+    thread: str | None
+
+    def clock(self) -> float: ...
+
+    def show(self, run: RunRef, *, resume: bool = False) -> Session: ...
+
+    def start(self, job: Job) -> None: ...
+
+    async def resume(self, session: Session) -> None: ...
+
+    def complain(self, error: BaseException) -> None: ...
 
 
 class Page(Screen[None]):
     @property
-    def victor(self) -> VictorApp:
-        return cast("VictorApp", self.app)
+    def victor(self) -> RunsApp:
+        return cast(RunsApp, self.app)
 
     def on_resize(self) -> None:
         for footer in self.query(Footer):

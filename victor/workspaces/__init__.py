@@ -3,14 +3,12 @@
 from victor.workspaces.changes import Changes, is_out_of_reach, read_changes
 from victor.workspaces.fork import fork_points, fork_workspace
 from victor.workspaces.git import WorkspaceError
-from victor.workspaces.isolation import WorkspaceIsolation
 from victor.workspaces.merging import Conflict
 
 __all__ = [
     "Changes",
     "Conflict",
     "WorkspaceError",
-    "WorkspaceIsolation",
     "fork_points",
     "fork_workspace",
     "is_out_of_reach",

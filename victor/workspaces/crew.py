@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from victor.runtime.assignment import AssignmentHook
 from victor.runtime.bridge import in_thread
-from victor.runtime.hooks import AssignmentHook
 from victor.runtime.signals import Stop
 from victor.workspaces.folders import Folder
 from victor.workspaces.git import WorkspaceError, file_errors, slug
@@ -23,9 +23,9 @@ from victor.workspaces.site import Site
 
 if TYPE_CHECKING:
     from victor.runtime.assignment import Assignment, Result
-    from victor.runtime.context import RunContext
     from victor.runtime.run import Run
     from victor.runtime.seat import Seat
+    from victor.runtime.team import TeamRuntime
 
 _enclosing: ContextVar[Seat | None] = ContextVar("victor_workspace", default=None)
 
@@ -55,7 +55,7 @@ class Crew(AssignmentHook):
         self._busy = {files.folder for files in self._files.values() if not files.done}
         self._finished: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
         """The snapshots that assignments ended with, by their team's key and their member."""
-        self._teams: dict[str, RunContext] = {}
+        self._teams: dict[str, TeamRuntime] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
@@ -111,7 +111,7 @@ class Crew(AssignmentHook):
         sources = [self._files[outer.key].now if outer else self._site.base]
         sources += [self._files[result.key].now for result in assignment.after if result.key]
         # Items are independent, and which of them finish first is a matter of timing.
-        if (seat.team.items is None or assignment.remember) and not assignment.afresh:
+        if (not seat.team.has_items or assignment.remember) and not assignment.afresh:
             sources += self._own(seat)
         start = await in_thread(merge, self._site.snapshots, sources)
         files = Files(member=seat.path, team=seat.team.key, start=start, now=start)

@@ -1,26 +1,22 @@
 """The setting that gives each member of a team a folder of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from victor.errors import ConfigurationError
 from victor.journal.plain import plain
 from victor.runtime.bridge import in_thread
+from victor.runtime.context import RunContext, runtime_of
+from victor.runtime.run import Run
 from victor.runtime.signals import Failure, Stop
 from victor.workspaces.changes import read_changes
 from victor.workspaces.crew import Crew, file_work
 from victor.workspaces.git import WorkspaceError
 from victor.workspaces.notes import ANSWER, CHANGES, OWNER, SITE, is_inherited, note, site_of
 from victor.workspaces.site import Site, create_site
-
-if TYPE_CHECKING:
-    from victor.runtime.context import RunContext
-    from victor.runtime.run import Run
 
 T = TypeVar("T")
 
@@ -44,23 +40,24 @@ class WorkspaceIsolation:
             raise ConfigurationError(f"ignore takes a list of patterns: [{self.ignore!r}].")
 
     async def enclose(self, team: RunContext, formation: Callable[[RunContext], Awaitable[T]]) -> T:
-        if recorded := team.recall(CHANGES):
+        runtime = runtime_of(team)
+        if recorded := runtime.noted(CHANGES):
             # Every member has finished, so this replay needs no files.
             team.details["workspace"] = recorded
             return await formation(team)
-        site = await self._site(team.run)
-        crew = Crew(team.run, site)
-        team.hooks += (crew,)
+        site = await self._site(runtime.run)
+        crew = Crew(runtime.run, site)
+        runtime.defaults["hooks"] = (*runtime.defaults.get("hooks", ()), crew)
         try:
             result = await formation(team)
         except (Failure, Stop):
             with suppress(WorkspaceError):
                 await _report(team)
             raise
-        with file_work(team.run):
-            team.run.journal.append(note(ANSWER, await crew.work_of(team.key, site.base)))
+        with file_work(runtime.run):
+            runtime.run.journal.append(note(ANSWER, await crew.work_of(runtime.key, site.base)))
             await _report(team)
-        team.run.journal.append(note(CHANGES, team.details["workspace"]))
+        runtime.run.journal.append(note(CHANGES, team.details["workspace"]))
         return result
 
     async def _site(self, run: Run) -> Site:
@@ -91,8 +88,8 @@ class WorkspaceIsolation:
 
 
 async def _report(team: RunContext) -> None:
-    await team.run.journal.flush()
-    team.details["workspace"] = plain(await in_thread(read_changes, team.run.journal))
+    await runtime_of(team).run.journal.flush()
+    team.details["workspace"] = plain(await in_thread(read_changes, runtime_of(team).run.journal))
 
 
 def _absolute(here: Path, path: str | Path) -> Path:

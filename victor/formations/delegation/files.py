@@ -5,24 +5,24 @@ from typing import Any
 from victor.journal.plain import plain
 from victor.journal.records import Noted
 from victor.runtime.assignment import Result
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.workspaces.crew import file_work
 from victor.workspaces.merging import conflicts
 from victor.workspaces.notes import FILES, site_of
 
 
 def changed_files(team: RunContext, result: Result) -> bool:
-    files = team.run.journal.get(Noted, result.key, FILES)
+    files = runtime_of(team).run.journal.get(Noted, result.key, FILES)
     return files is not None and files.value["now"] != files.value["start"]
 
 
 async def conflicts_after(team: RunContext, batch: str, supervisor_key: str) -> Any:
     """Those that stand in the supervisor's files, into which its members' work is merged."""
-    journal = team.run.journal
+    journal = runtime_of(team).run.journal
     site, files = site_of(journal), journal.get(Noted, supervisor_key, FILES)
     if site is None or files is None:
         return []
-    with file_work(team.run):
+    with file_work(runtime_of(team).run):
         return await team.step(
             f"conflicts/{batch}", lambda: plain(conflicts(site.snapshots, files.value["now"]))
         )

@@ -9,7 +9,7 @@ from typing import Any
 from victor.formations.delegation.files import changed_files
 from victor.formations.delegation.forms import Batch, Delegation, Review, Waiver
 from victor.runtime.assignment import Result
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence import Dossier, Item
 from victor.runtime.evidence.dossier import latest
 from victor.runtime.signals import MemberFailed
@@ -80,7 +80,7 @@ class Standing:
     @property
     def edits(self) -> int:
         """Grows as a call of the supervisor's own starts and as it ends, unless it only reads."""
-        return self._team.run.journal.view.calls[self._supervisor_key]
+        return runtime_of(self._team).run.journal.view.calls[self._supervisor_key]
 
     @property
     def position(self) -> int:
@@ -88,12 +88,18 @@ class Standing:
 
     def changes(self, start: int = 0, end: int | None = None) -> list[Item]:
         """This team's part of the dossier, which it may share with an enclosing one."""
-        return [item for item in self._dossier.changes[start:end] if item.is_within(self._team.key)]
+        return [
+            item
+            for item in self._dossier.changes[start:end]
+            if item.is_within(runtime_of(self._team).key)
+        ]
 
     def revision(self, reviewer: str) -> int:
         """The number of changes to the work. A reviewer's own are none, to that reviewer."""
         for item in self.changes(self._counted):
-            self._authors[item.member.removeprefix(self._team.path_of("")).partition("/")[0]] += 1
+            self._authors[
+                item.member.removeprefix(runtime_of(self._team).path_of("")).partition("/")[0]
+            ] += 1
         self._counted = self.position
         by_others = self._authors.total() - self._authors[reviewer]
         return len(self.work) + len(self.waivers) + self.edits + by_others

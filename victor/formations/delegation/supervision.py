@@ -17,7 +17,7 @@ from victor.journal.records import Charged
 from victor.journal.view import Usage
 from victor.members.member import Member
 from victor.runtime.assignment import Result, TeamTool
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence import Board, Dossier, dossier_lent_to, tools_for
 from victor.runtime.evidence.log import Log, arguments_of, is_decided, once
 from victor.runtime.excerpts import LONGEST
@@ -88,7 +88,7 @@ class Supervision:
             batch = admit(step, orders.assignments, self._staff, self._size, self.standing)
             calls = len(batch.delegations)
             starts = sum(delegation.starts for delegation in batch.delegations)
-            self._team.admit(Usage(tool_calls=calls, delegations=starts))
+            runtime_of(self._team).admit(Usage(tool_calls=calls, delegations=starts))
             charge = Charged(key=seat.key, step=step, tool_calls=calls, delegations=starts)
             seat.journal.append(charge)
             return batch
@@ -184,7 +184,7 @@ class Supervision:
             "remember": True,
             "tools": self._shared_tools,
             "hints": [self._board(key, batch.position)],
-            "labels": {**team.defaults.get("labels", {}), **labels},
+            "labels": {**runtime_of(team).defaults.get("labels", {}), **labels},
             "after": list(standing.results.values()),
         }
         if is_review := id in standing.reviewers:
@@ -196,23 +196,25 @@ class Supervision:
             if failure.cause != "model":
                 return Slot(delegation, failure)
             # No reassignment mends an outage. A signal also passes a function's `except`.
-            team.run.halt(stop := Stop("failed", str(failure)))
+            runtime_of(team).run.halt(stop := Stop("failed", str(failure)))
             raise stop from failure
         return Slot(delegation, result, result.value if is_review else None)
 
     def _board(self, key: str, start: int) -> Board:
         """The members of a nested team share one assignment, and are no peers of each other."""
-        team, own = self._team.key, self._key_of(key)
+        team, own = runtime_of(self._team).key, self._key_of(key)
         return Board(self._dossier, start, lambda _, i: i.is_within(team) and not i.is_within(own))
 
     def _key_of(self, place: str) -> str:
-        return f"{self._team.key}/{place}".lstrip("/")
+        return f"{runtime_of(self._team).key}/{place}".lstrip("/")
 
     def _told(self, slot: Slot, among: int) -> dict[str, Any]:
         content = whole = slot.content
         if self._supervisor.model is not None:
             room = min(self._supervisor.context_tokens or LONGEST, LONGEST)
-            content = self._team.run.excerpts.cut(whole, max(room // among, _SHORTEST_EXCERPT))
+            content = runtime_of(self._team).run.excerpts.cut(
+                whole, max(room // among, _SHORTEST_EXCERPT)
+            )
         return slot.outline() | {
             "content": content,
             "objection_kind": slot.review.objection_kind if slot.review else None,

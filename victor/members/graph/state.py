@@ -8,10 +8,11 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from victor.errors import ConfigurationError
+from victor.journal.plain import as_data
 from victor.members.graph.changes import kept_keys
 from victor.members.replies import problem_in, record_of
 from victor.members.structured import briefing
-from victor.runtime.assignment import Assignment, as_data
+from victor.runtime.assignment import Assignment
 
 
 class Inlet:

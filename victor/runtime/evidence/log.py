@@ -10,7 +10,7 @@ import msgspec
 from victor.journal.plain import plain
 from victor.journal.records import CallStarted, Noted, Replied
 from victor.runtime.assignment import Refusal
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.seat import Seat
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Log(Generic[T]):
         self._team = team
         self._name = name
         self._read: Callable[[object], T] = lambda note: complete(msgspec.convert(note, kind))
-        notes = (team.recall(f"{name}/{number}") for number in itertools.count())
+        notes = (runtime_of(team).noted(f"{name}/{number}") for number in itertools.count())
         self.entries: list[T] = list(map(self._read, itertools.takewhile(bool, notes)))
 
     def append(self, entry: T, event: str = "") -> T:
@@ -42,11 +42,11 @@ class Log(Generic[T]):
 
 def arguments_of(team: RunContext, key: str, step: str) -> dict[str, Any]:
     """Those of a call on record: a function's are in its start mark, and a model's in its reply."""
-    started = team.run.journal.get(CallStarted, key, step)
+    started = runtime_of(team).run.journal.get(CallStarted, key, step)
     if started and started.args is not None:
         return started.args
     turn, index = map(int, step.split("/"))
-    reply = team.run.journal.get(Replied, key, turn)
+    reply = runtime_of(team).run.journal.get(Replied, key, turn)
     assert reply
     return reply.calls[index].args
 

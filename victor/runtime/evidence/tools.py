@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from victor.journal.plain import as_text
 from victor.runtime.assignment import Refusal, TeamTool
-from victor.runtime.context import RunContext
+from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence.dossier import Dossier, Item, Status, latest
 from victor.runtime.evidence.log import once
 from victor.runtime.seat import Seat
@@ -54,7 +54,7 @@ class _DossierTool(TeamTool):
 
 def dossier_lent_to(team: RunContext) -> Dossier | None:
     """The dossier of an enclosing team, whose tools this team's members have already."""
-    tools = team.defaults.get("tools", ())
+    tools = runtime_of(team).defaults.get("tools", ())
     return next((tool.dossier for tool in tools if isinstance(tool, _DossierTool)), None)
 
 

@@ -1,12 +1,9 @@
 """One visit of a team's node: the job that it is given, and the run that it takes up for it."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -18,6 +15,7 @@ from victor.journal.records import Noted
 from victor.journal.superseding import refusals
 from victor.runtime.host.node import Host
 from victor.runtime.reads import CONTEXT_READ, Reads
+from victor.teams.definition import TeamDefinition
 from victor.teams.identity import facts, format1
 from victor.teams.identity.checkpoints import Checkpoints
 from victor.teams.identity.fingerprints import fields_of, fingerprint, messages_in
@@ -37,18 +35,13 @@ from victor.teams.identity.submission import (
 from victor.teams.state import Job, values_of
 from victor.text import digest
 
-if TYPE_CHECKING:
-    from victor.teams.unified_coordinator import UnifiedTeamCoordinator
-
 _calls: WeakKeyDictionary[object, dict[object, list[object]]] = WeakKeyDictionary()
 """By graph task, then by attempt and slot: for each call so far, the team if it raised."""
 _counting = threading.Lock()
 
 
 @asynccontextmanager
-async def visited(
-    team: UnifiedTeamCoordinator, host: Host, job: Job
-) -> AsyncIterator[tuple[Journal, Job]]:
+async def visited(team: TeamDefinition, host: Host, job: Job) -> AsyncIterator[tuple[Journal, Job]]:
     """The run of this visit, and its job, given the `job` that the state holds on its face."""
     pages = host.pages
     if host.named_run is not None:
@@ -86,7 +79,7 @@ async def visited(
         raise
 
 
-def _asked(team: UnifiedTeamCoordinator, host: Host, job: Job) -> str:
+def _asked(team: TeamDefinition, host: Host, job: Job) -> str:
     """What is asked of which node. The graph's own conversation grows, and is compared apart."""
     keys, state = team.keys, values_of(host.state)
     is_chat = job.messages and facts.holds(host.task, keys.messages or "", state[keys.messages])
@@ -99,7 +92,7 @@ def _asked(team: UnifiedTeamCoordinator, host: Host, job: Job) -> str:
 class _Visit:
     def __init__(
         self,
-        team: UnifiedTeamCoordinator,
+        team: TeamDefinition,
         host: Host,
         submission: Submission,
         job: Job,

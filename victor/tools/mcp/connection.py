@@ -24,7 +24,7 @@ from victor.runtime.signals import OutcomeUnknown
 from victor.text import describe, redact
 from victor.tools.mcp.elicitation import Questions, pause_for
 from victor.tools.mcp.results import content_of
-from victor.tools.mcp.server import MCPServer
+from victor.tools.mcp.settings import ServerSettings
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _START_SECONDS = 120
@@ -52,7 +52,7 @@ _attempt: ContextVar[_Attempt | None] = ContextVar("victor_mcp_attempt", default
 class Connection:
     """Connects at first use, and anew after the connection or its session was lost."""
 
-    def __init__(self, server: MCPServer) -> None:
+    def __init__(self, server: ServerSettings) -> None:
         self.tools: list[types.Tool] = []
         """What the server listed on connecting."""
         self._server = server
@@ -198,7 +198,7 @@ class Connection:
         return {name: _VARIABLE.sub(variable, value) for name, value in values.items()}
 
 
-def _name_of(server: MCPServer) -> str:
+def _name_of(server: ServerSettings) -> str:
     """The program, or the address without its credentials and query."""
     if not server.url:
         return server.command[0]

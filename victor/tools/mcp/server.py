@@ -1,48 +1,21 @@
-"""How to reach an MCP server. Nothing here needs the extra until a server is opened."""
+"""An MCP server as a set of tools. Nothing here needs the extra until a server is opened."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, field
-from importlib.util import find_spec
+from dataclasses import dataclass
 
 from langchain_core.tools import BaseTool
 
-from victor.errors import ConfigurationError
-from victor.runtime.limits import require_number
-from victor.text import install_command
-from victor.tools.folder import Root
+from victor.tools.mcp.settings import ServerSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class MCPServer:
+class MCPServer(ServerSettings):
     """Stands among a member's tools for all those of a server. They ask unless policy allows them.
 
     Give the `command` that starts the server, or its `url`. In the values of `env` and `headers`,
     `${NAME}` is that environment variable.
     """
-
-    command: Sequence[str] = ()
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    cwd: Root = None
-    url: str | None = field(default=None, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    prefix: str = ""
-    """Put before each tool's name, to tell it from another tool of that name."""
-    timeout: float = 300
-    """Seconds to wait for one call."""
-
-    def __post_init__(self) -> None:
-        if bool(self.command) == bool(self.url):
-            raise ConfigurationError("An MCP server needs either a command or a url.")
-        if isinstance(self.command, str):
-            raise ConfigurationError(f"An MCP command is a list, such as {self.command.split()}.")
-        if self.url and not self.url.startswith(("http://", "https://")):
-            raise ConfigurationError("An MCP server's url must start with http:// or https://.")
-        if self.env if self.url else self.headers:
-            raise ConfigurationError("For an MCP server, env goes with command, headers with url.")
-        require_number("An MCP server's timeout", self.timeout, 0.001, whole=False)
-        if not find_spec("fastmcp"):
-            raise ConfigurationError(f"MCP needs an extra. Run: {install_command('mcp')}")
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Sequence[BaseTool]]:

@@ -1,0 +1,28 @@
+"""What the parts of the node know of a team."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from victor.formations import Formation
+from victor.members.member import Member, Team
+from victor.runtime.context import RunContext
+from victor.runtime.desk import Approver
+from victor.runtime.limits import Limits
+from victor.teams.state import Keys
+
+
+class TeamDefinition(Team, Protocol):
+    formation: Formation
+    limits: Limits | None
+    approver: Approver | None
+    keys: Keys
+    job_keys: Sequence[str] | None
+
+    @property
+    def on_failure(self) -> str: ...
+
+    @property
+    def everyone(self) -> Mapping[str, Member]: ...
+
+    async def play(self, context: RunContext) -> Any:
+        """Run the formation, and return its answer."""
