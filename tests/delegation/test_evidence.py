@@ -17,7 +17,7 @@ from tests.delegation.rig import (
     told,
 )
 from victor import Member, StoreError, UnifiedTeamCoordinator, answer, approve, requests
-from victor.journal.pages import Pages
+from victor.journal.pages import SaverPages
 from victor.journal.plain import encode
 from victor.runtime.evidence import Dossier, Quota, tools_for
 from victor.testing import call
@@ -161,7 +161,7 @@ async def test_a_long_register_comes_in_pages():
 
 
 async def test_a_failed_write_returns_its_quota_and_retires_its_id():
-    commit, lost, run = Pages.commit, [], Run()
+    commit, lost, run = SaverPages.commit, [], Run()
 
     async def failing(pages, id, stored, data):
         if any(record.step == "dossier/0" for record in stored.records):
@@ -176,7 +176,7 @@ async def test_a_failed_write_returns_its_quota_and_retires_its_id():
         return await team.ask(team.members[0], "", tools=tools_for(Dossier(team, Quota(items=1))))
 
     team = UnifiedTeamCoordinator(formation, [writer])
-    with patch.object(Pages, "commit", failing), pytest.raises(StoreError):
+    with patch.object(SaverPages, "commit", failing), pytest.raises(StoreError):
         await run.go(team)
     assert (lost, run.of("evidence")) == (["e1"], [])
 
