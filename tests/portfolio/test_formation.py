@@ -46,10 +46,13 @@ def probe() -> str:
 
 
 async def test_a_fixed_portfolio_runs_its_teams_at_once_and_ends_on_a_verified_answer():
-    together = asyncio.Barrier(2)
+    together, met = asyncio.Barrier(2), set()
 
     async def meet(seen):
-        await together.wait()
+        # A team that finishes first may get a further stint, in which it is alone.
+        if seen.team not in met:
+            met.add(seen.team)
+            await together.wait()
         return call("probe")
 
     member = worker(tools=[probe], a=[meet, *solve("the clock")], b=[meet, *solve()])
