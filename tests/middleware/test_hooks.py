@@ -15,9 +15,12 @@ from pydantic import BaseModel
 
 from tests.members.graph_rig import Rig, last_result
 from tests.middleware.kit import ADDRESS, Watched, chat, member
+from tests.teams.kit import graph_of, team_of
 from victor import (
     ConfigurationError,
+    Limits,
     Member,
+    TeamChangedError,
     TeamError,
     UnifiedTeamCoordinator,
     answer,
@@ -340,3 +343,57 @@ def test_only_a_model_member_takes_middleware():
         Member("f", agent=lambda task: task, middleware=[PII])
     with pytest.raises(ConfigurationError, match="no effect"):
         UnifiedTeamCoordinator("pipeline", [Member("f", agent=lambda task: task)], middleware=[PII])
+
+
+async def test_middleware_may_be_added_or_taken_off_while_a_run_waits(rig):
+    @stock.before_agent
+    def greet(state, runtime):
+        return {"messages": [HumanMessage("Be kind.")]}
+
+    model = ScriptedModel(call("send", to="a"), call("send", to="b"), "Done.")
+    state = {"task": "Go"}
+    for middleware in ([], [greet], []):
+        members = [member("model", model, middleware, [rig.send], policy={"send": "ask"})]
+        is_new = "__interrupt__" not in state
+        input = state if is_new else answer(state, approve(*requests(state)))
+        state = await Rig.run(rig, members, input)
+    assert [m.text for m in model.calls[-1].messages] == ["Go", "", "sent", "Be kind.", "", "sent"]
+
+
+async def test_an_approved_tool_that_is_gone_stops_the_run(rig):
+    def members(*tools):
+        model, middleware = (
+            rig.model(call("send", to="a"), "Done."),
+            [stock.ToolRetryMiddleware(), PII],
+        )
+        return [member("model", model, middleware, tools, policy={"*": "ask"})]
+
+    paused = await rig.run(members(rig.send))
+    with pytest.raises(TeamChangedError, match="no longer has the tool"):
+        await rig.run(members(rig.look), answer(paused, approve(*requests(paused))))
+
+
+async def test_a_hook_reads_its_keys_from_the_graph_and_cannot_interrupt(rig):
+    class Tiered(stock.AgentState):
+        note: str
+
+    def ask(text):
+        return interrupt(text) if text == "ask" else text
+
+    @stock.before_model(state_schema=Tiered, can_jump_to=["end"])
+    def echo(state, runtime):
+        return {"messages": [AIMessage(ask(state["note"]))], "jump_to": "end"}
+
+    graph = graph_of(team_of(member("model", ScriptedModel(), [echo])))
+    assert (await graph.ainvoke({"task": "Go", "note": "gold"}))["result"] == "gold"
+    with pytest.raises(TeamError, match="called interrupt"):
+        await graph.ainvoke({"task": "Go", "note": "ask"})
+
+
+async def test_a_member_that_waits_inside_a_hook_gives_up_its_slot(rig):
+    model = rig.model(call("send", to="a"), "Sent.")
+    waiting = member("model", model, [scrub_result], [rig.send], policy={"send": "ask"})
+    other = Member("other", model=rig.model(call("look"), "Seen."), tools=[rig.look])
+    limits = Limits(max_parallel=1)
+    paused = await rig.run([waiting, other], formation="parallel", limits=limits)
+    assert (len(requests(paused)), rig.effects) == (1, ["look"])

@@ -11,10 +11,13 @@ from langgraph.pregel import Pregel
 
 from victor.calls.policy import Policy
 from victor.errors import ConfigurationError
+from victor.journal.records import Noted
 from victor.members.chat import Chat
 from victor.members.loop import Loop
 from victor.members.model_caller import ModelConfig
+from victor.members.steps import BASIS
 from victor.members.toolbox import Toolbox, ToolSession
+from victor.members.transcript import Transcript
 from victor.runtime.assignment import Assignment
 from victor.runtime.bridge import in_thread
 from victor.runtime.reads import Reads
@@ -56,7 +59,12 @@ class ModelWorker:
 
     @property
     def tool_names(self) -> Collection[str] | None:
-        return None if self._toolbox.toolsets else self._toolbox.tools
+        """Hooks around both kinds of call may bring tools of their own."""
+        stack = self._stack
+        may_grow = self._toolbox.toolsets or (
+            stack and stack.wrap_model_call and stack.wrap_tool_call
+        )
+        return None if may_grow else self._toolbox.tools
 
     @property
     def reads(self) -> Reads:
@@ -84,9 +92,16 @@ class ModelWorker:
         await self.prepare()
         config = self._config
         assert config
-        if self._stack:
-            from victor.members.middleware.loop import MiddlewareLoop
+        if self._stack or _has_had_middleware(seat, assignment):
+            from victor.members.middleware import loop, stack
 
-            return await MiddlewareLoop(config, self._stack, seat, assignment).run()
+            hooks = self._stack or stack.MiddlewareStack(seat.member.id, ())
+            return await loop.MiddlewareLoop(config, hooks, seat, assignment).run()
         tools = ToolSession(seat, config.toolbox, config.chat.secrets)
         return await Loop(config, seat, assignment, tools).run()
+
+
+def _has_had_middleware(seat: Seat, assignment: Assignment) -> bool:
+    """What it decided holds for the rest of the run, even if it has been taken off the member."""
+    remembered = seat.team.memory.get(seat.member.id) if assignment.remember else None
+    return bool(seat.get(Noted, BASIS)) or not isinstance(remembered, Transcript | None)

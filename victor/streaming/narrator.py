@@ -118,7 +118,8 @@ def _of_member(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
         case r.ModelFailed():
             return "turn_error", record.error, {}
         case r.Replied():
-            assignment.turn, assignment.said = int(record.step), record.text
+            # A reply that middleware gives in the model's place has had no start.
+            assignment.turn, assignment.said = max(assignment.turn, int(record.step)), record.text
             for index, call in enumerate(record.calls):
                 assignment.calls[f"{record.step}/{index}"] = call.name, call.args
             data = {"thinking": thinking_of(record.content), **_spending(record)}

@@ -1,6 +1,6 @@
 """The loop of a member with middleware. Replay applies what the hooks decided, and runs none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,7 @@ from victor.runtime.assignment import Assignment
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 
+_BEGUN = f"{HOOKS}begun"
 _MOST_JUMPS = 25
 _NOT_RUN = "Middleware went on without this call, so it did not run."
 
@@ -50,7 +51,7 @@ class MiddlewareLoop(Loop):
         )
         self._model: WrappedModel | None = None
         self._updates: list[tuple[str, Any]] = []
-        """From the graph's state or from tools. They join the next change that is recorded."""
+        """What tools have returned in a `Command`. It joins the next change that is recorded."""
         self._jump = ""
         self._is_ending = False
 
@@ -68,17 +69,13 @@ class MiddlewareLoop(Loop):
             self._state = seat.team.memory.setdefault(seat.member.id, self._state)
 
     async def _remember(self) -> None:
-        state, outer = self._state, self._seat.run.host.state
+        state = self._state
         if not state.messages:
             memory = self._memory()
             state.extend(await memory.everything())
             if memory.has_cuts:
                 self._lend_read_more()
         state.extend([Change.of(self._seat.note(BASIS, state.basis), is_basis=True)])
-        fields = outer if isinstance(outer, dict) else getattr(outer, "__dict__", {})
-        for key in self._stack.schema.inputs & fields.keys():
-            # The outer value replaces the member's own, which may have come from it.
-            self._updates.append((key, Overwrite(fields[key])))
 
     def _extend(self, entries: Sequence[Entry]) -> None:
         self._state.extend(entries)
@@ -117,7 +114,8 @@ class MiddlewareLoop(Loop):
         scope, stack, draft = self._scope, self._stack, self._state.draft()
         for key, value in self._updates:
             draft.update({key: value})
-        jump = await scope.call_hooks(stack.before_agent, draft, config) if turn == 1 else ""
+        is_first = not self._seat.get(Noted, _BEGUN)
+        jump = await self._before_agent(draft, config) if is_first else ""
         jump = "end" if self._is_ending else jump
         for _ in range(_MOST_JUMPS):
             if jump in ("tools", "end"):
@@ -130,8 +128,16 @@ class MiddlewareLoop(Loop):
             # What the hooks say in the model's place becomes this turn's reply.
             jump = await self._conclude_hooks(draft, jump, config)
             self._record(turn, draft, jump, Spent(turn))
-        elif stack.before_model or self._updates or turn == 1:
+        elif stack.before_model or self._updates or is_first:
             self._note(turn, "before", self._state.difference(draft, scope.caller.secrets))
+        self._seat.note(_BEGUN)
+
+    async def _before_agent(self, draft: Draft, config: RunnableConfig) -> str:
+        outer = self._seat.run.host.state
+        fields = outer if isinstance(outer, Mapping) else getattr(outer, "__dict__", {})
+        # The graph's value replaces the member's own, which may have come from it.
+        draft.update({k: Overwrite(fields[k]) for k in self._stack.schema.inputs & fields.keys()})
+        return await self._scope.call_hooks(self._stack.before_agent, draft, config)
 
     async def _ask(self, turn: int, config: RunnableConfig) -> Replied:
         if self._model is None:

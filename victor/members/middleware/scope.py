@@ -9,12 +9,14 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolRuntime
 
 from victor.calls.caller import Caller
 from victor.calls.gate import Gate
 from victor.calls.policy import Policy
 from victor.calls.traits import Args
+from victor.compat.graphs import interruptible
 from victor.compat.interception import interceptor
 from victor.journal.view import Usage
 from victor.members.graph.hooks import BlockingCall
@@ -50,6 +52,7 @@ class HookScope:
         self.last_reply: list[Any] = []
         """The message whose calls are running, which joins the state with their results."""
         self.meter = ModelMeter(seat, price, is_private=True)
+        self.config = unstreamed(self.meter.attached(seat.config))
         self.caller = Caller(seat, policy, secrets, retry=self.meter.retry)
         self.runtime = seat.run.host.runtime.override(stream_writer=seat.run.host.write)
 
@@ -60,8 +63,12 @@ class HookScope:
         token = _presence.set(presence)
         try:
             async with seat.spending(Usage()), seat.shift.deadline(outer=True):
-                result: T = await gate.enclose(code, unstreamed(meter.attached(seat.config)))
+                result: T = await gate.enclose(code, interruptible(self.config, ()))
                 return result
+        except GraphInterrupt:
+            raise Failure(
+                "its middleware called interrupt(). Ask through the member's `policy`."
+            ) from None
         except BlockingCall as mistake:
             raise Failure(str(mistake)) from None
         except Exception as error:
@@ -103,7 +110,7 @@ class HookScope:
         own: Any = ToolRuntime(
             state=state,
             context=runtime.context,
-            config=unstreamed(self.meter.attached(self.seat.config)),
+            config=self.config,
             stream_writer=runtime.stream_writer,
             tool_call_id=id,
             store=runtime.store,

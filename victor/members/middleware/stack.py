@@ -113,11 +113,11 @@ def _require_usable(member: str, middleware: Sequence[Any]) -> None:
                 f"The middleware {each.name} of {member!r} {problem}, or give the member "
                 "agent=create_agent(..., middleware=...) in place of a model."
             )
-    name, count = Counter(each.name for each in middleware).most_common(1)[0]
-    if count > 1:
-        raise ConfigurationError(
-            f"{member!r} has the middleware {name} {count} times. Give each its own `name`."
-        )
+    for name, count in Counter(each.name for each in middleware).items():
+        if count > 1:
+            raise ConfigurationError(
+                f"{member!r} has the middleware {name} {count} times. Give each its own `name`."
+            )
 
 
 def _needs_graph(middleware: Any) -> str:

@@ -18,12 +18,12 @@ from victor.calls.traits import as_tool
 from victor.calls.updates import with_updates
 from victor.journal.plain import as_text, plain
 from victor.journal.records import CallEnded, CallStarted, Noted, ToolCall
+from victor.members.graph.pauses import changed
 from victor.members.middleware.scope import HookScope
 from victor.members.middleware.stack import MiddlewareStack, chained
 from victor.members.steps import HOOKS
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Failure
 
 
 class WrappedTools(ToolSession):
@@ -72,6 +72,10 @@ def answer_for(seat: Seat, step: str, ended: CallEnded) -> None:
     seat.note(f"{HOOKS}{step}")
 
 
+class _ToolChanged(BaseException):
+    """Not an `Exception`, which a hook would turn into a result for the model."""
+
+
 class _WrappedCall:
     """One call in a reply. Each time that the hooks call their handler is a gated try of it."""
 
@@ -105,15 +109,20 @@ class _WrappedCall:
 
         try:
             return await scope.run(f"{HOOKS}{self._step}", run)
+        except _ToolChanged as lost:
+            raise changed(
+                self._seat, f"no longer has the tool {lost}, which it had called"
+            ) from None
         finally:
             self._screen.close()
 
     async def _handle(self, request: ToolCallRequest) -> Any:
+        self._require_same_tool(step := next(self._steps), request.tool)
         if request.tool is None:
             text = self._tools.problem_with(ToolCall("", request.tool_call["name"]))
             return self._message(CallEnded(result=text, status="error"))
         self._screen.withhold(self._screen.held)
-        step, tool = next(self._steps), self._tools.tool_for(request.tool)
+        tool = self._tools.tool_for(request.tool)
         call = self._decided(step, tool, request.tool_call["args"])
         is_replayed = bool(self._seat.get(CallEnded, step))
         in_reply = step == self._step and call == self._call
@@ -128,13 +137,17 @@ class _WrappedCall:
             raise self._raised
         return self._message(ended)
 
+    def _require_same_tool(self, step: str, tool: Any) -> None:
+        noted = self._seat.get(Noted, f"{HOOKS}{step}/call")
+        name = noted.value[0] if noted and noted.value else self._call.name
+        if noted and name != getattr(tool, "name", None):
+            raise _ToolChanged(name)
+
     def _decided(self, step: str, tool: Tool, args: Any) -> ToolCall:
         """A try keeps the arguments that the hooks first gave it, for which a person was asked."""
         call, place = self._call, f"{HOOKS}{step}/call"
         made: list[Any] = [tool.name, redacted(shown(args), self._scope.caller.secrets)]
         if noted := self._seat.get(Noted, place):
-            if (noted.value or [call.name])[0] != tool.name:
-                raise Failure(f"its middleware no longer gives {call.name} to the same tool.")
             made = noted.value or [call.name, call.args]
         else:
             self._seat.note(place, None if made == [call.name, call.args] else made)
