@@ -4,7 +4,12 @@ from dataclasses import dataclass
 
 import pytest
 from deepagents.backends import FilesystemBackend
-from deepagents.middleware import FilesystemMiddleware, MemoryMiddleware, SkillsMiddleware
+from deepagents.middleware import (
+    FilesystemMiddleware,
+    MemoryMiddleware,
+    SkillsMiddleware,
+    SubAgentMiddleware,
+)
 from langchain.agents import middleware as stock
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import RemoveMessage
@@ -226,3 +231,16 @@ async def test_a_teams_list_reaches_its_supervisor_and_nested_members(rig):
     done = await rig.run(members, TASK, formation="hierarchical", middleware=middleware)
     assert "Text." in done["result"]
     assert all("HOUSE" in request.messages[0].text for request in boss.calls + writer.calls)
+
+
+async def test_a_sub_agent_is_gated_and_its_model_calls_are_counted_once(rig, tmp_path):
+    helper = {"name": "helper", "description": "Sends.", "system_prompt": "Send."}
+    helper |= {"model": rig.model(call("send", to="a"), "PRIVATE"), "tools": [rig.send]}
+    backend = FilesystemBackend(root_dir=tmp_path, virtual_mode=True)
+    middleware = [SubAgentMiddleware(backend=backend, subagents=[helper])]
+    model = rig.model(call("task", description="Send", subagent_type="helper"), "Done.")
+    members = [member("model", model, middleware, policy={"send": "ask"})]
+    paused = await rig.run(members)
+    done = await rig.run(members, answer(paused, approve(*requests(paused))))
+    assert (rig.effects, usage(done)["model_calls"], rig.model_calls) == (["a"], 4, 4)
+    assert "".join(rig.texts("token")) == "Done."

@@ -165,6 +165,9 @@ class ToolSession(AsyncExitStack):
     def state_for(self, tool: Tool) -> Any:
         return self._seat.run.host.state
 
+    def config_for(self, tool: Tool) -> RunnableConfig:
+        return self._seat.config
+
     async def run(self, execution: ToolExecution, call: ToolCall, tool: Tool) -> CallEnded:
         """One gated call. Whatever wraps a model's call goes around this."""
 
@@ -181,7 +184,7 @@ class ToolSession(AsyncExitStack):
             returned = await gate.enclose(partial(invoke, args), config)
             return with_updates(output_of(returned, call.id), returned, self._caller)
 
-        return await execution.run(run)
+        return await execution.run(run, self.config_for(tool))
 
     def problem_with(self, call: ToolCall) -> str:
         if call.problem:

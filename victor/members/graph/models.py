@@ -92,6 +92,8 @@ class ModelMeter(Hooks, CallCheck):
         if self._relay and not is_hidden:
             self._relay.finish(message)
         self._replies.append((execution, _wordless(reply, execution.step) if is_hidden else reply))
+        if self._is_private:
+            self.record_replies()
 
     def _fail(self, call: UUID, error: BaseException) -> None:
         if execution := self._running.pop(call, None):

@@ -182,7 +182,6 @@ class MiddlewareLoop(Loop):
         if seat.run.host.is_watched and not spent.was_streamed and spent.reply:
             TokenRelay(seat).finish(message)
         spent.reply = None
-        self._scope.meter.record_replies()
         if change or jump == "model":
             self._note(turn, "after", change, jump)
         if rest:

@@ -77,7 +77,6 @@ class HookScope:
             raise failure_of(error, self.caller.secrets)  # noqa: B904
         finally:
             _presence.reset(token)
-            meter.record_replies()
 
     @asynccontextmanager
     async def outside(self) -> AsyncIterator[None]:

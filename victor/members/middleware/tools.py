@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 from msgspec import structs
 
@@ -16,9 +17,9 @@ from victor.calls.screening import WITHHELD, ResultScreen
 from victor.calls.tool import Tool
 from victor.calls.traits import as_tool
 from victor.calls.updates import with_updates
+from victor.errors import TeamChangedError
 from victor.journal.plain import as_text, plain
 from victor.journal.records import CallEnded, CallStarted, Noted, ToolCall
-from victor.members.graph.pauses import changed
 from victor.members.middleware.scope import HookScope
 from victor.members.middleware.stack import MiddlewareStack, chained
 from victor.members.steps import HOOKS
@@ -51,8 +52,14 @@ class WrappedTools(ToolSession):
 
     def state_for(self, tool: Tool) -> Any:
         """The member's own tools go on seeing the graph's state, as they do without middleware."""
-        is_own = tool.name in self._tools and tool.name not in self._box.from_middleware
-        return super().state_for(tool) if is_own else self.scope.tool_state()
+        return super().state_for(tool) if self._is_own(tool) else self.scope.tool_state()
+
+    def config_for(self, tool: Tool) -> RunnableConfig:
+        """The model calls in a middleware's tool, such as a sub-agent's, count as its hooks' do."""
+        return super().config_for(tool) if self._is_own(tool) else self.scope.config
+
+    def _is_own(self, tool: Tool) -> bool:
+        return tool.name in self._tools and tool.name not in self._box.from_middleware
 
     async def _result(self, step: str, call: ToolCall) -> CallEnded:
         seat = self._seat
@@ -110,8 +117,9 @@ class _WrappedCall:
         try:
             return await scope.run(f"{HOOKS}{self._step}", run)
         except _ToolChanged as lost:
-            raise changed(
-                self._seat, f"no longer has the tool {lost}, which it had called"
+            raise TeamChangedError(
+                f"Run {self._seat.journal.run} cannot go on: {self._seat.path!r} no longer has the "
+                f"tool {lost}, at which it had stopped. Undo the change to resume the run."
             ) from None
         finally:
             self._screen.close()
