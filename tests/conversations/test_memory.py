@@ -29,7 +29,7 @@ from victor import (
     approve,
     requests,
 )
-from victor.journal.pages import Pages
+from victor.journal.pages import SaverPages
 from victor.journal.records import Replied
 from victor.memory.quotes import Quotes
 from victor.runtime.signals import OutcomeUnknown
@@ -254,13 +254,13 @@ def test_a_full_context_bounds_the_reading_and_most_requests_still_extend(monkey
     assert 85 <= kept < 99
     assert "Question 0" not in said(model.calls[-1])
 
-    journals, read = set(), Pages.read
+    journals, read = set(), SaverPages.read
 
     async def counted(self, page, after=""):
         journals.update([page] * page.startswith("victor.run."))
         return await read(self, page, after)
 
-    monkeypatch.setattr(Pages, "read", counted)
+    monkeypatch.setattr(SaverPages, "read", counted)
     chat.say("In the same process")
     assert len(journals) <= 3
     forget_cache()
