@@ -1,10 +1,10 @@
-"""Model members on the real OpenAI and Anthropic clients. The server's replies are scripted."""
+"""Model members on the providers' real clients. The server's replies are scripted."""
 
 from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.loopback import KEY, PROVIDERS
+from tests.support.loopback import PROVIDERS
 from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator
 
 CONFIG = {"configurable": {"thread_id": "thread"}}
@@ -26,9 +26,13 @@ class Client:
             self.effects.append((a, b))
             return a + b
 
-        model = model or f"{self.provider}:loopback"
-        url = server.env[f"{model.partition(':')[0].upper()}_BASE_URL"]
-        options = {"base_url": url, "api_key": KEY, "streaming": self.streamed, **dict(options)}
+        prefix, _, name = (model or "").partition(":")
+        api = prefix or self.provider
+        model = server.name(api, name or "loopback")
+        streams = {"streaming": self.streamed}
+        if api == "bedrock":
+            streams["disable_streaming"] = False
+        options = server.options(api) | streams | dict(options)
         return Member("m", model=model, model_options=options, **{"tools": [add], **settings})
 
     def run(self, member, input=TASK, **options):

@@ -16,7 +16,7 @@ OVERFLOW = HttpError(400, "prompt is too long: 200001 tokens > 200000 maximum")
 
 BLOCK_TYPES = {
     "user": {"text", "image", "document", "tool_result"},
-    "assistant": {"text", "thinking", "tool_use"},
+    "assistant": {"text", "thinking", "tool_use", "server_tool_use"},
 }
 BLOCK_FIELDS = {
     "text": {"text", "citations"},
@@ -24,6 +24,7 @@ BLOCK_FIELDS = {
     "document": {"source", "title", "context", "citations"},
     "thinking": {"thinking", "signature"},
     "tool_use": {"id", "name", "input", "caller"},
+    "server_tool_use": {"id", "name", "input", "caller"},
     "tool_result": {"tool_use_id", "content", "is_error"},
 }
 ERROR_TYPES = {
@@ -75,7 +76,10 @@ def check(body):
         for _, messages in groupby(body["messages"], key=lambda message: message["role"])
     ]
     _check_pairs(turns)
-    require(body["messages"][-1]["role"] == "user", "the last message must be the user's")
+    is_paused = turns[-1][-1]["type"] == "server_tool_use"
+    require(
+        is_paused or body["messages"][-1]["role"] == "user", "the last message must be the user's"
+    )
     for turn in turns:
         require(turn[-1]["type"] != "thinking", "a turn must not end on a thinking block")
     if body.get("thinking", {}).get("type") == "enabled":
@@ -153,6 +157,7 @@ def whole(reply, body):
     if reply.text:
         content.append({"type": "text", "text": reply.text})
     content += [_tool_use(made.name, made.parsed) for made in reply.raw_calls]
+    content += [_search()] * (reply.finish == "pause_turn")
     return _message(body, content, _stop_reason(reply), _usage(reply))
 
 
@@ -181,6 +186,13 @@ def _streamed_blocks(reply, model):
         yield {"type": "text", "text": ""}, deltas("text", "text", reply.text)
     for made in reply.raw_calls:
         yield _tool_use(made.name, {}), deltas("input_json", "partial_json", made.arguments)
+    if reply.finish == "pause_turn":
+        yield _search() | {"input": {}}, deltas("input_json", "partial_json", '{"query": "Oslo"}')
+
+
+def _search():
+    """A call of one of the provider's own tools, in which a turn may be paused."""
+    return _tool_use("web_search", {"query": "Oslo"}) | {"type": "server_tool_use"}
 
 
 def stream_error():

@@ -22,6 +22,7 @@ EXCEPTIONS = {
     400: "ValidationException",
     401: "UnrecognizedClientException",
     408: "ModelTimeoutException",
+    413: "RequestEntityTooLargeException",
     429: "ThrottlingException",
     503: "ServiceUnavailableException",
 }

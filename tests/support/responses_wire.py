@@ -50,8 +50,10 @@ def check(body):
             is_reply = item["role"] == "assistant"
             _check_parts(item["content"], {"output_text", "refusal"} if is_reply else INPUT_PARTS)
         elif kind == "reasoning":
+            is_known = body.get("store") is not False or item.get("encrypted_content")
+            require(is_known, "items are not persisted when store is false")
             require(
-                "id" in following and _is_output(following),
+                _is_output(following),
                 "an item of type 'reasoning' was provided without its required following item",
             )
         elif kind == "function_call":

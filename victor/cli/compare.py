@@ -20,7 +20,8 @@ from victor.teamfiles.references import Modules
 from victor.text import shorten
 
 if TYPE_CHECKING:
-    from victor.runs.compare import Standing, Trial
+    from victor.runs.compare import Spread
+from victor.runs.compare import Standing, Trial
 
 _HEADER = ("TEAM", "PASSED", "95% INTERVAL", "CALLS", "TOKENS", "COST", "SECONDS", "UNFINISHED")
 
@@ -76,6 +77,12 @@ def _told(trial: Trial) -> Text:
     return line(f"{text}: {shorten(trial.error, 200)}" if trial.error else text)
 
 
+def _spread(spread: Spread | None, form: str) -> str:
+    if spread is None:
+        return "unknown"
+    return f"{spread.mean:{form}} ± {spread.deviation:{form}}" if spread.mean else "-"
+
+
 def _row(team: Standing) -> list[Text]:
     spreads = (
         (team.model_calls, ".1f"),
@@ -87,7 +94,7 @@ def _row(team: Standing) -> list[Text]:
         team.team,
         f"{team.passed}/{team.trials}",
         "{:.0%} to {:.0%}".format(*team.interval),
-        *(f"{s.mean:{form}} ± {s.deviation:{form}}" if s.mean else "-" for s, form in spreads),
+        *(_spread(spread, form) for spread, form in spreads),
         ", ".join(f"{n} {status}" for status, n in team.endings.items() if status != "completed"),
     ]
     return [line(cell) for cell in cells]

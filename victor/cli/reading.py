@@ -112,8 +112,10 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         "task": state.task,
         "result": state.result,
         "job": job,
-        "usage": state.root.usage,
-        "members": {x.path: {"state": x.state, "usage": x.usage} for x in state.root.below()},
+        "usage": state.root.usage.as_data(),
+        "members": {
+            x.path: {"state": x.state, "usage": x.usage.as_data()} for x in state.root.below()
+        },
         "portfolio": tables,
         "requests": [wording.request_data(found, request) for request in requests],
         "grants": grants,

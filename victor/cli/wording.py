@@ -62,7 +62,12 @@ def ago(moment: float) -> str:
 
 
 def spent(usage: Usage) -> str:
-    return count(usage.tokens, "token") + (f", ${usage.cost:.4f}" if usage.cost else "")
+    cached = f" ({usage.cached_share:.0%} of input cached)" if usage.cache_read_tokens else ""
+    if usage.unpriced_calls:
+        cost = f", at least ${usage.cost:.4f}" if usage.cost else ", cost unknown"
+    else:
+        cost = f", ${usage.cost:.4f}" if usage.cost else ""
+    return count(usage.tokens, "token") + cached + cost
 
 
 def totals(usage: Usage) -> str:

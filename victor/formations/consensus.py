@@ -10,18 +10,26 @@ from pydantic import BaseModel, Field, create_model
 
 from victor.errors import ConfigurationError
 from victor.formations.base import Formation
+from victor.journal.content import answer_of
 from victor.runtime.assignment import Participant, Result, render
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import require_number
 from victor.runtime.signals import MemberFailed, Unresolved
 from victor.text import shorten
 
+_CLOSING = " .!?,;:\u2026\u3002\uff01\uff1f"
+_WRAPPERS = dict(zip("*_`\"'\u201c\u2018\u00ab", "*_`\"'\u201d\u2019\u00bb", strict=True))
 _BALLOT = "The team's answers differ. Weigh the numbered candidates and vote for the best one."
 
 
 def loosely(answer: Any) -> str:
-    """The default key: the text without regard to case, outer space and closing punctuation."""
-    return render(answer).strip().rstrip(".!?,;:\u2026\u3002\uff01\uff1f").rstrip().casefold()
+    """The default key: the answer without regard to thinking, case, spacing, closing punctuation,
+    and any quotes or emphasis around the whole.
+    """
+    text = " ".join(answer_of(render(answer)).split()).rstrip(_CLOSING)
+    while len(text) > 2 and _WRAPPERS.get(text[0]) == text[-1]:
+        text = text[1:-1].lstrip().rstrip(_CLOSING)
+    return text.casefold()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ Step: TypeAlias = int | str
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
 Packed: TypeAlias = tuple[str, str]
 """A value as the checkpointer serialises it: its format, and its bytes in base64."""
-ReplyEnding: TypeAlias = Literal["done", "cut_off", "refused", "malformed", "unfinished"]
+ReplyEnding: TypeAlias = Literal["done", "cut_off", "refused", "malformed", "paused", "unfinished"]
 RequestKind: TypeAlias = Literal["approval", "outcome_unknown"]
 CallStatus: TypeAlias = Literal["ok", "error", "rejected"]
 Ending: TypeAlias = Literal[
@@ -134,6 +134,14 @@ class Replied(Record, frozen=True, kw_only=True):
     ending: ReplyEnding = "done"
     tokens: tuple[int, int] = (0, 0)
     cost: float = 0.0
+    """0 where the cost is unknown, unless the reply `is_free`."""
+    is_free: bool = False
+    cached: tuple[int, int] = (0, 0)
+    """How many of the input tokens were read from the provider's cache, and written to it."""
+
+    @property
+    def known_cost(self) -> float | None:
+        return self.cost if self.cost or self.is_free else None
 
     @property
     def text(self) -> str:

@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from victor.journal.records import (
     AnyRecord,
@@ -34,10 +36,36 @@ class Usage(Struct):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
+    """Of the replies whose cost is known."""
+    unpriced_calls: int = 0
+    """How many replies had no known price, or did not say what they used."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    """Both are part of `input_tokens`."""
 
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @property
+    def known_cost(self) -> float | None:
+        """The whole cost, or None if some of it is unknown."""
+        return None if self.unpriced_calls else round(self.cost, 10)
+
+    @property
+    def cached_share(self) -> float:
+        """The part of the input that was read from a cache."""
+        return self.cache_read_tokens / self.input_tokens if self.input_tokens else 0.0
+
+    def as_data(self) -> dict[str, Any]:
+        return asdict(self) | {"cost": self.known_cost, "cached_share": round(self.cached_share, 4)}
+
+
+class Uncounted(NamedTuple):
+    """A member whose reply had no known cost."""
+
+    member: str
+    has_tokens: bool
 
 
 class RunView:
@@ -59,6 +87,11 @@ class RunView:
         self._changing: set[tuple[str, Step]] = set()
         self.model_calls: Counter[str] = Counter()
         """How many model calls have started at each key, or at one below it."""
+        self.uncounted: dict[str, Uncounted] = {}
+        """By member path, as `usage` is. It is emptied when a limit stops the run, so that the
+        run can go on once the model is mended.
+        """
+        self._members: dict[str, str] = {}
         self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
 
     @property
@@ -69,17 +102,12 @@ class RunView:
     def apply(self, record: AnyRecord) -> None:
         match record:
             case ModelStarted() | Replied() | CallStarted() | Charged():
-                for usage in self._payers[record.key]:
-                    _charge(usage, record)
-                if isinstance(record, CallStarted) and not (record.free or record.read_only):
-                    self._changing.add((record.key, record.step))
-                    self.calls[record.key] += 1
-                elif isinstance(record, ModelStarted):
-                    self.model_calls.update(_lineage(record.key))
+                self._count(record)
             case CallEnded() if (record.key, record.step) in self._changing:
                 self._changing.remove((record.key, record.step))
                 self.calls[record.key] += 1
             case MemberStarted():
+                self._members[record.key] = record.member
                 self._payers[record.key] = [self.usage[path] for path in _lineage(record.member)]
             case Requested():
                 self.requests[record.id] = self.asked[record.id] = record
@@ -92,7 +120,28 @@ class RunView:
             case RunEnded():
                 self._end(record)
 
+    def _count(self, record: ModelStarted | Replied | CallStarted | Charged) -> None:
+        for usage in self._payers[record.key]:
+            _charge(usage, record)
+        if isinstance(record, CallStarted) and not (record.free or record.read_only):
+            self._changing.add((record.key, record.step))
+            self.calls[record.key] += 1
+        elif isinstance(record, ModelStarted):
+            self.model_calls.update(_lineage(record.key))
+        elif isinstance(record, Replied):
+            self._note_uncounted(record)
+
+    def _note_uncounted(self, reply: Replied) -> None:
+        """A client that cannot read a malformed call loses its usage, as with a failed call."""
+        if reply.known_cost is None and reply.ending != "malformed":
+            found = Uncounted(self._members.get(reply.key, ""), any(reply.tokens))
+            for path in _lineage(found.member):
+                if path not in self.uncounted or not found.has_tokens:
+                    self.uncounted[path] = found
+
     def _end(self, record: RunEnded) -> None:
+        if record.status == "limit_reached":
+            self.uncounted.clear()
         self.ended = record
         self.generation += record.status in _RETRIED and not record.final
         self.has_waited |= record.status == "waiting"
@@ -108,6 +157,9 @@ def _charge(usage: Usage, record: ModelStarted | Replied | CallStarted | Charged
             usage.input_tokens += record.tokens[0]
             usage.output_tokens += record.tokens[1]
             usage.cost += record.cost
+            usage.unpriced_calls += record.known_cost is None
+            usage.cache_read_tokens += record.cached[0]
+            usage.cache_write_tokens += record.cached[1]
         case CallStarted():
             usage.tool_calls += not record.free
         case Charged():

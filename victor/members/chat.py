@@ -1,15 +1,20 @@
 """A member's chat model: built from a string if need be, with what Victor must know about it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
+from pydantic import ValidationError
 
 from victor.members.connections import ModelPerLoop, SharedModel
 from victor.providers.building import build, keys_held, keys_in
+from victor.providers.endings import malformed_reply, reports_ending
+from victor.providers.models import ModelFacts
 from victor.providers.registry import provider_of
 from victor.providers.schemas import fit_tool
 
@@ -26,13 +31,9 @@ class Chat:
         kind = getattr(client, "_llm_type", type(client).__name__)
         name = getattr(client, "model_name", None) or getattr(client, "model", "")
         self.author = f"{kind}:{name}" if isinstance(name, str) else kind
-        self.provider = provider = provider_of(kind)
+        self.facts = ModelFacts.of(kind, name if isinstance(name, str) else "", vars(client))
         self.context_tokens: int = (
-            context_tokens or provider.context_tokens(client) or DEFAULT_CONTEXT
-        )
-        # The clients check this themselves only against the provider's own address.
-        self.always_finishes = (
-            provider.always_finishes and getattr(client, "require_finish_signal", None) is not False
+            context_tokens or self.facts.provider.context_tokens(client) or DEFAULT_CONTEXT
         )
         thinking = bound.get("thinking") or getattr(client, "thinking", None)
         self.thinks_first = isinstance(thinking, Mapping) and thinking.get("type") == "enabled"
@@ -53,6 +54,28 @@ class Chat:
     def model(self) -> Any:
         """The model to call on the running event loop. Ask again for each assignment."""
         return self._source.get()
+
+    async def received(self, call: Awaitable[object]) -> BaseMessage:
+        """The reply to a call of this model. Raises if it broke off or is no message."""
+        try:
+            message = await call
+        except ValidationError as error:
+            if not (message := malformed_reply(error)):
+                raise
+        if not isinstance(message, BaseMessage):
+            raise TypeError(
+                f"The model returned a {type(message).__name__}, not a message. Give a chat "
+                "model, and the member's `output` for a typed answer."
+            )
+        if self.facts.always_finishes and not reports_ending(message):
+            raise IncompleteStreamError("The reply ended early.")
+        return message
+
+
+def may_be_listed(model: Any) -> bool:
+    """Whether a model may have a listed price, without building it or loading the list."""
+    model_type = getattr(_unwrapped(model)[0], "_llm_type", "")
+    return isinstance(model, str) or bool(provider_of(model_type).price_list)
 
 
 def with_tools(model: Any, specs: Sequence[Any], **settings: Any) -> Runnable[Any, Any]:

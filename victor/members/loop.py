@@ -12,9 +12,8 @@ from victor.journal.records import CallEnded, Replied, ToolCall
 from victor.members.memory import Memory, note_window
 from victor.members.model_caller import CHARACTERS_PER_TOKEN, ModelCaller, ModelConfig
 from victor.members.recall import note_text, system_texts
-from victor.members.replies import problem_in
 from victor.members.steps import PROMPT, TOLD, Outcome, StepWriter
-from victor.members.structured import json_request, name_of, parse
+from victor.members.structured import answer_in, json_request, name_of
 from victor.members.toolbox import ToolSession, read_more
 from victor.members.transcript import Entry, Transcript
 from victor.runtime.assignment import Assignment
@@ -123,8 +122,12 @@ class Loop:
 
     async def _conclude(self, turn: int, reply: Replied) -> Answer | None:
         """Take the reply as the answer, or tell the model why it is none."""
+        if reply.ending == "paused" and not reply.calls:
+            # The provider goes on with a turn that it paused when it is sent the reply as it is.
+            self._add(self._writer.answer(reply, None))
+            return None
         try:
-            answer, problem = Answer(_answer_in(reply, self._output)), None
+            answer, problem = Answer(answer_in(reply, self._output, self._tools.names)), None
         except ValueError as error:
             answer, problem = None, str(error)
         if answer:
@@ -188,17 +191,6 @@ class Loop:
 
     def _lend_read_more(self) -> None:
         self._tools.lend(read_more(min(self._config.chat.context_tokens, LONGEST)))
-
-
-def _answer_in(reply: Replied, output: type[BaseModel] | None) -> Any:
-    if problem := problem_in(reply):
-        raise ValueError(problem)
-    if output is None:
-        return reply.text
-    try:
-        return parse(output, reply.calls[0].args if reply.calls else reply.text)
-    except ValueError as error:
-        raise ValueError(f"{error}\nCall {name_of(output)} with your answer.") from None
 
 
 def _how_to_answer(output: type[BaseModel] | None) -> str:

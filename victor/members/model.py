@@ -12,7 +12,7 @@ from langgraph.pregel import Pregel
 from victor.calls.policy import Policy
 from victor.errors import ConfigurationError
 from victor.journal.records import Noted
-from victor.members.chat import Chat
+from victor.members.chat import Chat, may_be_listed
 from victor.members.loop import Loop
 from victor.members.model_caller import ModelConfig
 from victor.members.steps import BASIS
@@ -75,6 +75,14 @@ class ModelWorker:
         )
         tools = (tool for name, tool in box.tools.items() if name not in box.from_middleware)
         return reduce(or_, (tool.reads for tool in tools), own)
+
+    @property
+    def lacks_price(self) -> bool:
+        """Whether its price is unknown. Before `prepare`, True only where that is certain."""
+        member = self._member
+        if self._config:
+            return not self._config.chat.facts.pricing(member.price).is_known
+        return not member.price and not may_be_listed(member.model)
 
     async def prepare(self) -> None:
         member = self._member

@@ -4,17 +4,17 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
 from victor.calls.models import ModelExecution
 from victor.journal.records import Replied
 from victor.members.chat import Chat, with_tools
-from victor.members.replies import FINISH_KEYS, record_of
+from victor.members.replies import record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by, unstreamed
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript, retold, unsigned
+from victor.providers.attachments import Attachments
 from victor.runtime.assignment import Hint
 from victor.runtime.limits import Price
 from victor.runtime.retries import is_overflow, refuses_thinking
@@ -46,7 +46,8 @@ class ModelCaller:
     ) -> None:
         self.chat = chat
         self._seat = seat
-        self._price = price
+        self._pricing = chat.facts.pricing(price)
+        self._attachments = Attachments(chat.facts.provider)
         self._hints = hints
         self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
@@ -88,7 +89,7 @@ class ModelCaller:
         self.offer(tools.specs, {}, is_needed=tools.has_tools)
         execution = ModelExecution(self._seat, turn, self.chat.secrets)
         message = await self.call(execution, transcript)
-        reply = record_of(message, self._seat.key, turn, self.chat.author, self._price)
+        reply = record_of(message, self._seat.key, turn, self.chat.author, self._pricing)
         execution.finish(reply)
         return reply
 
@@ -103,14 +104,9 @@ class ModelCaller:
 
     async def _send(self, messages: list[BaseMessage], streams: bool) -> BaseMessage:
         config = self._config if streams else unstreamed(self._config)
-        message = await self._model.ainvoke(messages, config)
-        if not isinstance(message, BaseMessage):
-            raise TypeError(
-                f"The model returned a {type(message).__name__}, not a message. Give a chat "
-                "model, and the member's `output` for a typed answer."
-            )
-        if self.chat.always_finishes and message.response_metadata.keys().isdisjoint(FINISH_KEYS):
-            raise IncompleteStreamError("The reply ended early.")
+        await self._pricing.load()
+        message = await self.chat.received(self._model.ainvoke(self._attachments.fit(messages), config))
+        self._attachments.note_accepted()
         if self._relay and streams:
             self._relay.finish(message)
         return message
@@ -132,11 +128,11 @@ class ModelCaller:
         if is_overflow(error):
             half = transcript.size // 2
             self._room = half + self._system_size + self._offer_size
-            return transcript.shrink(half)
+            return transcript.shrink(half) or self._attachments.leave_out_after(error)
         if refuses_thinking(error) and self._sends_thinking:
             self._sends_thinking = False
             return True
-        return False
+        return self._attachments.leave_out_after(error)
 
 
 def _joined(content: str | Sequence[Any], text: str) -> str | list[Any]:

@@ -1,39 +1,53 @@
 """A model's message as a record, and the record as a message again."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from victor.journal.content import text_of
+from victor.journal.content import answer_of, text_of
 from victor.journal.plain import plain
-from victor.journal.records import Replied, ToolCall
-from victor.runtime.limits import Price
+from victor.journal.records import Replied, ReplyEnding, ToolCall
+from victor.providers.endings import ending_of
+from victor.providers.prices import Pricing, tokens_of
 
-FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason", "status")
 UNCLOSED = "unclosed_calls"
 """In a reply's metadata, the ids of the calls whose arguments the model did not finish."""
 
-_CUT_OFF = {"length", "max_tokens", "model_context_window_exceeded", "incomplete", "pause_turn"}
-_REFUSED = {"refusal", "content_filter", "safety", "guardrail_intervened", "prohibited_content"}
+_PROBLEMS: dict[ReplyEnding, str] = {
+    "cut_off": "Your reply was cut off. Give a shorter one that is complete.",
+    "refused": "The provider refused that reply. Answer another way if you can.",
+    "malformed": "Your tool call was malformed and did not run. Make it again, with a JSON object "
+    "as its arguments.",
+    "paused": "Your turn was paused before you had answered. Go on.",
+    "unfinished": "Your reply was cut off by a fault. Give it again in full.",
+}
+_WRITTEN_CALL = re.compile(
+    r"^[ \t]*(<tool_call>|<function_calls>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>)",
+    re.MULTILINE,
+)
+_BARE_CALL = re.compile(r'\[?\s*\{\s*"name":\s*"([^"]+)",\s*"(arguments|parameters)":')
 _CALL_BLOCKS = {"tool_use", "invalid_tool_call", "tool_call_chunk"}
 _CALL_OPTIONS = {"tool_calls", "function_call"}
 _FORMAT_KEYS = ("model_provider", "output_version")
+_UNPRICED = Pricing()
 
 
 def record_of(
-    said: BaseMessage, key: str = "", turn: int = 0, author: str = "", price: Price | None = None
+    said: BaseMessage, key: str = "", turn: int = 0, author: str = "", pricing: Pricing = _UNPRICED
 ) -> Replied:
     """Calls are stored once: clients rebuild their own forms of them from `tool_calls`."""
     message = said if isinstance(said, AIMessage) else AIMessage(said.content)
-    content, ending = _content(plain(message.content)), _ending(message)
+    content, ending = _content(plain(message.content)), ending_of(message)
     options = {k: v for k, v in message.additional_kwargs.items() if v and k not in _CALL_OPTIONS}
     extras = {}
     if options or not isinstance(content, str):
         metadata = message.response_metadata
         form = {name: metadata[name] for name in _FORMAT_KEYS if name in metadata}
         extras = plain({"additional_kwargs": options, "response_metadata": form})
-    tokens, cost = _usage(message, price)
+    tokens = tokens_of(message)
+    cost = pricing.cost(message, tokens)
     return Replied(
         key=key,
         step=turn,
@@ -42,27 +56,22 @@ def record_of(
         author=author if extras else "",
         extras=extras,
         ending=ending,
-        tokens=tokens,
-        cost=cost,
+        tokens=(tokens.input, tokens.output),
+        cached=(tokens.cache_read, tokens.cache_write),
+        cost=cost or 0.0,
+        is_free=cost == 0,
     )
-
-
-def _usage(message: AIMessage, price: Price | None) -> tuple[tuple[int, int], float]:
-    """Input and output tokens, and their cost."""
-    if not (usage := message.usage_metadata):
-        return (0, 0), 0.0
-    tokens = usage["input_tokens"], usage["output_tokens"]
-    cached = usage.get("input_token_details", {})
-    read, written = cached.get("cache_read") or 0, cached.get("cache_creation") or 0
-    return tokens, price.of(*tokens, read, written) if price else 0.0
 
 
 def message_of(reply: Replied, reader: str) -> AIMessage:
     """Signed blocks are valid only for their author, and only if they ran to their end."""
     calls = [{"name": legal_name(c.name), "args": c.args, "id": c.id} for c in reply.calls]
     if reply.author == reader:
-        if reply.ending == "done":
-            return AIMessage(reply.content, tool_calls=calls, **reply.extras)
+        if reply.ending in ("done", "paused"):
+            content = reply.content
+            if not isinstance(content, str):
+                content = [_sent_back(block, reply) for block in content]
+            return AIMessage(content, tool_calls=calls, **reply.extras)
         # A call that was cut off follows its thinking, without which it is not accepted back.
         signed = [b for b in reply.content if isinstance(b, dict) and b.get("signature")]
         if signed and calls:
@@ -70,33 +79,53 @@ def message_of(reply: Replied, reader: str) -> AIMessage:
     return AIMessage(reply.text if reply.text.strip() else "", tool_calls=calls)
 
 
+def _sent_back(block: dict[str, Any], reply: Replied) -> dict[str, Any]:
+    if block.get("type") == "function_call":
+        return {**block, "name": legal_name(block["name"])}
+    if block.get("type") == "tool_use":
+        call = next(call for call in reply.calls if call.id == block["id"])
+        return {**block, "name": legal_name(call.name), "input": call.args}
+    return block
+
+
 def _content(content: str | list[Any]) -> str | list[Any]:
     if isinstance(content, str):
         return content
     blocks = [{"type": "text", "text": b} if isinstance(b, str) else b for b in content]
-    blocks = [block for block in blocks if block.get("type") not in _CALL_BLOCKS]
+    while blocks and blocks[-1].get("type") in _CALL_BLOCKS:
+        blocks.pop()
+    # A call that other blocks follow leaves a mark, since thinking must go back in its order.
+    is_signed = any(block.get("signature") for block in blocks)
+    blocks = [
+        {"type": "tool_use", "id": block["id"]} if block.get("type") == "tool_use" else block
+        for block in blocks
+        if block.get("type") not in _CALL_BLOCKS or (is_signed and block["type"] == "tool_use")
+    ]
     if all(block.keys() <= {"type", "text", "index"} and "text" in block for block in blocks):
         return text_of(blocks)
     return blocks
 
 
-def _ending(message: AIMessage) -> Literal["done", "cut_off", "refused"]:
-    metadata = message.response_metadata
-    reasons = {str(metadata[key]).lower() for key in FINISH_KEYS if key in metadata}
-    if reasons & _REFUSED or message.additional_kwargs.get("refusal"):
-        return "refused"
-    return "cut_off" if reasons & _CUT_OFF else "done"
-
-
-def problem_in(reply: Replied) -> str:
-    """Why a reply can be no answer, if so, worded for the model."""
-    if reply.ending == "cut_off":
-        return "Your reply was cut off. Give a shorter one that is complete."
-    if reply.ending == "refused":
-        return "The provider refused that reply. Answer another way if you can."
+def problem_in(reply: Replied, tools: Collection[str] = ()) -> str:
+    """Why a reply can be no answer, if so, worded for a model that was offered `tools`."""
+    if reply.ending != "done":
+        return _PROBLEMS[reply.ending]
     if reply.calls:
         return next((call.problem for call in reply.calls if call.problem), "")
-    return "" if reply.text.strip() else "Your reply was empty. Give your answer."
+    answer = answer_of(reply.content).strip()
+    if _is_written_call(answer, tools):
+        return (
+            "You wrote a tool call as text, so it did not run. Make a real call, or give your "
+            "answer. If that text is itself the answer, put it in a code block."
+        )
+    return "" if answer else "Your reply was empty. Give your answer."
+
+
+def _is_written_call(text: str, tools: Collection[str]) -> bool:
+    """A server that cannot parse a model's call passes it on as text."""
+    outside_code = "".join(text.split("```")[::2])
+    bare = _BARE_CALL.match(text)
+    return bool(_WRITTEN_CALL.search(outside_code) or (bare and bare[1] in tools))
 
 
 def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:

@@ -62,7 +62,7 @@ class StepWriter:
     def answer(self, reply: Replied, problem: str | None) -> list[Entry]:
         """A reply that was meant as the answer, and why it is none, if so."""
         told = [(problem or _TAKEN, not problem)] * len(reply.calls)
-        is_empty = not reply.calls and not reply.text.strip()
+        is_empty = not (reply.calls or reply.text.strip() or reply.ending == "paused")
         entries = [] if is_empty else [Entry.of_reply(reply, told, self._reader)]
         return [*entries, Entry.of_remark(problem)] if problem and not reply.calls else entries
 

@@ -1,8 +1,9 @@
 """Answers of a declared type."""
 
 import functools
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from langchain_core.utils.json_schema import dereference_refs
@@ -10,14 +11,32 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from victor.calls.arguments import problems_in
+from victor.journal.content import answer_of
 from victor.journal.plain import as_text, holds_bytes
-from victor.members.replies import legal_name
+from victor.journal.records import Replied
+from victor.members.replies import legal_name, problem_in
+from victor.providers.schemas import resolved
 from victor.runtime.assignment import Assignment, render
 
 M = TypeVar("M", bound=BaseModel)
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_WRAPPER = "value"
+
+
+def answer_in(reply: Replied, output: type[BaseModel] | None, tools: Collection[str]) -> Any:
+    """The answer that a reply gives, or a `ValueError` that tells the model what to mend."""
+    if problem := problem_in(reply, tools):
+        raise ValueError(problem)
+    if output is None:
+        return answer_of(reply.content)
+    given: Any = reply.calls[0].args if reply.calls else answer_of(reply.content)
+    if reply.calls and not _is_object(output):
+        given = json.dumps(given.get(_WRAPPER))
+    try:
+        return parse(output, given)
+    except ValueError as error:
+        raise ValueError(f"{error}\nCall {name_of(output)} with your answer.") from None
 
 
 def parse(output: type[M], answer: object) -> M:
@@ -26,7 +45,7 @@ def parse(output: type[M], answer: object) -> M:
     Text counts only if the whole of it is the JSON, so that nothing is ever read out of prose.
     The thinking with which some local models begin is no part of the text.
     """
-    text = _THINKING.sub("", render(answer)).strip()
+    text = answer_of(render(answer)).strip()
     fenced = _FENCED.fullmatch(text)
     try:
         if holds_bytes(answer):
@@ -44,6 +63,20 @@ def name_of(output: type[BaseModel]) -> str:
 @functools.lru_cache(256)
 def schema_of(output: type[BaseModel]) -> dict[str, Any]:
     return output.model_json_schema()
+
+
+def arguments_of(output: type[BaseModel]) -> dict[str, Any]:
+    """The schema of the tool that takes the answer. Arguments are an object, and a list is not."""
+    schema = schema_of(output)
+    if _is_object(output):
+        return schema
+    value = {key: part for key, part in schema.items() if key != "$defs"}
+    wrapper = {"type": "object", "properties": {_WRAPPER: value}, "required": [_WRAPPER]}
+    return wrapper | {key: part for key, part in schema.items() if key == "$defs"}
+
+
+def _is_object(output: type[BaseModel]) -> bool:
+    return resolved(schema_of(output)).get("type") == "object"
 
 
 @functools.lru_cache(256)

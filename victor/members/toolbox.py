@@ -21,7 +21,7 @@ from victor.calls.traits import Args, Toolset, as_tool
 from victor.calls.updates import with_updates
 from victor.errors import ConfigurationError
 from victor.journal.records import CallEnded, CallStarted, ToolCall
-from victor.members.structured import name_of, parse, plain_schema_of, schema_of
+from victor.members.structured import arguments_of, name_of, parse, plain_schema_of
 from victor.runtime.assignment import Refusal, TeamTool
 from victor.runtime.bridge import call_user
 from victor.runtime.reads import Reads
@@ -112,7 +112,7 @@ class ToolSession(AsyncExitStack):
             self._lent[tool.name] = tool
 
     def expect(self, output: type[BaseModel]) -> None:
-        self._offer(name_of(output), "Give your final answer.", schema_of(output))
+        self._offer(name_of(output), "Give your final answer.", arguments_of(output))
 
     async def open(self) -> None:
         """Connect to the toolsets. Replay needs none, so this waits until there is new work."""
@@ -124,6 +124,10 @@ class ToolSession(AsyncExitStack):
                     self._box.add_to(tools, tool)
             self._box.require_rules_fit(tools)
             self._tools, self._unopened = tools, []
+
+    @property
+    def names(self) -> set[str]:
+        return {*self._tools, *self._specs}
 
     def is_lent(self, call: ToolCall) -> bool:
         return call.name in self._lent

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Self
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from victor.journal.journal import Journal
@@ -23,7 +23,7 @@ class _Turn:
     """Set where the turn itself settles it. Otherwise the fate of its intent or stint does."""
     has_worked: bool = False
     tokens: int = 0
-    cost: float = 0.0
+    cost: float | None = 0.0
 
 
 @dataclass
@@ -61,14 +61,18 @@ class Reading:
         elif action.kind == "tool_end":
             self.unended.pop((action.key, action.data["call"]), None)
 
-    def usage(self) -> dict[str, dict[str, float]]:
+    def usage(self) -> dict[str, dict[str, Any]]:
         """Each model call counts under exactly one use."""
-        totals = {use: {"model_calls": 0, "tokens": 0, "cost": 0.0} for use in USES}
+        totals: dict[str, dict[str, Any]] = {
+            use: {"model_calls": 0, "tokens": 0, "cost": 0.0} for use in USES
+        }
         for turn in self._turns:
             total = totals[self._use_of(turn)]
             total["model_calls"] += 1
             total["tokens"] += turn.tokens
-            total["cost"] += turn.cost
+            total["cost"] = (
+                None if None in (total["cost"], turn.cost) else total["cost"] + turn.cost
+            )
         return totals
 
     def _take_private(self, action: RenderAction) -> None:

@@ -141,5 +141,5 @@ def _usage(reading: Reading) -> _Rows:
             "Use": use,
             "Model calls": total["model_calls"],
             "Tokens": total["tokens"],
-            "Cost": f"{total['cost']:.4f}",
+            "Cost": "unknown" if total["cost"] is None else f"{total['cost']:.4f}",
         }

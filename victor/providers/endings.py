@@ -18,6 +18,7 @@ _ENDINGS: dict[ReplyEnding, str] = {
     "|(image_)?recitation|(image_)?prohibited_content",
     "cut_off": "length|model_length|max_(output_)?tokens|model_context_window_exceeded",
     "malformed": f"{_MALFORMED}|malformed_tool_use|unexpected_tool_call",
+    "paused": "pause_turn",
     "done": "stop|stop_sequence|end_turn|eos|eos_token|completed?|tool_calls?|tool_use"
     "|function_call",
 }

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 from langchain_core.exceptions import ContextOverflowError, ModelError, ModelRateLimitError
 
 from victor.providers.base import ErrorReport
+from victor.providers.endings import malformed_reply
 from victor.providers.registry import PROVIDERS
 
 FaultKind: TypeAlias = Literal["transient", "rate_limit", "quota", "overflow", "permanent"]
@@ -65,6 +66,8 @@ def _kind(error: BaseException, report: ErrorReport, wait: float | None) -> Faul
         return "overflow"
     if status == 503 and (wait is not None or _OVERLOADED.search(str(error))):
         return "rate_limit"
+    if malformed_reply(error):
+        return "transient"
     if status is not None:
         is_transient = status in _TRANSIENT
     elif isinstance(error, ModelError):

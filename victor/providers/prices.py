@@ -1,5 +1,6 @@
 """What a reply used and what it cost, at a given price or at the one that genai-prices lists."""
 
+import asyncio
 import functools
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,10 +48,10 @@ class Pricing:
     model: str = ""
     address: str = ""
 
-    @property
-    def needs_loading(self) -> bool:
-        """Whether `load_prices` should be called first, which is too slow for an event loop."""
-        return not self.given and bool(self.price_list) and not load_prices.cache_info().currsize
+    async def load(self) -> None:
+        """Call this before the rest, since reading the list would hold up the event loop."""
+        if self.price_list and not self.given and not _prices.cache_info().currsize:
+            await asyncio.to_thread(_prices)
 
     @property
     def is_known(self) -> bool:
@@ -88,7 +89,7 @@ class Pricing:
         """An address that the list knows, such as Groq's, outranks the class of the client."""
         if not price_list or not model:
             return None
-        prices = load_prices()
+        prices = _prices()
         usage = prices.Usage(
             input_tokens=max(tokens.input, tokens.cache_read + tokens.cache_write),
             output_tokens=tokens.output,
@@ -104,7 +105,7 @@ class Pricing:
 
 
 @functools.cache
-def load_prices() -> Any:
+def _prices() -> Any:
     """The genai-prices module with its data, which it ships and never fetches."""
     import genai_prices
     import genai_prices.data_snapshot

@@ -34,7 +34,7 @@ class Trial(Data, frozen=True):
     error: str
     model_calls: int
     tokens: int
-    cost: float
+    cost: float | None
     seconds: float
 
 
@@ -57,7 +57,7 @@ class Standing(Data, frozen=True):
     endings: dict[str, int]
     model_calls: Spread
     tokens: Spread
-    cost: Spread
+    cost: Spread | None
     seconds: Spread
 
 
@@ -142,7 +142,7 @@ async def run_trials(
             error="" if is_complete else text,
             model_calls=usage.model_calls,
             tokens=usage.tokens,
-            cost=usage.cost,
+            cost=usage.known_cost,
             seconds=times["team_end"] - times["team_start"],
         )
 
@@ -163,8 +163,10 @@ def standings(trials: Sequence[Trial]) -> list[Standing]:
     for team in dict.fromkeys(trial.team for trial in trials):
         own = [trial for trial in trials if trial.team == team]
         passed, endings = sum(trial.passed for trial in own), Counter(trial.status for trial in own)
-        measures = ("model_calls", "tokens", "cost", "seconds")
-        spreads = [Spread.of([getattr(trial, name) for trial in own]) for name in measures]
+        measures = ("model_calls", "tokens", "seconds")
+        calls, tokens, seconds = (Spread.of([getattr(t, name) for t in own]) for name in measures)
+        costs = [trial.cost for trial in own if trial.cost is not None]
+        spreads = calls, tokens, Spread.of(costs) if len(costs) == len(own) else None, seconds
         interval = wilson(passed, len(own))
         found.append(Standing(team, passed, len(own), interval, dict(endings), *spreads))
     return found

@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict, dataclass
 
 from victor.errors import ConfigurationError
-from victor.journal.view import Usage
+from victor.journal.view import Uncounted, Usage
 from victor.runtime.signals import Stop
 
 
@@ -61,6 +61,20 @@ class Limits:
         ):
             if applies and bound is not None and amount >= bound:
                 raise _reached(name, bound)
+
+    def require_count(self, uncounted: Uncounted) -> None:
+        """Raise `Stop` if a bound depends on what a member's reply has left unknown."""
+        member, has_tokens = uncounted
+        if self.max_cost is None and (self.max_tokens is None or has_tokens):
+            return
+        name = "max_tokens" if self.max_cost is None else "max_cost"
+        cause = (
+            "has no known price. Give that member price=Price(input=..., output=...)"
+            if has_tokens
+            else "reported no usage. Give it stream_usage=True or lift the limit"
+        )
+        reason = f"{name} cannot be kept, since the model of {member!r} {cause}, and resume."
+        raise Stop("limit_reached", reason)
 
 
 def _reached(name: str, limit: float) -> Stop:

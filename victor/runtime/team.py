@@ -101,9 +101,11 @@ class TeamRuntime:
 
     def admit(self, wanted: Usage) -> None:
         """Raise `Stop` unless every enclosing team's limits allow `wanted`."""
-        usage, seconds = self.run.journal.view.usage, self.run.activity.seconds()
+        view, seconds = self.run.journal.view, self.run.activity.seconds()
         for path, limits in self.bounds:
-            limits.admit(usage[path], wanted, seconds)
+            limits.admit(view.usage[path], wanted, seconds)
+            if wanted.model_calls and path in view.uncounted:
+                limits.require_count(view.uncounted[path])
 
     @property
     def limits(self) -> Limits:

@@ -153,7 +153,9 @@ class Lane:
                 turn.text, turn.thinking = Growing(action.text), Growing(data["thinking"])
                 turn.done = True
                 self._charge(
-                    **{key: data[key] for key in ("input_tokens", "output_tokens", "cost")}
+                    **{key: data[key] for key in data if key.endswith("_tokens")},
+                    cost=data["cost"] or 0.0,
+                    unpriced_calls=data["cost"] is None,
                 )
 
     def _call(self, action: RenderAction) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec.structs import asdict, astuple
+from msgspec.structs import astuple
 
 from victor.journal.plain import as_data
 from victor.journal.records import Ending
@@ -33,7 +33,7 @@ class Outcome:
             "status": self.status,
             "error": self.error,
             "members": {id: _member(team, id, spent) for id, spent in _spending(team).items()},
-            "usage": _usage(journal.view.usage[""]),
+            "usage": journal.view.usage[""].as_data(),
         }
         return output if isinstance(self.value, str) else output | {"value": as_data(self.value)}
 
@@ -55,8 +55,4 @@ def _member(team: RunContext, id: str, spent: Sequence[Usage]) -> dict[str, Any]
     elif outcome:
         entry = {"status": "failed", "result": None, "error": outcome.reason}
     total = Usage(*map(sum, zip(*map(astuple, spent), strict=True)))
-    return {**entry, "usage": _usage(total)}
-
-
-def _usage(usage: Usage) -> dict[str, Any]:
-    return asdict(usage) | {"cost": round(usage.cost, 10)}
+    return {**entry, "usage": total.as_data()}

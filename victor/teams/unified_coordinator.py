@@ -16,8 +16,9 @@ from victor.errors import ConfigurationError
 from victor.formations import FormationLike, as_formation
 from victor.journal.records import Shape
 from victor.members.member import Member
+from victor.members.model import ModelWorker
 from victor.runtime.assignment import Assignment, Result
-from victor.runtime.bridge import block_on
+from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.desk import Approver
 from victor.runtime.host.node import Host
@@ -140,6 +141,8 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         """Set up every model, so that a missing key shows before anything is spent."""
         for member in self.members:
             await member.worker.prepare()
+        if self._bounds_cost:
+            await in_thread(self._require_prices)
 
     async def play(self, context: RunContext) -> Any:
         """Run the formation, and return its answer."""
@@ -188,9 +191,17 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             raise ConfigurationError(f"limits must be a Limits, not {self.limits!r}.")
         if self.approver is not None and not callable(self.approver):
             raise ConfigurationError(f"approver must be a function, not {self.approver!r}.")
+        if self._bounds_cost:
+            self._require_prices()
+
+    @property
+    def _bounds_cost(self) -> bool:
+        return self.limits is not None and self.limits.max_cost is not None
+
+    def _require_prices(self) -> None:
+        """A graph's models show only when it calls them, so the run checks those."""
         for path, member in self.everyone.items():
-            needs_price = member.worker.kind in ("model", "graph") and not member.price
-            if needs_price and self.limits and self.limits.max_cost is not None:
+            if isinstance(member.worker, ModelWorker) and member.worker.lacks_price:
                 raise ConfigurationError(
                     f"max_cost cannot be kept, since the model of {path!r} has no price. "
                     "Give that member price=Price(input=..., output=...)."

@@ -82,8 +82,8 @@ def count(number: float) -> str:
     return f"{number / 1e3:.1f}k" if number >= 1e3 else f"{number:g}"
 
 
-def money(cost: float) -> str:
-    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.3f}"
+def money(amount: float) -> str:
+    return f"${amount:.2f}" if amount >= 0.1 else f"${amount:.3f}"
 
 
 def duration(seconds: float) -> str:
@@ -100,7 +100,18 @@ def took(seconds: float) -> str:
 
 def spent(usage: Usage) -> Text:
     parts = [f"{count(usage.tokens)} tok"] * bool(usage.tokens)
-    return Text.assemble((" · ".join(parts + [money(usage.cost)] * bool(usage.cost)), MUTED))
+    parts += filter(None, [cached(usage), cost(usage)])
+    return Text.assemble((" · ".join(parts), MUTED))
+
+
+def cached(usage: Usage) -> str:
+    return f"{usage.cached_share:.0%} cached" if usage.cache_read_tokens else ""
+
+
+def cost(usage: Usage) -> str:
+    """A question mark stands for the part that is unknown."""
+    known = money(usage.cost) if usage.cost else ""
+    return (f"{known}+?" if known else "$?") if usage.unpriced_calls else known
 
 
 def formation(kind: str) -> Text:

@@ -53,19 +53,23 @@ class Header(Widget):
         usage, limits = self._state.root.usage, self._state.limits
         tool_calls = usage.tool_calls if "max_tool_calls" in limits else 0
         parts, fullest = [], 0.0
-        amounts: list[tuple[float, str, Callable[[float], str], str]] = [
-            (usage.model_calls, "max_model_calls", look.count, " calls"),
-            (tool_calls, "max_tool_calls", look.count, " tools"),
-            (usage.tokens, "max_tokens", look.count, " tok"),
-            (usage.cost, "max_cost", look.money, ""),
-            (self._state.seconds(self.now), "max_seconds", look.duration, ""),
+        seconds = self._state.seconds(self.now)
+        # Each is the amount, its limit's name, how to write them, their unit, and any own wording.
+        amounts: list[tuple[float, str, Callable[[float], str], str, str]] = [
+            (usage.model_calls, "max_model_calls", look.count, " calls", ""),
+            (tool_calls, "max_tool_calls", look.count, " tools", ""),
+            (usage.tokens, "max_tokens", look.count, " tok", ""),
+            (0, "", look.count, "", look.cached(usage)),
+            (usage.cost, "max_cost", look.money, "", look.cost(usage)),
+            (seconds, "max_seconds", look.duration, "", ""),
         ]
-        for used, name, written, unit in amounts:
+        for used, name, written, unit, wording in amounts:
+            shown = wording or written(used)
             if limit := limits.get(name):
                 fullest = max(fullest, used / limit)
-                parts.append(Text.assemble(written(used), (f"/{written(limit)}{unit}", MUTED)))
-            elif used:
-                parts.append(Text.assemble(written(used), (unit, MUTED)))
+                parts.append(Text.assemble(shown, (f"/{written(limit)}{unit}", MUTED)))
+            elif used or wording:
+                parts.append(Text.assemble(shown, (unit, MUTED)))
         if self.size.width < WIDE:
             return look.dotted(*parts)
         filled = min(round(fullest * _METER), _METER)

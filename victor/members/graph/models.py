@@ -16,6 +16,9 @@ from victor.journal.records import Replied, Step
 from victor.members.graph.hooks import Hooks
 from victor.members.replies import record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by, is_unstreamed
+from victor.providers.endings import UNREPORTED, reports_ending
+from victor.providers.models import ModelFacts
+from victor.providers.prices import Pricing
 from victor.runtime.limits import Price
 from victor.runtime.seat import Seat
 
@@ -35,6 +38,7 @@ class ModelMeter(Hooks, CallCheck):
         self._is_private = is_private
         self._failed: list[ModelExecution] = []
         self._running: dict[UUID, ModelExecution] = {}
+        self._facts: dict[UUID, ModelFacts] = {}
         self._replies: list[tuple[ModelExecution, Replied]] = []
         self.error: BaseException | None = None
         """What the last failed call raised."""
@@ -72,22 +76,30 @@ class ModelMeter(Hooks, CallCheck):
         super().on_llm_end(response, run_id=run_id)
         generation = response.generations[0][0]
         message = getattr(generation, "message", AIMessage(generation.text))
-        self.tell(self._end, run_id, message, self._is_private or is_unstreamed(kwargs))
+        facts = self._facts.pop(run_id)
+        if facts.always_finishes and not reports_ending(message):
+            # The graph keeps this very message, so its answer is judged by the same ending.
+            message.response_metadata["finish_reason"] = UNREPORTED
+        is_hidden = self._is_private or is_unstreamed(kwargs)
+        self.tell(self._end, run_id, message, is_hidden, facts.pricing(self._price))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        self._facts.pop(run_id, None)
         self.tell(self._fail, run_id, error)
 
-    async def _start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+    async def _start(self, serialized: Any, *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        facts = self._facts[run_id] = ModelFacts.of_call(serialized, **kwargs)
+        await facts.pricing(self._price).load()
         self.record_replies()
         failed = self._failed
         execution = failed.pop() if failed else ModelExecution(self._seat, next(self._free))
         await execution.begin()
         self._running[run_id] = execution
 
-    def _end(self, call: UUID, message: AIMessage, is_hidden: bool) -> None:
+    def _end(self, call: UUID, message: AIMessage, is_hidden: bool, pricing: Pricing) -> None:
         execution = self._running.pop(call)
         turn = execution.step if isinstance(execution.step, int) else 0
-        reply = record_of(message, self._seat.key, turn, "", self._price)
+        reply = record_of(message, self._seat.key, turn, "", pricing)
         note_problems(self._seat, reply.calls)
         if self._relay and not is_hidden:
             self._relay.finish(message)

@@ -8,6 +8,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 
 from victor.errors import ConfigurationError
+from victor.journal.content import answer_of
 from victor.journal.plain import as_data
 from victor.members.graph.changes import kept_keys
 from victor.members.replies import problem_in, record_of
@@ -93,4 +94,4 @@ def answer_in(output: Any) -> Any:
             output = messages[0]
     if isinstance(output, AIMessage) and (problem := problem_in(record_of(output))):
         raise NoAnswer(problem, output)
-    return as_data(str(output.text) if isinstance(output, BaseMessage) else output)
+    return as_data(answer_of(output.content) if isinstance(output, BaseMessage) else output)

@@ -1,0 +1,97 @@
+"""What counts as an answer, and what as the same one. Models are scripted."""
+
+import json
+
+import pytest
+from langchain_core.messages import AIMessage
+
+from tests.support.loopback import Loopback, Reply
+from victor import Member, UnifiedTeamCoordinator
+from victor.formations.consensus import loosely
+from victor.members.replies import message_of, record_of
+from victor.testing import ScriptedModel
+
+
+def weather(city: str) -> str:
+    """Look up the weather."""
+    return "Rain"
+
+
+def result_of(*replies):
+    member = Member("m", model=ScriptedModel(*replies), tools=[weather])
+    return UnifiedTeamCoordinator("pipeline", [member]).invoke({"task": "Go"})["result"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>',
+        'I will look.\n<tool_call>\n{"name": "weather"}\n</tool_call>',
+        '{"name": "weather", "parameters": {"city": "Oslo"}}',
+        "<think>It may be Oslo, or",
+        "<think>Oslo.</think>\n",
+    ],
+)
+def test_a_written_call_or_a_thought_is_asked_again(reply):
+    assert result_of(reply, "Rain") == "Rain"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Qwen wraps a call in <tool_call> and its thinking in <think> and </think>.",
+        'Like this:\n```\n<tool_call>{"name": "weather"}</tool_call>\n```',
+        '{"name": "sort", "parameters": ["items"]}',
+        "  Indented, and kept so.\n",
+    ],
+)
+def test_text_that_only_speaks_of_such_things_stays_as_it_is(reply):
+    assert result_of(reply) == reply
+
+
+@pytest.mark.parametrize(
+    "metadata", [{}, {"finish_reason": None}, {"finish_reason": "stopstop"}, {"status": 200}]
+)
+def test_a_custom_model_need_not_say_why_it_ended(metadata):
+    assert result_of(AIMessage("Rain", response_metadata=metadata)) == "Rain"
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        ["<think>a</think>Oslo", "<think>b</think>\n\nOslo", "Hm.\n</think>\n\nOslo"],
+        ["**Oslo**", '"Oslo"', "Oslo."],
+    ],
+)
+def test_thinking_and_emphasis_do_not_split_a_vote(answers):
+    voters = [Member(f"v{n}", model=ScriptedModel(text)) for n, text in enumerate(answers)]
+    done = UnifiedTeamCoordinator("consensus", voters).invoke({"task": "Go"})
+    assert (done["team_output"]["rounds"], loosely(done["result"])) == (1, "oslo")
+
+
+@pytest.mark.parametrize(("one", "other"), [("2*3", "23"), ("-5", "5"), ("5'", "5"), (".5", "5")])
+def test_marks_that_carry_meaning_still_tell_answers_apart(one, other):
+    assert loosely(one) != loosely(other)
+
+
+@pytest.mark.parametrize("provider", ["anthropic"])
+def test_a_paused_turn_is_sent_back_as_it_is(client):
+    with Loopback(Reply("Searching.", finish="pause_turn"), "Oslo") as server:
+        assert client.run(client.member(server))["result"] == "Oslo"
+    server.assert_done()
+    last = server.requests[1].messages[-1]
+    assert (last["role"], last["content"][-1]["input"]) == ("assistant", {"query": "Oslo"})
+
+
+def test_thinking_between_calls_goes_back_in_its_order():
+    calls = [{"id": id, "name": "weather", "args": {"city": id}} for id in "ab"]
+    blocks = []
+    for made in calls:
+        blocks.append({"type": "thinking", "thinking": made["id"], "signature": "signed"})
+        blocks.append({"type": "tool_use", "id": made["id"], "name": "weather", "input": {}})
+    message = message_of(record_of(AIMessage(blocks, tool_calls=calls), author="a"), "a")
+    with Loopback("Done") as server:
+        payload = server.model("anthropic")._get_request_payload(["Go", message])
+    content = payload["messages"][1]["content"]
+    assert [block["type"] for block in content] == ["thinking", "tool_use"] * 2
+    assert json.dumps(content[1]["input"]) == '{"city": "a"}'

@@ -1,0 +1,38 @@
+"""What Victor knows of the model behind a call, from the model itself or from a callback."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from victor.providers.addresses import addresses_in
+from victor.providers.base import Provider
+from victor.providers.prices import GivenPrice, Pricing
+from victor.providers.registry import provider_of
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    provider: Provider
+    always_finishes: bool
+    """Whether a reply that gives no reason for its end is broken. The clients check this
+    themselves only at the provider's own address.
+    """
+    listed: Pricing
+
+    @classmethod
+    def of(cls, model_type: str, name: str, fields: Mapping[str, Any]) -> "ModelFacts":
+        """From a chat model's `_llm_type`, the name of its model, and its fields."""
+        provider = provider_of(model_type)
+        finishes = provider.always_finishes and fields.get("require_finish_signal") is not False
+        address = next(iter(addresses_in(fields)), "") if provider.price_list else ""
+        return cls(provider, finishes, Pricing(None, provider.price_list, name, address))
+
+    @classmethod
+    def of_call(cls, serialized: Mapping[str, Any] | None, **event: Any) -> "ModelFacts":
+        """From the arguments of the callback for the start of a model's call."""
+        model_type = (event.get("invocation_params") or {}).get("_type", "")
+        name = (event.get("metadata") or {}).get("ls_model_name", "")
+        return cls.of(model_type, name, (serialized or {}).get("kwargs", {}))
+
+    def pricing(self, given: GivenPrice | None) -> Pricing:
+        return replace(self.listed, given=given)
