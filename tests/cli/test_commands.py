@@ -36,7 +36,8 @@ def test_json_holds_one_event_a_line_and_nothing_that_a_tool_printed(victor):
     assert [event for event in events if event["kind"] != "token"] == victor.events("logs")
     shown = victor.json("show")
     assert (shown["state"], shown["result"]) == ("finished", "Sent to all.")
-    assert shown["members"]["writer"]["usage"]["cost"] == shown["usage"]["cost"] > 0
+    assert shown["members"]["writer"]["usage"]["cost"] > 0
+    assert (shown["usage"]["cost"], shown["usage"]["unpriced_calls"]) == (None, 2)
     assert "No run" in victor.json("show", "zz", code=2)["error"]
     assert victor("--json", "runs").stdout == victor("runs", "--json").stdout
 

@@ -83,7 +83,10 @@ def test_every_mistake_is_reported_at_once(write, mistakes, snapshot):
             "formation: reflection\nmembers: [{id: a, command: x}]",
             ":1: Reflection takes a generator",
         ),
-        (MODEL + "members: [{id: a}]\nlimits: {max_cost: 1}", ":4: max_cost cannot be kept"),
+        (
+            MODEL + "members: [{id: a, model: 'ollama:m'}]\nlimits: {max_cost: 1}",
+            ":4: max_cost cannot be kept",
+        ),
         (MODEL + "members: [{id: a, team: ./team.yaml}]", ":3: ./team.yaml would be a member of"),
         (MODEL + "members: [{id: a, command: x, policy: {}}]", ":3: 'policy' has no effect"),
         (

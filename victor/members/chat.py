@@ -15,7 +15,7 @@ from victor.members.connections import ModelPerLoop, SharedModel
 from victor.providers.building import build, keys_held, keys_in
 from victor.providers.endings import malformed_reply, reports_ending
 from victor.providers.models import ModelFacts
-from victor.providers.registry import provider_of
+from victor.providers.registry import UNKNOWN, provider_named, provider_of
 from victor.providers.schemas import fit_tool
 
 DEFAULT_CONTEXT = 128_000
@@ -74,8 +74,10 @@ class Chat:
 
 def may_be_listed(model: Any) -> bool:
     """Whether a model may have a listed price, without building it or loading the list."""
-    model_type = getattr(_unwrapped(model)[0], "_llm_type", "")
-    return isinstance(model, str) or bool(provider_of(model_type).price_list)
+    if isinstance(model, str):
+        provider = provider_named(model.partition(":")[0])
+        return provider is UNKNOWN or bool(provider.price_list)
+    return bool(provider_of(getattr(_unwrapped(model)[0], "_llm_type", "")).price_list)
 
 
 def with_tools(model: Any, specs: Sequence[Any], **settings: Any) -> Runnable[Any, Any]:

@@ -46,7 +46,7 @@ class ModelCaller:
     ) -> None:
         self.chat = chat
         self._seat = seat
-        self._pricing = chat.facts.pricing(price)
+        self.pricing = chat.facts.pricing(price)
         self._attachments = Attachments(chat.facts.provider)
         self._hints = hints
         self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
@@ -89,7 +89,7 @@ class ModelCaller:
         self.offer(tools.specs, {}, is_needed=tools.has_tools)
         execution = ModelExecution(self._seat, turn, self.chat.secrets)
         message = await self.call(execution, transcript)
-        reply = record_of(message, self._seat.key, turn, self.chat.author, self._pricing)
+        reply = record_of(message, self._seat.key, turn, self.chat.author, self.pricing)
         execution.finish(reply)
         return reply
 
@@ -104,8 +104,10 @@ class ModelCaller:
 
     async def _send(self, messages: list[BaseMessage], streams: bool) -> BaseMessage:
         config = self._config if streams else unstreamed(self._config)
-        await self._pricing.load()
-        message = await self.chat.received(self._model.ainvoke(self._attachments.fit(messages), config))
+        await self.pricing.load()
+        message = await self.chat.received(
+            self._model.ainvoke(self._attachments.fit(messages), config)
+        )
         self._attachments.note_accepted()
         if self._relay and streams:
             self._relay.finish(message)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
+from msgspec.structs import replace
 
 from victor.journal.content import answer_of, text_of
 from victor.journal.plain import plain
@@ -46,9 +47,7 @@ def record_of(
         metadata = message.response_metadata
         form = {name: metadata[name] for name in _FORMAT_KEYS if name in metadata}
         extras = plain({"additional_kwargs": options, "response_metadata": form})
-    tokens = tokens_of(message)
-    cost = pricing.cost(message, tokens)
-    return Replied(
+    reply = Replied(
         key=key,
         step=turn,
         content=content,
@@ -56,6 +55,18 @@ def record_of(
         author=author if extras else "",
         extras=extras,
         ending=ending,
+    )
+    return charged(reply, message, pricing)
+
+
+def charged(reply: Replied, given: BaseMessage | None, pricing: Pricing) -> Replied:
+    """With the usage and the cost of the message that a model gave, if one was called."""
+    if not isinstance(given, AIMessage):
+        return replace(reply, tokens=(0, 0), cached=(0, 0), cost=0.0, is_free=True)
+    tokens = tokens_of(given)
+    cost = pricing.cost(given, tokens)
+    return replace(
+        reply,
         tokens=(tokens.input, tokens.output),
         cached=(tokens.cache_read, tokens.cache_write),
         cost=cost or 0.0,

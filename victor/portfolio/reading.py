@@ -70,9 +70,7 @@ class Reading:
             total = totals[self._use_of(turn)]
             total["model_calls"] += 1
             total["tokens"] += turn.tokens
-            total["cost"] = (
-                None if None in (total["cost"], turn.cost) else total["cost"] + turn.cost
-            )
+            total["cost"] = _sum(total["cost"], turn.cost)
         return totals
 
     def _take_private(self, action: RenderAction) -> None:
@@ -83,7 +81,7 @@ class Reading:
             self._last[key] = self._turns[-1]
         elif turn := self._last.get(key) or self._last.get(action.key):
             turn.tokens += data["input_tokens"] + data["output_tokens"]
-            turn.cost += data["cost"] or 0.0
+            turn.cost = _sum(turn.cost, data["cost"])
 
     def _begin(self, place: str) -> _Turn:
         job, team, number = place.split("/")[:3]
@@ -149,3 +147,8 @@ def reading_of(journal: Journal, key: str) -> Reading:
         follower.readings.read(follower.narrator.tell(commit))
     follower.position = len(journal.commits)
     return follower.readings[key]
+
+
+def _sum(cost: float | None, more: float | None) -> float | None:
+    """A total is unknown if any part of it is."""
+    return None if cost is None or more is None else cost + more

@@ -53,7 +53,7 @@ class Bedrock(Provider):
             return {**dict.fromkeys(unset), **options}
         signed = Config(signature_version="v4")
         return {
-            "api_key": None,
+            "api_key": "",
             "aws_access_key_id": NO_KEY,
             "aws_secret_access_key": NO_KEY,
             "aws_session_token": None,

@@ -97,7 +97,7 @@ class Lane:
             case "tool_start" | "tool_end":
                 self._call(action)
             case "usage":
-                self._charge(**action.data)
+                self._spend(action.data)
             case "progress":
                 self.progress = action.data
             case _:
@@ -152,11 +152,7 @@ class Lane:
                 data = action.data
                 turn.text, turn.thinking = Growing(action.text), Growing(data["thinking"])
                 turn.done = True
-                self._charge(
-                    **{key: data[key] for key in data if key.endswith("_tokens")},
-                    cost=data["cost"] or 0.0,
-                    unpriced_calls=data["cost"] is None,
-                )
+                self._spend(data)
 
     def _call(self, action: RenderAction) -> None:
         data, calls = action.data, self._jobs.get(action.key, _Job()).calls
@@ -180,6 +176,12 @@ class Lane:
             job.turn and _unspaced(str(job.turn.text)) == _unspaced(action.text)
         ):
             self.add(Note("error" if self._ending == "failed" else "result", action.text))
+
+    def _spend(self, data: Mapping[str, Any]) -> None:
+        amounts = {name: data[name] for name in Usage.__struct_fields__ if name in data}
+        if amounts.get("cost", 0) is None:
+            amounts |= {"cost": 0.0, "unpriced_calls": 1}
+        self._charge(**amounts)
 
     def _charge(self, **amounts: float) -> None:
         for name, amount in amounts.items():

@@ -135,7 +135,13 @@ def _of_private_call(record: r.ModelStarted | r.ModelFailed | r.Replied) -> _Tol
 
 
 def _spending(reply: r.Replied) -> dict[str, Any]:
-    return {"input_tokens": reply.tokens[0], "output_tokens": reply.tokens[1], "cost": reply.cost}
+    return {
+        "input_tokens": reply.tokens[0],
+        "output_tokens": reply.tokens[1],
+        "cache_read_tokens": reply.cached[0],
+        "cache_write_tokens": reply.cached[1],
+        "cost": reply.known_cost,
+    }
 
 
 def _of_call(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:

@@ -58,10 +58,10 @@ class ModelMeter(Hooks, CallCheck):
                 self._seat.said = reply.text
             execution.finish(reply)
 
-    def charge(self, message: BaseMessage) -> None:
+    def charge(self, message: BaseMessage, pricing: Pricing) -> None:
         """Record the tokens of a reply whose call has been counted, and that nobody kept."""
         execution = ModelExecution(self._seat, next(self._free))
-        reply = record_of(message, self._seat.key, price=self._price)
+        reply = record_of(message, self._seat.key, pricing=pricing)
         execution.finish(_wordless(reply, execution.step))
 
     def forget_replies(self) -> None:

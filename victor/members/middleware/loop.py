@@ -19,7 +19,7 @@ from victor.members.middleware.stack import MiddlewareStack
 from victor.members.middleware.state import AgentState, Draft
 from victor.members.middleware.tools import WrappedTools, answer_for
 from victor.members.model_caller import ModelConfig
-from victor.members.replies import message_of, record_of
+from victor.members.replies import charged, message_of, record_of
 from victor.members.steps import BASIS, HOOKS
 from victor.members.tokens import TokenRelay
 from victor.members.transcript import Change, Entry
@@ -174,9 +174,10 @@ class MiddlewareLoop(Loop):
         """Append the reply with all that the hooks decided about it, for one commit to store."""
         seat, state, secrets = self._seat, self._state, self._scope.caller.secrets
         message, tail = self._split(draft, jump)
-        usage = getattr(spent.reply, "usage_metadata", None)
-        message = redacted(message, secrets).model_copy(update={"usage_metadata": usage})
-        reply = record_of(message, seat.key, turn, spent.author, self._config.price)
+        message = redacted(message, secrets)
+        reply = charged(
+            record_of(message, seat.key, turn, spent.author), spent.reply, spent.pricing
+        )
         change = state.difference(draft, secrets)
         rest = state.addition([m for m in tail if m.type != "tool"], secrets)
         if seat.run.host.is_watched and not spent.was_streamed and spent.reply:

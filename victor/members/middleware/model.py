@@ -16,6 +16,7 @@ from victor.members.middleware.stack import chained
 from victor.members.middleware.state import Draft
 from victor.members.middleware.tools import WrappedTools
 from victor.members.model_caller import ModelCaller, ModelConfig
+from victor.providers.prices import Pricing
 from victor.runtime.assignment import Hint
 from victor.runtime.signals import Failure
 
@@ -28,6 +29,7 @@ class Spent:
     reply: BaseMessage | None = None
     """The last one that the model gave, as it gave it. Its tokens are yet to be recorded."""
     author: str = ""
+    pricing: Pricing = field(default_factory=Pricing)
     was_streamed: bool = False
     failures: list[tuple[BaseException | None, Failure]] = field(default_factory=list)
 
@@ -106,12 +108,13 @@ class WrappedModel:
             spent.failures.append((execution.error, failure))
             raise execution.error or failure from None
         spent.author, spent.was_streamed = caller.chat.author, streams
+        spent.pricing = caller.pricing
         return reply.model_copy()
 
     def charge(self, spent: Spent) -> None:
         """Record the tokens of a reply that the hooks did not keep."""
         if spent.reply:
-            self._scope.meter.charge(spent.reply)
+            self._scope.meter.charge(spent.reply, spent.pricing)
             spent.reply = None
 
     def _caller_for(self, model: Any) -> ModelCaller:
