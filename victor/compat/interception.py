@@ -8,6 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
 from threading import Thread, current_thread
@@ -67,6 +68,17 @@ class Interceptor(Protocol):
     def models(self) -> ModelInterceptor: ...
 
 
+class PromptEditor(Protocol):
+    """Sees each call as it reaches a model, beneath any middleware, binding or fallback."""
+
+    def edit(self, model: BaseChatModel, messages: Any, options: Any) -> Any:
+        """Something with the `messages` and `options` to send, or None to leave the call alone."""
+
+    def sending(self, model: BaseChatModel, prompt: Any) -> AbstractAsyncContextManager[None]:
+        """Encloses an edited call, unless that blocks."""
+
+
+editor: ContextVar[PromptEditor | None] = ContextVar("victor_prompt_editor", default=None)
 interceptor: ContextVar[Interceptor | None] = ContextVar("victor_interceptor", default=None)
 
 
@@ -157,19 +169,32 @@ def _tool_method(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
     def blocking(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        proceed, gate = (
-            functools.partial(method, self, messages, *args, **kwargs),
-            interceptor.get(),
-        )
+        def proceed() -> Any:
+            if edited := _edited(self, messages, kwargs):
+                return method(self, [edited[1].messages], *args, **edited[1].options)
+            return method(self, messages, *args, **kwargs)
+
+        gate = interceptor.get()
         return gate.models.call(ModelRequest(self, messages, proceed)) if gate else proceed()
 
     async def awaited(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        proceed, gate = (
-            functools.partial(method, self, messages, *args, **kwargs),
-            interceptor.get(),
-        )
+        async def proceed() -> Any:
+            if not (edited := _edited(self, messages, kwargs)):
+                return await method(self, messages, *args, **kwargs)
+            by, prompt = edited
+            async with by.sending(self, prompt):
+                return await method(self, [prompt.messages], *args, **prompt.options)
+
+        gate = interceptor.get()
         return await (
             gate.models.acall(ModelRequest(self, messages, proceed)) if gate else proceed()
         )
 
     return functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else blocking)
+
+
+def _edited(model: BaseChatModel, batch: Any, options: Any) -> tuple[PromptEditor, Any] | None:
+    """The prompts of a batch share their options, so only a single prompt is edited."""
+    by = editor.get()
+    prompt = by.edit(model, batch[0], options) if by and len(batch) == 1 and batch[0] else None
+    return (by, prompt) if by and prompt else None

@@ -1,18 +1,22 @@
 """Anthropic."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from victor.providers.base import (
+    CACHE_CONTROL,
     COMMON_IMAGES,
     TIMEOUT,
     Block,
     ErrorReport,
     Options,
+    Prompt,
     Provider,
     is_from,
     with_defaults,
 )
+from victor.providers.breakpoints import with_breakpoints
 
 _QUOTA = re.compile(r"credit balance is too low|reached your specified .*usage limits")
 _STREAM_STATUSES = {
@@ -42,6 +46,14 @@ class Anthropic(Provider):
         """Given only a token, the client would add the key from the environment."""
         keyed = super().without_ambient_keys(options)
         return keyed if "anthropic_api_key" in keyed else {"api_key": "", **keyed}
+
+    def caches(self, model: Any) -> bool:
+        return True
+
+    def with_caching(self, model: Any, prompt: Prompt) -> Prompt:
+        if prompt.sets(model, CACHE_CONTROL):
+            return prompt
+        return replace(prompt, messages=with_breakpoints(prompt))
 
     def read_error(self, error: BaseException) -> ErrorReport | None:
         if not is_from(error, "anthropic"):

@@ -1,9 +1,11 @@
 """What Victor must know about a provider. The defaults suit one that it knows nothing of."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
+
+from langchain_core.messages import BaseMessage
 
 Options: TypeAlias = Mapping[str, Any]
 Block: TypeAlias = dict[str, Any]
@@ -13,6 +15,7 @@ TIMEOUT = 600
 NO_KEY = "unused"
 """Stands in for a key, so that a client does not take one from the environment."""
 COMMON_IMAGES = "image/(png|jpeg|gif|webp)"
+CACHE_CONTROL = "cache_control"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,36 @@ class ErrorReport:
     """The seconds to wait, where the body tells them."""
     is_quota: bool = False
     is_overflow: bool = False
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a chat model is about to be called with, and how it should be cached."""
+
+    messages: Sequence[BaseMessage]
+    options: Options
+    lifetime: str
+    is_reused: bool
+    """Whether a later request is likely to begin with all of it."""
+
+    @property
+    def tools(self) -> Sequence[Any]:
+        return self.options.get("tools") or ()
+
+    @property
+    def cache_control(self) -> dict[str, str]:
+        return {"type": "ephemeral"} | ({} if self.lifetime == "5m" else {"ttl": self.lifetime})
+
+    def sets(self, model: Any, option: str) -> bool:
+        """Whether the user has set `option` already, on the call or on the model."""
+        given = [self.options, self.options.get("extra_body")]
+        given += [getattr(model, name, None) for name in ("model_kwargs", "extra_body")]
+        return any(option in options for options in given if options)
+
+    def with_default(self, model: Any, option: str, value: Any) -> "Prompt":
+        if self.sets(model, option):
+            return self
+        return replace(self, options={**self.options, option: value})
 
 
 class Provider:
@@ -77,6 +110,16 @@ class Provider:
     def attachment(self, original: Block, standard: Block) -> Block:
         """The form in which to send a block. Every client reads OpenAI's form of an image."""
         return original if original["type"] == "image_url" else standard
+
+    def caches(self, model: Any) -> bool:
+        """Whether Victor has a way to ask that this model's prompts be cached."""
+        return False
+
+    def with_caching(self, model: Any, prompt: Prompt) -> Prompt:
+        """`prompt`, asking to be cached. What the user has asked for must stay as it is."""
+        if not prompt.is_reused:
+            return prompt
+        return prompt.with_default(model, CACHE_CONTROL, prompt.cache_control)
 
     def owns(self, address: str) -> bool:
         return re.fullmatch(rf"https://({self.hosts})(:443)?(/.*)?", address) is not None

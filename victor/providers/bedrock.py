@@ -1,5 +1,6 @@
 """Amazon Bedrock."""
 
+import re
 from typing import Any
 
 from victor.providers.base import (
@@ -24,6 +25,8 @@ _STATUSES = {
     "serviceunavailableexception": 503,
 }
 """By code, since an error inside a stream has no status."""
+_CACHING = re.compile(r"amazon\.nova|claude-(?!v\d|instant|3-(haiku|sonnet|opus)|3-5-sonnet)")
+"""Other models refuse a request that has a cache point."""
 
 
 class Bedrock(Provider):
@@ -60,6 +63,10 @@ class Bedrock(Provider):
             **options,
             "config": options["config"].merge(signed) if options.get("config") else signed,
         }
+
+    def caches(self, model: Any) -> bool:
+        """The client places the cache points, around any of the user's own."""
+        return _CACHING.search(model.base_model_id or model.model_id) is not None
 
     def read_error(self, error: BaseException) -> ErrorReport | None:
         response = getattr(error, "response", None)

@@ -10,11 +10,13 @@ from victor.providers.base import (
     Block,
     ErrorReport,
     Options,
+    Prompt,
     Provider,
     has_key,
     is_from,
     with_defaults,
 )
+from victor.text import digest
 
 _ADDRESS_VARIABLES = ("OPENAI_API_BASE", "OPENAI_BASE_URL")
 _CHAT_COMPLETIONS_ONLY = {
@@ -65,6 +67,16 @@ class OpenAI(ChatCompletions):
             # Unlike Chat Completions, Responses would keep each conversation at OpenAI.
             settings.setdefault("store", False)
         return settings
+
+    def caches(self, model: Any) -> bool:
+        """Other servers may refuse the key."""
+        return self.owns(str(getattr(model.root_async_client, "base_url", "")))
+
+    def with_caching(self, model: Any, prompt: Prompt) -> Prompt:
+        """OpenAI caches unasked, but a key sends requests that begin alike to the same machine."""
+        first = prompt.messages[: 2 if prompt.messages[0].type == "system" else 1]
+        key = digest([message.text for message in first])
+        return prompt.with_default(model, "prompt_cache_key", key) if prompt.is_reused else prompt
 
     def read_error(self, error: BaseException) -> ErrorReport | None:
         if not is_from(error, "openai"):

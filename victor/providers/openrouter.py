@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from victor.providers.base import TIMEOUT, ErrorReport, Options, is_from, with_defaults
+from victor.providers.base import TIMEOUT, ErrorReport, Options, Prompt, is_from, with_defaults
+from victor.providers.breakpoints import has_breakpoints
 from victor.providers.openai import ChatCompletions
 
 _IN_BODY = re.compile(r"OpenRouter API returned an error.*\(code: (\d+)\)", re.DOTALL)
@@ -26,6 +27,14 @@ class OpenRouter(ChatCompletions):
         if not settings["max_retries"]:
             settings["model_kwargs"] = {"retries": None, **options.get("model_kwargs", {})}
         return settings
+
+    def caches(self, model: Any) -> bool:
+        """The others that it serves cache without being asked."""
+        return bool(model.model_name.lstrip("~").startswith("anthropic/"))
+
+    def with_caching(self, model: Any, prompt: Prompt) -> Prompt:
+        """Its automatic breakpoint could be one too many beside the user's own."""
+        return prompt if has_breakpoints(prompt) else super().with_caching(model, prompt)
 
     def read_error(self, error: BaseException) -> ErrorReport | None:
         in_body = _IN_BODY.match(str(error))

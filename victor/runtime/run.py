@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+from cachetools import TTLCache
+
 from victor.journal.journal import Journal
 from victor.journal.records import Commit
 from victor.memory.conversation import Conversation
@@ -32,6 +34,8 @@ class Run:
         self.host = host
         self.scope = Scope()
         self.excerpts = Excerpts()
+        self.cache_writes: TTLCache[str, asyncio.Event] = TTLCache(1024, ttl=300)
+        """By a prompt's beginning, the end of the call that writes it to a provider's cache."""
         self.conversation: Conversation | None = None
         """None for a plain task."""
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
