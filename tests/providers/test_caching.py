@@ -99,10 +99,10 @@ def test_breakpoints_are_added_only_where_the_users_own_leave_room(count):
 
 
 def test_caching_can_be_turned_off():
-    _, sent = run(lambda server: reader(server.model("anthropic"), cache="off"))
+    _, sent = run(lambda server: reader(server.model("anthropic"), cache=False))
     assert not any(map(marks_in, sent))
-    with pytest.raises(ConfigurationError, match="'5m', '1h' or 'off'"):
-        reader("anthropic:any", cache=False)
+    with pytest.raises(ConfigurationError, match="'5m', '1h' or False"):
+        reader("anthropic:any", cache="2h")
 
 
 def test_a_prompt_that_nothing_will_extend_is_not_written():

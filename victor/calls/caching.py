@@ -5,7 +5,7 @@ import functools
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import accumulate, chain
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
@@ -17,8 +17,6 @@ from victor.runtime.bridge import is_current
 from victor.runtime.seat import Seat
 from victor.text import digest
 
-CacheSetting: TypeAlias = Literal["5m", "1h", "off"]
-
 _SHORTEST = 1500
 """In characters. No provider caches fewer than 512 tokens."""
 _WORTH_WAITING = 4000
@@ -29,18 +27,16 @@ _provider_of = functools.cache(provider_of)
 
 
 class PromptCache:
-    """Serves one assignment.
+    """Serves one assignment. With no `lifetime`, it asks for nothing.
 
     Writing a prompt to the cache costs more than sending it, so a prompt that nothing will extend
     is not written. `is_shared` says that another member or a later turn will extend the first one.
     `answer_tools` is the number of tools that only end the work.
     """
 
-    def __init__(
-        self, seat: Seat, setting: CacheSetting, *, is_shared: bool, answer_tools: int
-    ) -> None:
+    def __init__(self, seat: Seat, lifetime: str, *, is_shared: bool, answer_tools: int) -> None:
         self._seat = seat
-        self._setting = setting
+        self._lifetime = lifetime
         self._is_shared = is_shared
         self._answer_tools = answer_tools
         self._loop = asyncio.get_running_loop()
@@ -49,7 +45,7 @@ class PromptCache:
     @contextmanager
     def in_force(self) -> Iterator[None]:
         interception.install()
-        token = interception.editor.set(None if self._setting == "off" else self)
+        token = interception.editor.set(self if self._lifetime else None)
         try:
             yield
         finally:
@@ -70,7 +66,7 @@ class PromptCache:
             or (self._is_first and self._is_shared)
             or any(message.type == "ai" for message in messages)
         )
-        return provider.with_caching(model, Prompt(messages, options, self._setting, is_reused))
+        return provider.with_caching(model, Prompt(messages, options, self._lifetime, is_reused))
 
     @asynccontextmanager
     async def sending(self, model: BaseChatModel, prompt: Prompt) -> AsyncIterator[None]:

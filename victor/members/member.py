@@ -4,13 +4,13 @@ import inspect
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Protocol, cast, get_args, runtime_checkable
+from typing import Any, Literal, Protocol, cast, runtime_checkable
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
-from victor.calls.caching import CacheSetting, PromptCache
+from victor.calls.caching import PromptCache
 from victor.calls.policy import Rule
 from victor.errors import ConfigurationError
 from victor.journal.records import Shape
@@ -82,8 +82,8 @@ class Member:
     price: Price | None = None
     context_tokens: int | None = None
     """The size of the model's context, where its profile does not say."""
-    cache: CacheSetting | None = None
-    """How long a provider is asked to cache its prompts: "5m" (the default), "1h" or "off"."""
+    cache: Literal["5m", "1h", False] | None = None
+    """How long a provider is asked to cache its prompts: "5m" by default. False is never."""
     model_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """Passed to the client of a model that is named by a string, such as `base_url`."""
     agent: Any = None
@@ -127,14 +127,13 @@ class Member:
             return await self.worker.work(seat, assignment)
 
     def _prompt_cache(self, seat: Seat, assignment: Assignment) -> PromptCache:
-        team = seat.team
-        is_shared = bool(seat.run.conversation or assignment.remember) or (
-            assignment.task is team.task and any(map(self._begins_like, team.members))
-        )
+        goes_on = seat.run.conversation is not None or assignment.remember
+        is_shared = goes_on or any(map(self._begins_like, assignment.peers))
         # The models that a function calls are its own affair.
-        setting = "off" if self.worker.kind == "function" else self.cache or "5m"
+        is_off = self.cache is False or self.worker.kind == "function"
+        lifetime = "" if is_off else self.cache or "5m"
         answer_tools = int(assignment.output is not None)
-        return PromptCache(seat, setting, is_shared=is_shared, answer_tools=answer_tools)
+        return PromptCache(seat, lifetime, is_shared=is_shared, answer_tools=answer_tools)
 
     def _begins_like(self, other: Any) -> bool:
         is_sibling = other is not self and isinstance(other, Member)
@@ -172,7 +171,7 @@ class Member:
         is_model = isinstance(self.output, type) and issubclass(self.output, BaseModel)
         for name, fits, expected in (
             ("output", self.output is None or is_model, "a Pydantic model class"),
-            ("cache", self.cache in (None, *get_args(CacheSetting)), "'5m', '1h' or 'off'"),
+            ("cache", self.cache in (None, "5m", "1h", False), "'5m', '1h' or False"),
             ("price", isinstance(self.price, Price | None), "a Price"),
             ("tools", isinstance(self.tools, list | tuple), "a list"),
             ("middleware", isinstance(self.middleware, list | tuple), "a list"),

@@ -66,6 +66,8 @@ class Assignment:
     """The work that this builds on, whose files an isolated member sees."""
     afresh: bool = False
     """An isolated member starts from `after` alone, without its own earlier work."""
+    peers: Sequence[Participant] = ()
+    """The members that may be given the same task, and so share a provider's cache of it."""
     hints: Sequence[Hint] = ()
     """Their texts are attached in this order."""
     vetoes: Sequence[Veto] = ()

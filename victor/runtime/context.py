@@ -64,6 +64,7 @@ class RunContext:
         tools = {t.name: t for t in (*defaults.get("tools", ()), *options.get("tools", ()))}
         settings = {**defaults, **options, "tools": [*tools.values()]}
         settings["after"] = options.get("after") or defaults.get("after", ())
+        settings["peers"] = self.members if task is self.task else ()
         assignment = Assignment(task=task, **settings)
         seat = Seat(self._runtime, member, place, assignment.priority)
         try:

@@ -27,10 +27,10 @@ MOST_MEMBERS = 2000
 
 _COMMON = {"id", "description", "output", "timeout"}
 _KEYS_OF_KIND = {
-    "agent": {"policy", "price"},
+    "agent": {"policy", "price", "cache"},
     "team": set(),
     "command": {"ask"},
-    "model": {"instructions", "tools", "policy", "price"},
+    "model": {"instructions", "tools", "policy", "price", "cache"},
 }
 
 
@@ -150,7 +150,7 @@ class Loader:
         kind = next((k for k in _KEYS_OF_KIND if node.value.get(k) is not None), "model")
         for key in entries.keys() - {kind, *_COMMON, *_KEYS_OF_KIND[kind]}:
             check.report(entries.pop(key), f"{key!r} has no effect on a member with `{kind}`.")
-        options = _values(entries, "description", "instructions", "timeout")
+        options = _values(entries, "description", "instructions", "timeout", "cache")
         options |= equipment.tools_and_policy(check, node, entries)
         if output := entries.get("output"):
             options["output"] = check.python(output, "a Pydantic model class", _is_output)

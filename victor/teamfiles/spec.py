@@ -120,6 +120,8 @@ class Member(Spec):
     timeout: Seconds | None = None
     """Seconds of work on one assignment."""
     price: Annotated[Any, part(options_of(Price))] = None
+    cache: Literal["5m", "1h", False] | None = None
+    """How long a provider is asked to cache the member's prompts. False asks for no caching."""
     agent: Reference | None = None
     """A function, graph or team in Python."""
     team: Annotated[Any, part(Union[str, "Team"])] = None
