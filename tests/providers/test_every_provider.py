@@ -69,7 +69,9 @@ def test_a_broken_reply_repeats_only_its_call_and_the_client_adds_none(client):
         done = client.run(client.member(server), limits=Limits(model_retries=5))
     server.assert_done()
     assert (done["result"], client.effects) == ("Done", [])
-    assert done["team_output"]["usage"]["model_calls"] == 6
+    # In a stream, these two report the error as an overload, which is not counted.
+    is_refused = client.streamed and client.provider in ("anthropic", "gemini")
+    assert done["team_output"]["usage"]["model_calls"] == 6 - is_refused
 
 
 QUOTAS = {

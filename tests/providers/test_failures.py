@@ -3,7 +3,6 @@
 import threading
 import time
 import traceback
-from email.utils import formatdate
 
 import pytest
 from langchain.agents import create_agent
@@ -15,9 +14,9 @@ from victor.testing import call
 
 ADD = call("add", a=1, b=2)
 TRANSIENT = [
-    *(HttpError(status) for status in (408, 429, 500, 502, 503, 504, 529)),
+    *(HttpError(status) for status in (408, 500, 502, 503, 504)),
     Reset(),
-    *(Reply("So far", [ADD], end=end) for end in ("early", "dropped", "error")),
+    *(Reply("So far", [ADD], end=end) for end in ("early", "dropped")),
 ]
 
 
@@ -49,10 +48,8 @@ def test_a_request_that_times_out_is_sent_again(client):
         (HttpError(503), Limits(model_retries=0), 1),
         (HttpError(503), Limits(model_retries=9, max_model_calls=3), 3),
         (HttpError(400), Limits(), 1),
-        (HttpError(429, retry_after=3600), Limits(), 1),
-        (HttpError(429, retry_after=formatdate(4e9, usegmt=True)), Limits(), 1),
     ],
-    ids=["once", "never", "limit", "lasting", "an hour", "a far date"],
+    ids=["once", "never", "limit", "lasting"],
 )
 @pytest.mark.parametrize("streamed", [False])
 def test_the_client_adds_no_request_and_the_run_can_be_resumed(client, failure, limits, sent):

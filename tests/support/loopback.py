@@ -263,12 +263,12 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send([json.dumps(wire.error(failure))])
             case reply if body.get("stream"):
                 content, closing = wire.stream(reply, body)
-                self._begin(200, wire.STREAM_TYPE)
+                self._begin(200, wire.STREAM_TYPE, reply.headers or {})
                 failed = [wire.stream_error()]
                 last = {"early": [], "dropped": [], "error": failed}.get(reply.end, closing)
                 self._send(content + last, drop=reply.end == "dropped")
             case reply:
-                self._begin(200, "application/json")
+                self._begin(200, "application/json", reply.headers or {})
                 text = json.dumps(wire.whole(reply, body))
                 drop = reply.end in {"early", "dropped", "error"}
                 self._send([text[: len(text) // 2] if drop else text], drop=drop)

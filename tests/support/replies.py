@@ -52,6 +52,7 @@ class Reply:
     has_usage: bool = True
     commentary: str = ""
     finish: str | None = None
+    headers: dict | None = None
 
     @property
     def uncached_tokens(self):

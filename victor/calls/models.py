@@ -1,27 +1,29 @@
-"""The pipeline of one model call: admit, mark, call, record, retry."""
+"""The pipeline of one model call: admit, pace, mark, call, record, retry."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from victor.calls.pacing import PacedCall, paced_call
 from victor.errors import StoreError
-from victor.journal.records import ModelFailed, ModelStarted, Replied, Step
+from victor.journal.records import ModelFailed, ModelStarted, ModelWaiting, Replied, Step
 from victor.journal.view import Usage
-from victor.runtime.retries import back_off, reason_for
+from victor.runtime.retries import back_off, is_refusal, reason_for
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 
 T = TypeVar("T")
 
 _ONE_CALL = Usage(model_calls=1)
+_WORTH_TELLING = 1.0
+"""Watchers are told of a wait from this many seconds."""
 
 
 class ModelExecution:
     """The model call at `step` of an assignment. Nothing else writes a model's start mark.
 
-    `run` makes the call. Whoever makes it by other means awaits `begin` before each attempt, and
-    after one that failed calls `fail` and awaits `may_retry`. Either way the reply goes to
-    `finish`, once it is in the form in which it may be stored.
+    `run` makes the call. Whoever makes it by other means awaits `begin` before each attempt,
+    inside a `PacedCall.attempt`, and after one that failed calls `fail` and awaits `may_retry`.
+    Either way the reply goes to `finish`, once it is in the form in which it may be stored.
     """
 
     def __init__(self, seat: Seat, step: Step, secrets: Sequence[str] = ()) -> None:
@@ -32,32 +34,37 @@ class ModelExecution:
         self._secrets = secrets
 
     async def run(
-        self, send: Callable[[], Awaitable[T]], mend: Callable[[Exception], bool] = lambda _: False
+        self,
+        model: Any,
+        send: Callable[[], Awaitable[T]],
+        mend: Callable[[Exception], bool] = lambda _: False,
     ) -> T:
-        """Await `send()` until it succeeds, or raise `Failure`.
+        """Await `send()`, which calls `model`, until it succeeds, or raise `Failure`.
 
         `mend` is given each error. It returns True if it has changed the request so that the
         error will not recur, and the next attempt then neither waits nor counts as a retry.
         """
-        retries = 0
+        seat, retries = self.seat, 0
+        paced = PacedCall(model, seat.team.limits.rate_limit_patience)
         while True:
             try:
-                async with self._admitted():
-                    await self._mark()
-                    async with self.seat.shift.deadline():
-                        return await send()
+                with paced.attempt():
+                    async with seat.spending(_ONE_CALL):
+                        await self._start()
+                        async with seat.shift.deadline():
+                            return await send()
             except StoreError:
                 raise
             except Exception as error:
                 self.fail(error)
-                if not mend(error):
+                if not paced.is_patient and not mend(error):
                     await back_off(self.seat, error, retries, self._secrets)
                     retries += 1
 
     async def begin(self) -> None:
-        """Return once an attempt is within the limits and has its mark on disk."""
-        async with self._admitted():
-            await self._mark()
+        """Return once an attempt is within the limits, has its turn and has its mark on disk."""
+        async with self.seat.spending(_ONE_CALL):
+            await self._start()
 
     def finish(self, reply: Replied) -> None:
         self.seat.journal.append(reply)
@@ -65,13 +72,33 @@ class ModelExecution:
     def fail(self, error: BaseException) -> None:
         self.error = error
         reason = reason_for(error, self._secrets)
-        self.seat.journal.append(ModelFailed(key=self.seat.key, step=self.step, error=reason))
+        self.seat.journal.append(
+            ModelFailed(key=self.seat.key, step=self.step, error=reason, refused=is_refusal(error))
+        )
 
-    def _admitted(self) -> AbstractAsyncContextManager[None]:
-        return self.seat.spending(_ONE_CALL)
+    async def _wait(self, paced: PacedCall) -> None:
+        seat, is_told = self.seat, False
 
-    async def _mark(self) -> None:
-        seat = self.seat
+        def check(waited: float) -> None:
+            nonlocal is_told
+            seat.check()
+            seat.team.admit(_ONE_CALL)
+            if not is_told:
+                cause, seconds = paced.obstacle()
+                if is_told := bool(cause) and waited + seconds >= _WORTH_TELLING:
+                    seat.journal.append(
+                        ModelWaiting(
+                            key=seat.key, step=self.step, cause=cause, seconds=round(seconds)
+                        )
+                    )
+
+        with seat.shift.untimed():
+            await paced.take_turn(check)
+
+    async def _start(self) -> None:
+        seat, paced = self.seat, paced_call.get()
+        if paced and not paced.is_claimed and not paced.try_turn():
+            await self._wait(paced)
         earlier = seat.get(ModelStarted, self.step)
         attempt = earlier.attempt + 1 if earlier else 1
         seat.journal.append(ModelStarted(key=seat.key, step=self.step, attempt=attempt))

@@ -3,12 +3,14 @@
 import asyncio
 import itertools
 from collections import Counter
+from contextlib import nullcontext
 
 from langchain_core.messages import messages_from_dict, messages_to_dict
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import ensure_config
 
 from victor.calls.caller import Caller
+from victor.calls.pacing import PacedCall
 from victor.calls.results import UNSTORED, pack, unpack
 from victor.compat.interception import ModelRequest
 from victor.journal.records import Noted
@@ -37,10 +39,14 @@ class ModelCalls:
 
     def call(self, request: ModelRequest) -> LLMResult:
         site, retries = self._site(ensure_config()), itertools.count()
+        paced = self._paced(request, blocking=True)
         while not (result := self._recall(site, request)):
             try:
-                return self._keep(site, request, request.proceed())
+                with paced.attempt() if paced else nullcontext():
+                    return self._keep(site, request, request.proceed())
             except Exception as error:
+                if paced and paced.is_patient:
+                    continue
                 if not self._retry or is_current(self._loop):
                     raise
                 if not block_on(self._retry(error, next(retries)), self._loop):
@@ -49,10 +55,14 @@ class ModelCalls:
 
     async def acall(self, request: ModelRequest) -> LLMResult:
         site, retries = self._site(ensure_config()), itertools.count()
+        paced = self._paced(request, blocking=False)
         while not (result := self._recall(site, request)):
             try:
-                return self._keep(site, request, await request.proceed())
+                with paced.attempt() if paced else nullcontext():
+                    return self._keep(site, request, await request.proceed())
             except Exception as error:
+                if paced and paced.is_patient:
+                    continue
                 if not self._retry:
                     raise
                 if not await on_loop(self._retry(error, next(retries)), self._loop):
@@ -76,6 +86,11 @@ class ModelCalls:
         """The code has failed, and with the same replies it would only fail again."""
         while self._stored:
             self._seat.journal.append(Noted(key=self._seat.key, step=self._stored.pop()))
+
+    def _paced(self, request: ModelRequest, *, blocking: bool) -> PacedCall | None:
+        """Only the calls that Victor counts and retries wait their turn."""
+        patience = self._seat.team.limits.rate_limit_patience
+        return PacedCall(request.model, patience, blocking=blocking) if self._retry else None
 
     def _recall(self, site: str, request: ModelRequest) -> LLMResult | None:
         name = self._name(site, request) if self._has_stored else ""

@@ -78,6 +78,8 @@ class Progress:
         name = wording.name_of(lane.path, self.state)
         row = Text.assemble(name, "  ", wording.state(lane.state), "  ")
         match lane.entries[-1] if lane.entries else None:
+            case _ if lane.waiting:
+                row.append(line(lane.waiting, "yellow"))
             case Turn(text=text, thinking=thinking):
                 room = max(self._out.stderr.width - row.cell_len - 2, 1)
                 row.append(line(" ".join((str(text) or str(thinking))[-room:].split())))

@@ -157,6 +157,10 @@ def _told(action: RenderAction, run: RunState) -> tuple[str, str, str]:
     match action.kind:
         case "turn_start" | "token" | "thinking" | "usage":
             return "", "", ""
+        case "turn_wait":
+            return "waits", "yellow", action.text
+        case "turn_error" if data["refused"]:
+            return "refused", "dim", action.text
         case "turn_end":
             return "says" if action.text.strip() else "", "", action.text
         case "tool_start":

@@ -114,7 +114,17 @@ class ModelStarted(Record, frozen=True, kw_only=True):
 
 
 class ModelFailed(Record, frozen=True, kw_only=True):
+    """A request that was `refused` under a provider's limit is taken off the count of calls."""
+
     error: str
+    refused: bool = False
+
+
+class ModelWaiting(Record, frozen=True, kw_only=True):
+    """The next attempt at the turn `step` waits for `cause`, for at least `seconds`."""
+
+    cause: str
+    seconds: int = 0
 
 
 class ToolCall(Data, frozen=True):
@@ -235,6 +245,7 @@ AnyRecord: TypeAlias = (
     | MemberEnded
     | ModelStarted
     | ModelFailed
+    | ModelWaiting
     | Replied
     | CallStarted
     | CallSuspended

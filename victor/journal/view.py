@@ -14,6 +14,7 @@ from victor.journal.records import (
     Charged,
     Decided,
     MemberStarted,
+    ModelFailed,
     ModelStarted,
     Replied,
     Requested,
@@ -28,7 +29,7 @@ _RETRIED = ("failed", "no_consensus", "not_accepted")
 
 
 class Usage(Struct):
-    """What was spent. Calls count from the moment they start, whether or not they succeed."""
+    """What was spent. Calls count from the moment they start, unless a provider refuses them."""
 
     model_calls: int = 0
     tool_calls: int = 0
@@ -103,6 +104,8 @@ class RunView:
         match record:
             case ModelStarted() | Replied() | CallStarted() | Charged():
                 self._count(record)
+            case ModelFailed(refused=True):
+                self._refund(record.key)
             case CallEnded() if (record.key, record.step) in self._changing:
                 self._changing.remove((record.key, record.step))
                 self.calls[record.key] += 1
@@ -130,6 +133,11 @@ class RunView:
             self.model_calls.update(_lineage(record.key))
         elif isinstance(record, Replied):
             self._note_uncounted(record)
+
+    def _refund(self, key: str) -> None:
+        for usage in self._payers[key]:
+            usage.model_calls -= 1
+        self.model_calls.subtract(_lineage(key))
 
     def _note_uncounted(self, reply: Replied) -> None:
         """A client that cannot read a malformed call loses its usage, as with a failed call."""

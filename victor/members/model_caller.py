@@ -98,6 +98,7 @@ class ModelCaller:
     ) -> BaseMessage:
         """The model's next message, not yet on record. Watchers hear it only if it `streams`."""
         return await execution.run(
+            self._model,
             lambda: self._send(self._request(int(execution.step), transcript), streams),
             lambda error: self._mend(error, transcript),
         )

@@ -22,6 +22,7 @@ class _Turn:
     use: str = ""
     """Set where the turn itself settles it. Otherwise the fate of its intent or stint does."""
     has_worked: bool = False
+    is_refused: bool = False
     tokens: int = 0
     cost: float | None = 0.0
 
@@ -53,7 +54,7 @@ class Reading:
         elif action.kind == "usage":
             self._take_private(action)
         elif turn and action.kind == "turn_error":
-            turn.use = "failed"
+            turn.use, turn.is_refused = "failed", action.data["refused"]
         elif action.kind == "tool_start" and not action.data["free"]:
             self.unended[action.key, action.data["call"]] = action
             if turn:
@@ -68,7 +69,7 @@ class Reading:
         }
         for turn in self._turns:
             total = totals[self._use_of(turn)]
-            total["model_calls"] += 1
+            total["model_calls"] += not turn.is_refused
             total["tokens"] += turn.tokens
             total["cost"] = _sum(total["cost"], turn.cost)
         return totals
@@ -76,7 +77,9 @@ class Reading:
     def _take_private(self, action: RenderAction) -> None:
         """A call that middleware makes counts as a turn of the assignment that it serves."""
         data, key = action.data, f"{action.key}/private"
-        if "model_calls" in data:
+        if data.get("model_calls") == -1:
+            self._last[key].is_refused = True
+        elif "model_calls" in data:
             self._turns.append(self._begin(action.key.removeprefix(self.key).lstrip("/")))
             self._last[key] = self._turns[-1]
         elif turn := self._last.get(key) or self._last.get(action.key):

@@ -172,7 +172,7 @@ def _settled(records: Sequence[r.AnyRecord]) -> Iterator[r.AnyRecord]:
     }
     for record in records:
         match record:
-            case r.ModelStarted() | r.ModelFailed() | r.CallStarted():
+            case r.ModelStarted() | r.ModelFailed() | r.ModelWaiting() | r.CallStarted():
                 keep = (record.key, record.step) in ended
             case r.CallSuspended():
                 keep = (record.key, str(record.step).rpartition("@")[0]) in ended

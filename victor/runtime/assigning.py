@@ -7,7 +7,7 @@ from victor.errors import StoreError, TeamChangedError
 from victor.journal.records import MemberEnded, MemberStarted, Noted
 from victor.runtime.assignment import Assignment, Participant, Result, render
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Dismissed, Failure, MemberFailed, Overdue
+from victor.runtime.signals import Dismissed, Failure, MemberFailed, Overdue, Refused, Stop
 from victor.text import describe, shorten
 
 ACCEPTED = "failure accepted"
@@ -63,6 +63,9 @@ async def _work(seat: Seat, member: Participant, assignment: Assignment) -> Resu
     except Overdue:
         reason = f"it worked for longer than its time-out of {member.timeout:g} s."
         raise _failed(seat, reason, "timeout") from None
+    except Refused as refusal:
+        seat.run.halt(stop := Stop("limit_reached", f"member {seat.path!r} stopped: {refusal}"))
+        raise stop from None
     except Failure as error:
         raise _failed(seat, str(error), error.cause) from error
     except (StoreError, TeamChangedError):

@@ -26,11 +26,17 @@ class Limits:
     max_seconds: float | None = None
     """Working time. Waiting for a person, or for a restart, does not count."""
     model_retries: int = 1
+    rate_limit_patience: float = 600
+    """The seconds for which a call waits out a provider's refusals, before the run stops."""
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if value is not None or name in ("max_parallel", "model_retries"):
-                whole = name not in ("max_cost", "max_seconds")
+            if value is not None or name in (
+                "max_parallel",
+                "model_retries",
+                "rate_limit_patience",
+            ):
+                whole = name not in ("max_cost", "max_seconds", "rate_limit_patience")
                 require_number(f"Limits.{name}", value, int(name == "max_parallel"), whole=whole)
 
     @property

@@ -8,12 +8,17 @@ from collections.abc import Sequence
 
 from victor.providers.errors import classify
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Failure
+from victor.runtime.signals import Failure, Refused
 from victor.text import describe, redact
 
 _KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{12,}")
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 120.0
+_REFUSALS = {
+    "rate_limit": "its provider's rate limit or overload outlasts rate_limit_patience. "
+    "Resume later.",
+    "quota": "its provider's quota is used up. Add to it, and resume.",
+}
 
 
 async def back_off(seat: Seat, error: Exception, retries: int, secrets: Sequence[str] = ()) -> None:
@@ -28,7 +33,8 @@ async def back_off(seat: Seat, error: Exception, retries: int, secrets: Sequence
 def failure_of(error: Exception, secrets: Sequence[str] = ()) -> Failure:
     """The member's failure over a model's error, which is its cause unless it quotes a key."""
     trace = "".join(traceback.format_exception(error))
-    failure = Failure(reason_for(error, secrets), "model")
+    reason, advice = reason_for(error, secrets), _REFUSALS.get(classify(error).kind)
+    failure = Refused(f"{advice} {reason}", "model") if advice else Failure(reason, "model")
     failure.__cause__ = error if redact(trace, [*secrets, *_key_like(error)]) == trace else None
     return failure
 
@@ -36,6 +42,11 @@ def failure_of(error: Exception, secrets: Sequence[str] = ()) -> Failure:
 def reason_for(error: BaseException, secrets: Sequence[str] = ()) -> str:
     """A model's error as text that is safe to store."""
     return describe(error, [*secrets, *_key_like(error)])
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the provider turned the request away under a limit, so that it cost nothing."""
+    return classify(error).kind in _REFUSALS
 
 
 def is_overflow(error: BaseException) -> bool:
@@ -49,14 +60,14 @@ def refuses_thinking(error: BaseException) -> bool:
 
 def _key_like(error: BaseException) -> list[str]:
     """Whatever a refusal quotes that may be the key, since a wrapped model's is out of reach."""
-    is_refusal = classify(error).status in (401, 403)
-    return _KEY_LIKE.findall(str(error)) if is_refusal else []
+    is_denied = classify(error).status in (401, 403)
+    return _KEY_LIKE.findall(str(error)) if is_denied else []
 
 
 def _delay(error: BaseException, retries: int) -> float | None:
     """Seconds to wait before another try, or None if none would help."""
     fault = classify(error)
-    if fault.kind not in ("transient", "rate_limit"):
+    if fault.kind != "transient":
         return None
     if fault.wait is None:
         return min(_FIRST_DELAY * 2.0**retries, 30.0) * random.uniform(0.5, 1.0)

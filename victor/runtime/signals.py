@@ -67,6 +67,10 @@ class Failure(Exception):
         self.cause = cause
 
 
+class Refused(Failure):
+    """A provider takes no calls for now. Unless a fallback catches this, the run stops."""
+
+
 class MemberFailed(Failure):
     """A member's assignment failed, and that is on record."""
 

@@ -104,7 +104,7 @@ class Shift:
         self._timer: asyncio.TimerHandle | None = None
         self._deadlines: dict[asyncio.Timeout, bool] = {}
         self.busy = 0
-        self._idle = 0
+        self._idle = self._untimed = 0
         self.overdue = False
 
     async def hold(self) -> None:
@@ -144,6 +144,18 @@ class Shift:
         finally:
             self._idle -= 1
 
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Stop the time-out, and keep the slots."""
+        self._untimed += 1
+        self._stop_clock()
+        try:
+            yield
+        finally:
+            self._untimed -= 1
+            if self._held:
+                self._start_clock()
+
     @asynccontextmanager
     async def deadline(self, *, outer: bool = False) -> AsyncIterator[None]:
         """Raise `Overdue` in this block when the time-out ends.
@@ -179,7 +191,7 @@ class Shift:
         self._activity.end()
 
     def _start_clock(self) -> None:
-        if self._left is not None:
+        if self._left is not None and not self._untimed:
             self._timer = asyncio.get_running_loop().call_later(self._left, self._expire)
 
     def _stop_clock(self) -> None:

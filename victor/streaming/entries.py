@@ -32,6 +32,8 @@ class Turn:
     text: Growing = field(default_factory=Growing)
     thinking: Growing = field(default_factory=Growing)
     error: str = ""
+    waiting: str = ""
+    """Says what the next attempt waits for."""
     done: bool = False
 
 

@@ -70,6 +70,12 @@ class Lane:
     def depth(self) -> int:
         return self.path.count("/")
 
+    @property
+    def waiting(self) -> str:
+        """Says what a model call of this member waits for, if one does."""
+        turns = (job.turn for job in self._jobs.values())
+        return next((turn.waiting for turn in turns if turn and turn.waiting), "")
+
     def below(self) -> Iterator["Lane"]:
         """Every lane inside this one, each team before its members."""
         for child in self.children:
@@ -92,11 +98,13 @@ class Lane:
                 self.add(Note("brief", action.text, action.labels))
             case "member_completed" | "member_error" | "member_dismissed":
                 self._end(action)
-            case "turn_start" | "token" | "thinking" | "turn_error" | "turn_end":
+            case "turn_wait" | "turn_start" | "token" | "thinking" | "turn_error" | "turn_end":
                 self._speak(action)
             case "tool_start" | "tool_end":
                 self._call(action)
             case "usage":
+                if turn := self._jobs.get(action.key, _Job()).turn:
+                    turn.waiting = ""
                 self._spend(action.data)
             case "progress":
                 self.progress = action.data
@@ -133,8 +141,10 @@ class Lane:
         if job is None:
             return
         turn = job.turn
-        if action.kind in ("turn_start", "turn_end") and not (turn and turn.number == action.turn):
-            turn = job.turn = Turn(action.turn)
+        begins = action.kind in ("turn_wait", "turn_start", "turn_end")
+        if begins and not (turn and turn.number == action.turn):
+            # Before the first turn, only middleware can wait, and no reply will follow.
+            turn = job.turn = Turn(action.turn, done=not action.turn)
             self.add(turn)
         if turn is None:
             return
@@ -144,10 +154,13 @@ class Lane:
                 turn.text.add(action.text)
             case "thinking" if is_current:
                 turn.thinking.add(action.text)
+            case "turn_wait":
+                turn.waiting, turn.error = f"waiting {action.text}", ""
             case "turn_start" | "turn_error":
                 turn.attempt, turn.error, turn.done = action.attempt, action.text, False
                 turn.text, turn.thinking = Growing(), Growing()
-                self._charge(model_calls=action.kind == "turn_start")
+                turn.waiting, is_refused = "", action.data.get("refused", False)
+                self._charge(model_calls=(action.kind == "turn_start") - is_refused)
             case "turn_end":
                 data = action.data
                 turn.text, turn.thinking = Growing(action.text), Growing(data["thinking"])
@@ -198,6 +211,8 @@ def _unspaced(text: str) -> str:
 
 def _interrupt(job: _Job, *, free: bool) -> None:
     """A free call outlives a stop, because replay takes it up again with no new start."""
+    if job.turn:
+        job.turn.waiting = ""
     for call in job.calls.values():
         if free or not call.free:
             call.status = "interrupted"

@@ -116,7 +116,11 @@ def _of_member(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
             assignment.turn, assignment.attempt = int(record.step), record.attempt
             return "turn_start", "", {}
         case r.ModelFailed():
-            return "turn_error", record.error, {}
+            return "turn_error", record.error, {"refused": record.refused}
+        case r.ModelWaiting():
+            assignment.turn = record.step if isinstance(record.step, int) else assignment.turn
+            time_left = f" ({record.seconds} s or more)" if record.seconds else ""
+            return "turn_wait", f"for {record.cause}{time_left}", {"seconds": record.seconds}
         case r.Replied():
             # A reply that middleware gives in the model's place has had no start.
             assignment.turn, assignment.said = max(assignment.turn, int(record.step)), record.text
@@ -130,7 +134,7 @@ def _of_member(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
 def _of_private_call(record: r.ModelStarted | r.ModelFailed | r.Replied) -> _Told | None:
     """A model call that middleware makes is told only by what it spends."""
     if isinstance(record, r.ModelFailed):
-        return None
+        return ("usage", "", {"model_calls": -1}) if record.refused else None
     return "usage", "", _spending(record) if isinstance(record, r.Replied) else {"model_calls": 1}
 
 

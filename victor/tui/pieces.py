@@ -120,6 +120,8 @@ def last_line(lane: Lane) -> Text:
     """What a member is doing, or how a team stands."""
     if lane.progress:
         return look.gist(lane.progress.get("text", ""), "cyan")
+    if lane.waiting:
+        return look.gist(lane.waiting, "yellow")
     for entry in reversed(lane.entries):
         match entry:
             case Turn() if text := str(entry.text)[-400:].strip():
@@ -165,7 +167,9 @@ def _turn(turn: Turn, full: bool) -> list[RenderableType]:
         pieces.append(Aside("▾ " if full else "▸ ", f"thinking · {len(thinking.split())} words"))
         if full:
             pieces += (Aside("  ", part.strip(), f"italic {MUTED}") for part in blocks(thinking))
-    if turn.error:
+    if turn.waiting:
+        pieces.append(Aside("… ", turn.waiting, "yellow"))
+    elif turn.error:
         pieces.append(Aside("✗ ", turn.error, "red", None if full else 2))
     elif turn.attempt > 1:
         pieces.append(Aside("↻ ", f"attempt {turn.attempt}"))

@@ -26,9 +26,9 @@ from victor.members.loop import PATIENCE
 from victor.members.structured import parse
 from victor.runtime.assignment import Assignment
 from victor.runtime.reads import Reads
-from victor.runtime.retries import reason_for
+from victor.runtime.retries import failure_of, is_refusal, reason_for
 from victor.runtime.seat import Seat
-from victor.runtime.signals import Failure
+from victor.runtime.signals import Failure, Suspended
 
 if TYPE_CHECKING:
     from victor.members.member import Member
@@ -37,6 +37,10 @@ _FORKED = (
     "a fork cannot begin in the middle of a graph member, whose checkpoints stay with the first "
     "run. Resume to have it start this assignment afresh."
 )
+
+
+class _RefusedBody(Suspended):
+    """Carries a provider's refusal out of a Runnable, so that a resume runs it again."""
 
 
 class GraphWorker:
@@ -82,12 +86,17 @@ class GraphWorker:
             except Exception as error:
                 if error is not meter.error:
                     raise
+                if is_refusal(error):
+                    raise _RefusedBody(failure_of(error)) from None
                 raise Failure(reason_for(error)) from None
             finally:
                 meter.record_replies()
 
         caller = Caller(seat, self._policy, retry=meter.retry)
-        return await run_body(caller, assignment, invoke, idempotent=is_idempotent)
+        try:
+            return await run_body(caller, assignment, invoke, idempotent=is_idempotent)
+        except _RefusedBody as refused:
+            raise refused.args[0] from None
 
     async def _converse(
         self, seat: Seat, assignment: Assignment, graph: Graph, meter: ModelMeter
