@@ -1,6 +1,7 @@
 """LangChain's and deepagents' own middleware, unchanged."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import pytest
 from deepagents.backends import FilesystemBackend
@@ -244,3 +245,20 @@ async def test_a_sub_agent_is_gated_and_its_model_calls_are_counted_once(rig, tm
     done = await rig.run(members, answer(paused, approve(*requests(paused))))
     assert (rig.effects, usage(done)["model_calls"], rig.model_calls) == (["a"], 4, 4)
     assert "".join(rig.texts("token")) == "Done."
+
+
+async def test_staff_keep_their_middlewares_state_between_delegations_and_turns(rig):
+    order = call("delegate", assignments=[{"member_id": "clerk", "task": "Send."}])
+    boss = ScriptedModel(order, order, "Done.", order, last_result)
+    clerk = ScriptedModel("One.", call("send", to="a"), "Two.")
+    limit = stock.ModelCallLimitMiddleware(thread_limit=3)
+    options = {"tools": [rig.send], "policy": {"send": "ask"}, "middleware": [limit]}
+    members = [Member("boss", model=boss), Member("clerk", model=clerk, **options)]
+    team = {"formation": "hierarchical", "middleware": [stock.PIIMiddleware("email")]}
+    paused = await rig.run(members, chat("Mail ada@example.com"), **team)
+    await rig.run(members, answer(paused, approve(*requests(paused))), **team)
+    done = await rig.run(members, chat("Again"), **team)
+    assert ("thread limit (3/3)" in done["result"], rig.effects) == (True, ["a"])
+    sent = [[m.content for m in request.messages] for request in boss.calls]
+    assert all(later[: len(first)] == first for first, later in pairwise(sent))
+    assert "ada@" not in repr(sent)
