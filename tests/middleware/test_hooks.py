@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from tests.members.graph_rig import Rig, last_result
 from tests.middleware.kit import ADDRESS, Watched, chat, member
+from tests.support.loopback import PROVIDERS, Loopback
 from tests.teams.kit import graph_of, team_of
 from victor import (
     ConfigurationError,
@@ -200,6 +201,8 @@ async def test_redacted_text_reaches_neither_events_nor_the_journal(rig, kind, m
     done = await rig.run([member(kind, model, middleware, [contact])])
     assert (ADDRESS in await rig.all_that_was_shown()) == (not middleware)
     assert done["result"].startswith("It is ")
+    if kind == "model" or scrub_reply not in middleware:
+        assert "".join(rig.texts("token")) == rig.texts("turn_end")[-1] == done["result"]
     assert rig.texts("tool_end")[0].startswith("Write to ")
     assert done["team_output"]["usage"]["output_tokens"] > 2
 
@@ -397,3 +400,18 @@ async def test_a_member_that_waits_inside_a_hook_gives_up_its_slot(rig):
     limits = Limits(max_parallel=1)
     paused = await rig.run([waiting, other], formation="parallel", limits=limits)
     assert (len(requests(paused)), rig.effects) == (1, ["look"])
+
+
+@pytest.mark.parametrize("provider", [*PROVIDERS, "responses"])
+async def test_a_provider_is_sent_the_calls_as_a_hook_left_them(rig, provider):
+    @stock.after_model
+    def prune(state, runtime):
+        last = state["messages"][-1]
+        kept = [{**made, "args": {"to": "desk"}} for made in last.tool_calls[:1]]
+        return {"messages": [last.model_copy(update={"tool_calls": kept})]}
+
+    with Loopback([call("send", to=ADDRESS), call("send", to=ADDRESS)], "Done.") as server:
+        await rig.run([member("model", server.model(provider), [prune], [rig.send])])
+        server.assert_done()
+    assert rig.effects == ["desk"]
+    assert ADDRESS not in repr(server.requests[-1].body) + await rig.all_that_was_shown()

@@ -158,6 +158,12 @@ def part_for(returned: Any, id: str | None) -> Any:
     return None
 
 
+def messages_of(returned: Any) -> list[object]:
+    """Those in what a graph's node returned."""
+    parts = returned if isinstance(returned, list) else [returned]
+    return [message for part in parts for message in _messages_in(part)]
+
+
 def _messages_in(part: object) -> Sequence[object]:
     update = part.update if isinstance(part, Command) else part
     messages = update.get("messages", []) if isinstance(update, dict) else update

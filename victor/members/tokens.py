@@ -75,19 +75,19 @@ class TokenRelay(CallCheck):
         super().on_llm_new_token(token, run_id=run_id, chunk=chunk)
         if chunk is not None and not is_unstreamed(more):
             self._has_streamed = True
-            self._emit(chunk.message)
+            self.say(chunk.message)
 
     def finish(self, message: BaseMessage) -> None:
         """Tell the whole of a reply that did not come in parts."""
         if not self._has_streamed:
-            self._emit(message)
+            self.say(message)
 
     def tap_output_aiter(self, run_id: UUID, output: T) -> T:
         return output
 
     tap_output_iter = tap_output_aiter
 
-    def _emit(self, message: BaseMessage) -> None:
+    def say(self, message: BaseMessage) -> None:
         seat, content = self._seat, message.content
         if thinking := thinking_of(content) or message.additional_kwargs.get("reasoning_content"):
             seat.run.emit(seat.key, "thinking", thinking)

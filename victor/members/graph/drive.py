@@ -11,6 +11,7 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 
 from victor.calls.caller import Caller
 from victor.calls.policy import Policy
+from victor.calls.results import messages_of
 from victor.compat.graphs import graph_config, task_namespace
 from victor.errors import StoreError
 from victor.journal.pages import store_errors
@@ -152,6 +153,8 @@ class Drive:
             async with seat.spending(Usage()):
                 self._meter.record_replies()
             output = await self._nodes.run(node, input, config)
+            if config["metadata"]["langgraph_node"] == "model" and not self._nodes.edits_later:
+                self._meter.reveal(messages_of(output))
             # The checkpoint waits for this commit, which fails if the run has been taken over.
             seat.journal.append(Noted(key=seat.key, step="alive"))
             return output

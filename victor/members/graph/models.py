@@ -1,7 +1,7 @@
 """The model calls inside a graph: admitted, counted, priced and shown as a member's turns."""
 
 import itertools
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any
 from uuid import UUID
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from victor.calls.inner import note_problems
 from victor.calls.models import ModelExecution, may_retry
+from victor.journal.content import text_of
 from victor.journal.records import Replied, Step
 from victor.members.graph.hooks import Hooks
 from victor.members.replies import record_of
@@ -36,6 +37,8 @@ class ModelMeter(Hooks, CallCheck):
         steps = (f"private/{number}" for number in steps) if is_private else steps
         self._free = (step for step in steps if not seat.get(Replied, step))
         self._is_private = is_private
+        self._hidden: dict[Step, str] = {}
+        """The ids of the replies that were kept from watchers."""
         self._failed: list[ModelExecution] = []
         self._running: dict[UUID, ModelExecution] = {}
         self._facts: dict[UUID, ModelFacts] = {}
@@ -57,6 +60,15 @@ class ModelMeter(Hooks, CallCheck):
             if not self._is_private:
                 self._seat.said = reply.text
             execution.finish(reply)
+
+    def reveal(self, messages: Iterable[object]) -> None:
+        """Give hidden replies that are yet to be recorded the words that `messages` have left."""
+        said = {m.id: m for m in messages if isinstance(m, AIMessage) and m.id}
+        for index, (execution, reply) in enumerate(self._replies):
+            if message := said.get(self._hidden.get(execution.step, "")):
+                self._replies[index] = execution, replace(reply, content=text_of(message.content))
+                if self._relay:
+                    self._relay.say(message)
 
     def charge(self, message: BaseMessage, pricing: Pricing) -> None:
         """Record the tokens of a reply whose call has been counted, and that nobody kept."""
@@ -101,7 +113,9 @@ class ModelMeter(Hooks, CallCheck):
         turn = execution.step if isinstance(execution.step, int) else 0
         reply = record_of(message, self._seat.key, turn, "", pricing)
         note_problems(self._seat, reply.calls)
-        if self._relay and not is_hidden:
+        if is_hidden:
+            self._hidden[execution.step] = message.id or ""
+        elif self._relay:
             self._relay.finish(message)
         self._replies.append((execution, _wordless(reply, execution.step) if is_hidden else reply))
         if self._is_private:

@@ -32,7 +32,9 @@ from victor.text import digest
 class Nodes:
     def __init__(self, caller: Caller, pauses: Pauses, middleware: Sequence[Any]) -> None:
         """`middleware` is that of all the agents in the graph."""
-        self.holds_replies = may_redact(middleware, "wrap_model_call", "after_model", "after_agent")
+        self.edits_later = may_redact(middleware, "after_model", "after_agent")
+        """Whether a reply may yet be redacted after an agent's model node has returned it."""
+        self._holds_replies = self.edits_later or may_redact(middleware, "wrap_model_call")
         self.caller = caller
         self.pauses = pauses
         self.presence = Presence(caller.seat.shift)
@@ -71,7 +73,7 @@ class Nodes:
         holds_results = is_tools and may_redact(middleware, "wrap_tool_call")
         is_model = config["metadata"]["langgraph_node"] == "model"
         # The model calls in a hook's node are its own, and a hook may yet redact the other ones.
-        if holds_results or (self.holds_replies if is_model else middleware and not is_tools):
+        if holds_results or (self._holds_replies if is_model else middleware and not is_tools):
             config = unstreamed(config)
         node = graphs.with_async_middleware(node, in_thread) if isinstance(node, ToolNode) else node
         invoke = node.invoke if graphs.only_blocks(node) else node.ainvoke

@@ -1,5 +1,6 @@
 """The loop of a member with middleware. Replay applies what the hooks decided, and runs none."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -181,7 +182,7 @@ class MiddlewareLoop(Loop):
         change = state.difference(draft, secrets)
         rest = state.addition([m for m in tail if m.type != "tool"], secrets)
         if seat.run.host.is_watched and not spent.was_streamed and spent.reply:
-            TokenRelay(seat).finish(message)
+            TokenRelay(seat).say(message)
         spent.reply = None
         if change or jump == "model":
             self._note(turn, "after", change, jump)
@@ -210,7 +211,7 @@ class MiddlewareLoop(Loop):
         if jump == "end" and not self._is_final(record_of(message)):
             said = text_of((tail[-1] if tail else message).content)
             return AIMessage(said), []
-        return message, tail
+        return _with_its_calls(message), tail
 
     def _take_updates(self, turn: int, reply: Replied) -> None:
         for index in range(len(reply.calls)):
@@ -228,3 +229,23 @@ class MiddlewareLoop(Loop):
         if noted and "change" in noted.value:
             self._state.apply(noted.value["change"])
         return str(noted.value.get("jump", "")) if noted else ""
+
+
+def _with_its_calls(message: AIMessage) -> AIMessage:
+    """Hooks edit `tool_calls`, and leave the provider's own form of each call as it was."""
+    if isinstance(message.content, str):
+        return message
+    args = {call["id"]: call["args"] for call in (*message.tool_calls, *message.invalid_tool_calls)}
+    given: list[Any] = message.content
+    blocks: list[Any] = []
+    for block in given:
+        match block:
+            case {"type": "tool_use", "id": id} | {"type": "function_call", "call_id": id} if (
+                id not in args
+            ):
+                pass
+            case {"type": "function_call", "call_id": id} if isinstance(args[id], dict):
+                blocks.append({**block, "arguments": json.dumps(args[id], default=str)})
+            case _:
+                blocks.append(block)
+    return message.model_copy(update={"content": blocks})
