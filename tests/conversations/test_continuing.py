@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -94,6 +95,48 @@ def test_the_first_word_of_a_loop_sent_again_continues_its_last_pass(saver, cler
     assert states(saver) == ["finished", "finished"]
     app.invoke(Command(resume="more"), CONFIG)
     assert clerk.done == ["more"] * 3
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_what_nodes_said_before_a_failure_is_no_growth(saver, durability):
+    billing, shipping = Clerk(), Clerk()
+    team = billing.team()
+
+    def bill(state):
+        return {"messages": [AIMessage(team.invoke(state)["result"])]}
+
+    app = chain(bill, lambda _: {"messages": [AIMessage("Logged.")]}, shipping.team(), saver=saver)
+    for _ in range(2):
+        shipping.fail(app, say("pay"), durability=durability)
+    app.invoke(say("pay"), CONFIG, durability=durability)
+    assert (billing.done, shipping.done) == (["pay"], ["pay"])
+
+
+@pytest.mark.parametrize("asker", ["update", "handler"])
+def test_a_finished_team_takes_the_same_word_after_another_question_as_new(saver, asker):
+    billing, shipping = Clerk(), Clerk()
+    question = {"messages": [AIMessage("That failed. Send the report?")]}
+    options = {"error_handler": lambda _: question} if asker == "handler" else {}
+    app, shipping.down = chain(billing.team(), shipping.team(), saver=saver, **options), True
+    with suppress(TeamError):
+        app.invoke(say("yes"), CONFIG)
+    if asker == "update":
+        app.update_state(CONFIG, question)
+    shipping.down = False
+    app.invoke(say("yes"), CONFIG)
+    assert (billing.done, shipping.done) == (["yes", "yes"], ["yes", "yes"])
+
+
+@pytest.mark.parametrize("stop", [{"interrupt_before": ["node1"]}, {"interrupt_after": ["node0"]}])
+def test_the_same_word_at_a_breakpoint_is_a_new_run_unless_the_graph_went_on(saver, clerk, stop):
+    app = chain(clerk.team(), failing(), saver=saver)
+    for _ in range(2):
+        app.invoke(say("more"), CONFIG, **stop)
+    assert clerk.done == ["more", "more"]
+    with pytest.raises(ConnectionError):
+        app.invoke(None, CONFIG, **stop)
+    app.invoke(say("more"), CONFIG, **stop)
+    assert clerk.done == ["more", "more"]
 
 
 def test_a_recorded_answer_follows_the_repeated_message(saver, clerk):

@@ -90,6 +90,10 @@ class GraphTask:
         self.channels: Mapping[str, BaseChannel[Any, Any, Any]] = loop.channels
         self.managed_keys: set[str] = set(loop.managed)
         self._nodes = loop.nodes
+        self._breakpoints = [
+            set(loop.nodes if nodes == "*" else nodes)
+            for nodes in (loop.interrupt_before, loop.interrupt_after)
+        ]
         self._triggers: Mapping[str, Any] = loop.trigger_to_nodes
 
         scratchpad = conf[config_key("SCRATCHPAD")]
@@ -112,23 +116,38 @@ class GraphTask:
 
     def writers(self, key: str) -> set[str]:
         """The nodes of the step that last wrote `key`: the last to be triggered before that."""
-        version: Any = self.checkpoint["channel_versions"][key]
-        triggered = {
-            node: max(earlier)
-            for node, seen in self.checkpoint["versions_seen"].items()
-            if node in self._nodes and (earlier := [v for v in seen.values() if v < version])
-        }
-        return {node for node, at in triggered.items() if at == max(triggered.values())}
+        return self._last_triggered(self.checkpoint, self.checkpoint["channel_versions"][key])
 
     def is_subgraph(self, node: str) -> bool:
         return bool(self._nodes[node].subgraphs)
 
     def has_work_at(self, checkpoint: Checkpoint) -> bool:
         """Whether this graph had a step left to take at one of its stored checkpoints."""
-        values = checkpoint["channel_values"]
-        if values.get(private("langgraph", "langgraph._internal._constants:TASKS")):
-            return True
-        return any(
-            self.channels[name].from_checkpoint(values[name]).is_available()
-            for name in self._triggers.keys() & values.keys()
+        return bool(self._next_nodes(checkpoint))
+
+    def breaks_at(self, checkpoint: Checkpoint) -> bool:
+        """Whether `interrupt_before` or `interrupt_after` stops this graph at that checkpoint."""
+        before, after = self._breakpoints
+        return bool(
+            before & self._next_nodes(checkpoint) or after & self._last_triggered(checkpoint)
         )
+
+    def _next_nodes(self, checkpoint: Checkpoint) -> set[str]:
+        values = checkpoint["channel_values"]
+        sends = values.get(private("langgraph", "langgraph._internal._constants:TASKS")) or ()
+        return {send.node for send in sends} | {
+            node
+            for name in self._triggers.keys() & values.keys()
+            if self.channels[name].from_checkpoint(values[name]).is_available()
+            for node in self._triggers[name]
+        }
+
+    def _last_triggered(self, checkpoint: Checkpoint, before: Any = None) -> set[str]:
+        """The nodes of the last step, or of the last that began `before` a version."""
+        triggered = {
+            node: max(earlier)
+            for node, seen in checkpoint["versions_seen"].items()
+            if node in self._nodes
+            and (earlier := [v for v in seen.values() if before is None or v < before])
+        }
+        return {node for node, at in triggered.items() if at == max(triggered.values())}

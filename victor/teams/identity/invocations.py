@@ -89,17 +89,24 @@ async def invocation_of(
         is_repeat = reached is not None and (is_unfinished or root.has_work_at(reached.checkpoint))
     if not is_repeat:
         return new
-    writes = (end and end.pending_writes) or ()
-    # A pause for approval is no question to the user, even once its run has been abandoned.
-    has_asked = any(key == "__interrupt__" and not requests({key: v}) for _, key, v in writes)
     return replace(
         new,
         submission=last.submission,
         given=tuple(sorted(given | {*last.given})),
-        after_question=not is_unfinished and has_asked,
+        after_question=not is_unfinished and end is not None and _has_asked(root, end),
+        after_end=end is not None and not root.has_work_at(end.checkpoint),
         behind=last.behind,
         overtaken=last.overtaken,
     )
+
+
+def _has_asked(root: GraphTask, end: CheckpointTuple) -> bool:
+    """Whether the graph stopped at `end` for an interrupt or a breakpoint of its own."""
+    writes = [(key, value) for _, key, value in end.pending_writes or ()]
+    if root.breaks_at(end.checkpoint) and "__error__" not in dict(writes):
+        return True
+    # A pause for approval is no question to the user, even once its run has been abandoned.
+    return any(key == "__interrupt__" and not requests({key: value}) for key, value in writes)
 
 
 async def beginning_of(

@@ -19,6 +19,8 @@ class Invocation(Data, frozen=True, kw_only=True):
     """By key, fingerprints of the state as the last unfinished invocation before it left it."""
     after_question: bool = False
     """The invocation before had stopped at an interrupt, with every team's answer given."""
+    after_end: bool = False
+    """The invocation before had reached the graph's end, although it left a run unfinished."""
     behind: tuple[str, ...] = ()
     """Submissions that the thread left for this earlier one, and whose runs may be unfinished."""
     replayed: bool = False

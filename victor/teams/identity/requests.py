@@ -7,7 +7,6 @@ from langchain_core.messages import BaseMessage
 
 from victor.teams.identity.fingerprints import fingerprint
 from victor.teams.identity.records import Request
-from victor.teams.state import ANSWER_ID
 
 _RECENT = 6
 
@@ -41,29 +40,21 @@ def as_first_seen(request: Request, messages: Sequence[BaseMessage]) -> Sequence
     return next((view for view in views if _ends_as(request, view)), views[0])
 
 
-def is_repeated(
-    request: Request,
-    messages: Sequence[BaseMessage],
-    sent: Collection[BaseMessage],
-    *,
-    with_answers: bool,
-) -> bool:
-    """Whether the conversation has grown only as it does when the same input is `sent` again.
+def growth(
+    request: Request, messages: Sequence[BaseMessage], sent: Collection[BaseMessage]
+) -> list[BaseMessage] | None:
+    """What the conversation has gained since a run began, or None if it has changed otherwise.
 
-    That adds the input once more, and whatever earlier nodes added the first time. It may have
-    lost its oldest messages. `with_answers` also passes over what teams answered in between.
+    The input that was `sent` again is no gain, nor is what earlier nodes added the first time. The
+    conversation may have lost its oldest messages.
     """
     if (index := _index_of(request, messages)) is None:
-        return False
+        return None
     first = as_first_seen(request, messages)
     if not _ends_as(request, first) or _system(first) != request.system:
-        return False
+        return None
     repeats = {*map(fingerprint, [*first[index:], *sent])}
-    return all(
-        (with_answers and (message.id or "").startswith(ANSWER_ID))
-        or fingerprint(message) in repeats
-        for message in messages[index + 1 :]
-    )
+    return [message for message in messages[index + 1 :] if fingerprint(message) not in repeats]
 
 
 def _index_of(request: Request, messages: Sequence[BaseMessage]) -> int | None:

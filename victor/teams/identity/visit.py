@@ -21,7 +21,7 @@ from victor.teams.identity.checkpoints import Checkpoints
 from victor.teams.identity.fingerprints import fields_of, fingerprint, messages_in
 from victor.teams.identity.history import VisitHistory
 from victor.teams.identity.records import Pointer
-from victor.teams.identity.requests import as_first_seen, is_repeated, request_in
+from victor.teams.identity.requests import as_first_seen, growth, request_in
 from victor.teams.identity.spent import TaskKeys
 from victor.teams.identity.submission import (
     Submission,
@@ -32,7 +32,7 @@ from victor.teams.identity.submission import (
     submission_of,
     supersede_runs,
 )
-from victor.teams.state import Job, values_of
+from victor.teams.state import ANSWER_ID, Job, values_of
 from victor.text import digest
 
 _calls: WeakKeyDictionary[object, dict[object, list[object]]] = WeakKeyDictionary()
@@ -215,7 +215,7 @@ class _Visit:
             return None
         is_resume = earlier.invocation == self._invocation.token
         must_repeat = not is_resume or is_next_pass or journal.view.is_over
-        if earlier.request and must_repeat and not self._is_repeated(earlier, is_resume):
+        if earlier.request and must_repeat and not await self._is_repeated(earlier, journal):
             return None
         if not (job := self._resumed(earlier)):
             return None
@@ -234,16 +234,25 @@ class _Visit:
             return None if is_past else job
         raise _ambiguous(self._team.name, journal, names)
 
-    def _is_repeated(self, earlier: Pointer, is_resume: bool) -> bool:
+    async def _is_repeated(self, earlier: Pointer, journal: Journal) -> bool:
+        """Whether the conversation still asks what it asked of the `earlier` visit."""
         assert earlier.request
+        is_resume = earlier.invocation == self._invocation.token
         # Equal words that began a later pass of a loop were a reply, and no repeat of the input.
         later = (p.request for p in self._pointers() if p.rank > earlier.rank and not is_resume)
         if any(request and request.key != earlier.request.key for request in later):
             return False
         input = fields_of(self._host.tasks[0].input) or {}
         sent = () if is_resume else messages_in(input.get(self._team.keys.messages))
-        with_answers = not self._invocation.after_question
-        return is_repeated(earlier.request, self._job.messages, sent, with_answers=with_answers)
+        if not (grown := growth(earlier.request, self._job.messages, sent)):
+            return grown is not None
+        if self._invocation.after_question or any(message.type == "human" for message in grown):
+            return False
+        if all((message.id or "").startswith(ANSWER_ID) for message in grown):
+            return True
+        # What the graph's nodes added on its way from this team to where it stopped is no growth.
+        is_on_the_way = journal.view.is_over and not (is_resume or self._invocation.after_end)
+        return is_on_the_way and not await self._history.was_updated_since(earlier)
 
     def _differences(self, earlier: Pointer) -> list[str]:
         """Without what later nodes of the unfinished invocation have left in the state."""
