@@ -14,11 +14,11 @@ from victor.journal.content import attachments_of, text_of
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
 from victor.journal.plain import plain
-from victor.journal.records import Noted
+from victor.journal.records import Commit, Noted
 from victor.journal.superseding import UNDELIVERED
 from victor.memory.past import CACHED_BYTES, LINKS, OPENING, Link, Opening, PastRun, cached, keep
 from victor.memory.quotes import Quotes
-from victor.memory.turns import Turn, is_team_id, turn_before
+from victor.memory.turns import Turn, is_team_id, runs_named_in, turn_before
 from victor.text import digest
 
 _AT_ONCE = 64
@@ -62,6 +62,8 @@ class Conversation:
         self._size = 0
         self._inherited: Iterator[Turn] = iter(())
         """The earlier turns as the last run read them, if it ran in this process."""
+        self._ahead: dict[str, list[Commit]] = {}
+        """By run, the journals that were read before their turn was reached."""
         self._absorbed = 0
         """How many of the earlier turns the next three attributes account for."""
         self._links: dict[str, list[Link]] = {}
@@ -78,7 +80,7 @@ class Conversation:
         if not journal.get(Noted, "", OPENING):
             opening = Opening(self._place, len(turn.messages) - 1, turn.attached)
             journal.append(Noted(step=OPENING, value=plain(opening)))
-        if journal.run not in turn.named_runs:
+        if journal.run not in runs_named_in(turn.messages):
             await journal.pages.put(self._page(turn), named(journal.run), journal.run.encode())
         await self._find_runs(turn)
         # A fork keeps this link, through which it finds all the others.
@@ -154,8 +156,8 @@ class Conversation:
         if noted := journal.get(Noted, "", step):
             return msgspec.convert(noted.value, list[Link])
         listed = [id.decode() for id in (await journal.pages.read(self._page(turn))).values()]
-        ids = sorted({*listed, *turn.named_runs} - {journal.run})
-        runs = [run for id in ids if (run := await self._read(journal.pages, id))]
+        ids = sorted({*listed, *runs_named_in(turn.messages)} - {journal.run})
+        runs = [run for id in ids if (run := await self._read(id))]
         starts = [journal.view.started, *(run.started for run in runs)]
         copied = {started.forked_from for started in starts if started}
         runs = [run for run in runs if run.link.run not in copied and self._is_ours(run)]
@@ -174,18 +176,30 @@ class Conversation:
 
     async def _load(self, link: Link) -> PastRun | None:
         """A copied thread has the journal itself, and a fork finds it where the link says."""
-        pages = self._journal.pages
-        run = await self._read(pages, link.run, link)
-        if run is None and self._pages_of and link.thread != pages.thread:
-            run = await self._read(self._pages_of(link.thread), link.run, link)
-        return run
+        if link.run not in self._ahead:
+            await self._read_ahead(link.run)
+        commits = self._ahead.pop(link.run)
+        if not commits and self._pages_of and link.thread != self._journal.pages.thread:
+            commits = await Journal(self._pages_of(link.thread), link.run).refresh()
+        return keep(PastRun(link, commits[: link.seq])) if commits else None
 
-    async def _read(self, pages: Pages, id: str, link: Link | None = None) -> PastRun | None:
-        commits = await Journal(pages, id).refresh()
-        if not commits:
+    async def _read_ahead(self, run: str) -> None:
+        """Read the journals of the next few turns with that of `run`, so that they share a trip.
+
+        The batch grows with the turns read so far, so little is read beyond a member's context.
+        """
+        span = min(len(self.earlier) // 2, 2 * _AT_ONCE)
+        coming = self._messages[max(self._unread - span, 0) : self._unread]
+        ids = [*{run, *runs_named_in(coming)} - self._ahead.keys()]
+        read = await asyncio.gather(*(Journal(self._journal.pages, id).refresh() for id in ids))
+        self._ahead.update(zip(ids, read, strict=True))
+
+    async def _read(self, id: str) -> PastRun | None:
+        """The run as it stands now."""
+        pages = self._journal.pages
+        if not (commits := await Journal(pages, id).refresh()):
             return None
-        link = link or Link(pages.thread, id, commits[-1].seq, commits[-1].at)
-        return keep(PastRun(link, commits[: link.seq]))
+        return keep(PastRun(Link(pages.thread, id, commits[-1].seq, commits[-1].at), commits))
 
     def _page(self, turn: Turn) -> str:
         return page_name("turn", digest(self._place, turn.key))

@@ -49,11 +49,11 @@ class Turn:
         media = attachments_of(self.messages[0].content)
         return digest(media) if media else ""
 
-    @property
-    def named_runs(self) -> list[str]:
-        """The runs that the ids of its messages name."""
-        ids = [message.id or "" for message in self.messages]
-        return [id.removeprefix(_PREFIX).removesuffix(_ASKING) for id in ids if is_team_id(id)]
+
+def runs_named_in(messages: Sequence[BaseMessage]) -> list[str]:
+    """The runs that the ids of `messages` name."""
+    ids = [message.id or "" for message in messages]
+    return [id.removeprefix(_PREFIX).removesuffix(_ASKING) for id in ids if is_team_id(id)]
 
 
 def is_team_id(id: str | None) -> bool:
