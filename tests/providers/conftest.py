@@ -1,7 +1,9 @@
 """Model members on the providers' real clients. The server's replies are scripted."""
 
+import functools
 from dataclasses import dataclass, field
 
+import botocore.session
 import pytest
 
 from tests.support.loopback import PROVIDERS
@@ -39,6 +41,15 @@ class Client:
         with SqliteCheckpointer(self.path) as saver:
             team = UnifiedTeamCoordinator("pipeline", [member], checkpointer=saver, **options)
             return team.invoke(input, CONFIG)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_aws_models():
+    """Each botocore session would otherwise parse the same large files again."""
+    with pytest.MonkeyPatch.context() as patch:
+        shared = functools.cache(botocore.session.create_loader)
+        patch.setattr(botocore.session, "create_loader", shared)
+        yield
 
 
 @pytest.fixture(params=PROVIDERS)

@@ -88,6 +88,17 @@ def test_responses_and_the_key_are_for_openais_own_address(options, is_own, uses
     assert ("input" in payload, payload.get("store") is False) == (uses_responses,) * 2
 
 
+def test_the_older_bedrock_client_takes_a_custom_address_too():
+    with Loopback() as server:
+        model = build("bedrock:amazon.local", {"base_url": server.url, **BEDROCK})
+    assert model.client.meta.endpoint_url == server.url
+
+
+def test_vertex_at_a_custom_address_is_not_given_the_machines_credentials():
+    with pytest.raises(ConfigurationError, match="needs `credentials`"):
+        build("google_genai:m", {"base_url": "http://127.0.0.1", "vertexai": True})
+
+
 def test_azure_is_never_sent_openais_key(monkeypatch):
     options = {"azure_endpoint": "https://example.openai.azure.com", **AZURE}
     monkeypatch.delenv("AZURE_OPENAI_API_KEY")

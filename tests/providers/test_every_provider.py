@@ -62,6 +62,7 @@ def test_a_tool_loop_goes_on_across_a_restart(client):
     assert {bool(request.body.get("stream")) for request in server.requests} == {is_streamed}
 
 
+@in_parts
 def test_a_broken_reply_repeats_only_its_call_and_the_client_adds_none(client):
     ends = ("early", "dropped", "error")
     failures = [HttpError(500), Reset(), *(Reply("So far", [ADD], end=end) for end in ends)]
@@ -146,6 +147,7 @@ def test_a_graphs_stream_that_ends_early_is_no_answer(client):
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@whole
 def test_arguments_that_are_a_string_go_back_to_the_model(client):
     with Loopback(RawCall("add", json.dumps('{"a": 1, "b": 2}')), ADD, "3") as server:
         assert client.run(client.member(server))["result"] == "3"

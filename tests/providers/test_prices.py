@@ -6,7 +6,10 @@ from langchain.agents import create_agent
 
 from tests.support.loopback import Loopback, Reply
 from victor import ConfigurationError, Limits, Member, Price, TeamError, UnifiedTeamCoordinator
+from victor.cli.wording import spent
+from victor.streaming.lanes import RunState
 from victor.testing import call
+from victor.tui import look
 
 ADD = call("add", a=1, b=2)
 CLAUDE = "claude-sonnet-4-5"
@@ -65,14 +68,18 @@ def test_a_cost_is_given_reported_or_unknown(client, price, cost):
     assert output["usage"]["cost"] == output["members"]["m"]["usage"]["cost"] == cost
 
 
-@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: m.bind(seed=1).with_fallbacks([])])
-async def test_a_streamed_model_object_is_asked_for_its_usage(wrap):
+@pytest.mark.parametrize("kind", ["plain", "wrapped", "graph"])
+async def test_a_streamed_model_object_is_asked_for_its_usage(kind):
     def add(a: int, b: int):
         """Add."""
 
     with Loopback(always=Reply(calls=[ADD], input_tokens=100_000)) as server:
         model = server.model("openai", "gpt-4.1", stream_usage=None)
-        member = Member("m", model=wrap(model), tools=[add])
+        member = {
+            "plain": Member("m", model=model, tools=[add]),
+            "wrapped": Member("m", model=model.bind(seed=1).with_fallbacks([]), tools=[add]),
+            "graph": Member("m", agent=create_agent(model, [add])),
+        }[kind]
         team = UnifiedTeamCoordinator("pipeline", [member], limits=Limits(max_cost=0.3))
         with pytest.raises(TeamError, match=r"max_cost=0\.3 is used up"):
             async for _ in team.astream({"task": "Go"}, stream_mode="custom"):
@@ -101,3 +108,19 @@ def test_max_cost_needs_a_price(client, kind, error, calls):
     with Loopback(always=ADD) as server, pytest.raises(error, match=r"'m' has no (known )?price"):
         client.run(member_on(client, server, kind, "unlisted"), limits=Limits(max_cost=1))
     assert len(server.requests) == calls
+
+
+async def test_watchers_are_shown_the_cached_share_and_what_is_unknown():
+    with Loopback(always=Reply("Fine", input_tokens=10_000, cache_read=9000)) as server:
+        members = [
+            Member("hosted", model=server.model("anthropic", CLAUDE)),
+            Member("local", model=server.model("ollama")),
+        ]
+        team, state = UnifiedTeamCoordinator("pipeline", members), RunState()
+        async for event in team.astream({"task": "Go"}, stream_mode="custom"):
+            state.apply(event)
+    whole, local = state.root.usage, state.lanes["local"].usage
+    assert spent(whole) == f"20,010 tokens (45% of input cached), at least ${whole.cost:.4f}"
+    assert spent(local) == "10,005 tokens, cost unknown"
+    assert look.spent(whole).plain == f"20.0k tok · 45% cached · ${whole.cost:.3f}+?"
+    assert look.spent(local).plain == "10.0k tok · $?"

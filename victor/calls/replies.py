@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from contextlib import nullcontext
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import messages_from_dict, messages_to_dict
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import ensure_config
@@ -14,6 +15,7 @@ from victor.calls.pacing import PacedCall
 from victor.calls.results import UNSTORED, pack, unpack
 from victor.compat.interception import ModelRequest
 from victor.journal.records import Noted
+from victor.providers.models import adapted_model
 from victor.runtime.bridge import block_on, is_current, on_loop
 from victor.text import digest
 
@@ -36,6 +38,9 @@ class ModelCalls:
         self._seen: Counter[str] = Counter()
         self._unstored: list[tuple[str, ModelRequest, LLMResult]] = []
         self._stored: list[str] = []
+
+    def adapted(self, model: BaseChatModel) -> BaseChatModel:
+        return adapted_model(model)
 
     def call(self, request: ModelRequest) -> LLMResult:
         site, retries = self._site(ensure_config()), itertools.count()

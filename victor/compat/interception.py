@@ -51,6 +51,9 @@ class ModelRequest:
 
 
 class ModelInterceptor(Protocol):
+    def adapted(self, model: BaseChatModel) -> BaseChatModel:
+        """The model to call in this one's place."""
+
     def call(self, request: ModelRequest) -> LLMResult: ...
 
     async def acall(self, request: ModelRequest) -> LLMResult: ...
@@ -175,6 +178,7 @@ def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(self, messages, *args, **kwargs)
 
         gate = interceptor.get()
+        self = gate.models.adapted(self) if gate else self
         return gate.models.call(ModelRequest(self, messages, proceed)) if gate else proceed()
 
     async def awaited(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
@@ -186,6 +190,7 @@ def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
                 return await method(self, [prompt.messages], *args, **prompt.options)
 
         gate = interceptor.get()
+        self = gate.models.adapted(self) if gate else self
         return await (
             gate.models.acall(ModelRequest(self, messages, proceed)) if gate else proceed()
         )

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from victor.members.connections import ModelPerLoop, SharedModel
 from victor.providers.building import build, keys_held, keys_in
 from victor.providers.endings import malformed_reply, reports_ending
-from victor.providers.models import ModelFacts
+from victor.providers.models import ModelFacts, adapted_model
 from victor.providers.registry import UNKNOWN, provider_named, provider_of
 from victor.providers.schemas import fit_tool
 
@@ -94,17 +94,15 @@ def with_tools(model: Any, specs: Sequence[Any], **settings: Any) -> Runnable[An
 
 
 def _adapted(model: Any, context_tokens: int | None) -> Any:
-    """The user's model, or a copy with the settings that Victor needs. Both share connections."""
+    """With each chat model beneath its wrappers adapted."""
     if isinstance(model, RunnableBindingBase):
         inner = _adapted(model.bound, context_tokens)
         updates = {} if inner is model.bound else {"bound": inner}
     elif isinstance(model, RunnableWithFallbacks):
         first, *others = [_adapted(each, context_tokens) for each in model.runnables]
         updates = {"runnable": first, "fallbacks": others}
-    elif isinstance(model, BaseChatModel):
-        updates = provider_of(model._llm_type).updates(model, context_tokens=context_tokens)
     else:
-        return model
+        return adapted_model(model, context_tokens) if isinstance(model, BaseChatModel) else model
     return model.model_copy(update=updates) if updates else model
 
 

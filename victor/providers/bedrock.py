@@ -42,10 +42,11 @@ class Bedrock(Provider):
     takes_links = False
 
     def settings(self, options: Options, *, context_tokens: int | None) -> dict[str, Any]:
-        """Either of these settings would override those of a botocore `config`."""
+        # The older of the two clients ignores `base_url`, and would call AWS in its place.
+        settings = {"endpoint_url" if k == "base_url" else k: v for k, v in options.items()}
         if options.get("config"):
-            return dict(options)
-        return with_defaults(options, max_retries=0, timeout=TIMEOUT)
+            return settings  # Either default would override what a botocore `config` says.
+        return with_defaults(settings, max_retries=0, timeout=TIMEOUT)
 
     def without_ambient_keys(self, options: Options) -> dict[str, Any]:
         """botocore prefers a token in the environment unless the way to sign is set in code."""

@@ -24,8 +24,11 @@ class Gemini(Provider):
 
     def without_ambient_keys(self, options: Options) -> dict[str, Any]:
         """For Vertex AI, the client would fetch the machine's own credentials."""
-        backend = {} if options.get("credentials") else {"vertexai": False}
-        return {**super().without_ambient_keys(options), **backend}
+        if options.get("credentials"):
+            return dict(options)
+        if options.get("vertexai") or options.get("project"):
+            raise ValueError("Vertex AI at a custom address needs `credentials` in the options.")
+        return {**super().without_ambient_keys(options), "vertexai": False}
 
     def read_error(self, error: BaseException) -> ErrorReport | None:
         if not is_from(error, "google.genai"):

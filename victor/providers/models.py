@@ -4,10 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
+
 from victor.providers.addresses import addresses_in
 from victor.providers.base import Provider
 from victor.providers.prices import GivenPrice, Pricing
 from victor.providers.registry import provider_of
+
+
+def adapted_model(model: BaseChatModel, context_tokens: int | None = None) -> BaseChatModel:
+    """A user's model, or a copy with the settings that Victor needs. Both share connections."""
+    updates = provider_of(model._llm_type).updates(model, context_tokens=context_tokens)
+    return model.model_copy(update=updates) if updates else model
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ class Ollama(Provider):
         settings = {"num_ctx": context_tokens or CONTEXT, **options}
         timeout = settings.pop("timeout", TIMEOUT)
         settings["client_kwargs"] = {"timeout": timeout, **(options.get("client_kwargs") or {})}
-        return settings
+        key = settings.pop("api_key", None)
+        return self.with_key(settings, key) if key else settings
 
     def with_key(self, options: Options, key: str) -> dict[str, Any]:
         http = options.get("client_kwargs") or {}
@@ -31,7 +32,7 @@ class Ollama(Provider):
         return {**options, "client_kwargs": {**http, "headers": headers}}
 
     def without_ambient_keys(self, options: Options) -> dict[str, Any]:
-        return self.with_key(options, options.get("api_key") or NO_KEY)
+        return self.with_key(options, NO_KEY)
 
     def updates(self, model: Any, *, context_tokens: int | None) -> dict[str, Any]:
         return {} if model.num_ctx else {"num_ctx": context_tokens or CONTEXT}

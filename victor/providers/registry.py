@@ -1,5 +1,6 @@
 """The providers that Victor knows, found by a model's name or by its class."""
 
+import functools
 import re
 from typing import Any
 
@@ -46,6 +47,7 @@ def provider_named(prefix: str) -> Provider:
     return next((provider for provider in PROVIDERS if prefix in provider.prefixes), UNKNOWN)
 
 
+@functools.lru_cache(256)
 def provider_of(model_type: str) -> Provider:
     """By a chat model's `_llm_type`."""
     return next((p for p in PROVIDERS if re.search(p.model_types, model_type)), UNKNOWN)

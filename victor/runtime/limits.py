@@ -77,7 +77,7 @@ class Limits:
         cause = (
             "has no known price. Give that member price=Price(input=..., output=...)"
             if has_tokens
-            else "reported no usage. Give it stream_usage=True or lift the limit"
+            else "reported no usage. Use a model that does, or lift the limit"
         )
         reason = f"{name} cannot be kept, since the model of {member!r} {cause}, and resume."
         raise Stop("limit_reached", reason)
