@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec.structs import replace
 
 from victor.calls.results import UNSTORED, pack, unpack
+from victor.journal.content import text_of
 from victor.journal.records import CallEnded
 from victor.runtime.seat import Seat
 
 WITHHELD = "This call ran. Its result was not kept, since middleware had not passed it."
+_BLOCKED = "[Middleware blocked this text.]"
 
 _LIBRARIES = (
     "langchain.agents.middleware.",
@@ -46,6 +48,29 @@ def pii_filters(middleware: Iterable[Any]) -> list[Any]:
     from langchain.agents.middleware import PIIMiddleware
 
     return [m for m in middleware if isinstance(m, PIIMiddleware) and m.apply_to_tool_results]
+
+
+def input_filters(middleware: Iterable[Any]) -> list[Any]:
+    """Those that redact what a person or another member has written."""
+    from langchain.agents.middleware import PIIMiddleware
+
+    return [m for m in middleware if isinstance(m, PIIMiddleware) and m.apply_to_input]
+
+
+def screened(filters: Iterable[Any], text: str) -> str | None:
+    """`text` as `filters` let a model read it, or None if one of them blocks it."""
+    for each in filters:
+        try:
+            update = each.before_model({"messages": [HumanMessage(text)]}, None) or {}
+        except Exception:
+            return None
+        text = text_of(update["messages"][-1].content) if "messages" in update else text
+    return text
+
+
+def shown(filters: Iterable[Any], text: str) -> str:
+    """An input as the journal and its events may hold it."""
+    return _BLOCKED if (kept := screened(filters, text)) is None else kept
 
 
 class ResultScreen:

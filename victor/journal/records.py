@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from victor.journal.content import text_of
+from victor.text import digest
 
 Step: TypeAlias = int | str
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
@@ -68,6 +69,11 @@ class RunStarted(Record, frozen=True, kw_only=True):
     limits: dict[str, float] = {}
     forked_from: str = ""
     """In a copied thread, the inherited run whose records this one begins with."""
+    original: str = ""
+    """A digest of the task as it was given, where middleware has redacted `task`."""
+
+    def has_task(self, text: str) -> bool:
+        return digest(text) == self.original if self.original else text == self.task
 
 
 class RunEntered(Record, frozen=True, kw_only=True):

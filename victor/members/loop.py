@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from victor.calls.screening import screened, shown
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, Replied, ToolCall
 from victor.members.memory import Memory, note_window
@@ -68,8 +69,10 @@ class Loop:
         if self._output:
             self._tools.expect(self._output)
         await self._remember()
-        prompt = self._writer.prompt(assignment)
-        note_text(self._seat, PROMPT, prompt)
+        prompt, filters = self._writer.prompt(assignment), self._config.input_filters
+        note_text(self._seat, PROMPT, shown(filters, prompt))
+        # Later turns must read what this one does. A blocked text is left for its hook to refuse.
+        prompt = screened(filters, prompt) or prompt
         self._add([Entry.of_prompt(prompt)])
 
     async def _reply(self, turn: int) -> Replied:

@@ -94,7 +94,9 @@ class ModelWorker:
                 raise ConfigurationError(
                     f"{member.id!r} has tools, which its model cannot call: it lacks bind_tools()."
                 )
-            self._config = ModelConfig(chat, member.instructions, self._toolbox, member.price)
+            self._config = ModelConfig(
+                chat, member.instructions, self._toolbox, member.price, member.input_filters
+            )
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
         await self.prepare()

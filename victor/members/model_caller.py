@@ -36,6 +36,7 @@ class ModelConfig:
     instructions: Instructions
     toolbox: Toolbox
     price: Price | None
+    input_filters: Sequence[Any] = ()
 
 
 class ModelCaller:

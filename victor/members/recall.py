@@ -92,7 +92,9 @@ def _before_prompt(
 
 def _unheard_task(turn: Turn, own: OwnWork) -> Iterator[BaseMessage]:
     """A supervisor's staff are given tasks of their own in place of the human message."""
-    if turn.text not in prompt_in(own.run, own.keys[0]):
+    prompt = prompt_in(own.run, own.keys[0])
+    # The run's own record of the task is redacted wherever the prompt may be.
+    if turn.text not in prompt and own.run.started.task not in prompt:
         yield HumanMessage(f"[The team had been asked]\n{turn.text}")
 
 

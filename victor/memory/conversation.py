@@ -135,7 +135,9 @@ class Conversation:
 
     def _stands(self, run: PastRun, turn: Turn) -> bool:
         """Whether the messages still show the run's task and its answer as they were."""
-        if run.started.task != turn.text or (run.opening and run.opening.attached != turn.attached):
+        if not run.started.has_task(turn.text) or (
+            run.opening and run.opening.attached != turn.attached
+        ):
             return False
         if not (run.ended and run.has_answered):
             return True

@@ -44,7 +44,7 @@ async def _rebuild_transcript(seat: Seat, member: Participant, assignment: Assig
 
 async def _start(seat: Seat, assignment: Assignment) -> None:
     await seat.begin()
-    brief = shorten(render(assignment.task), _BRIEF)
+    brief = shorten(seat.run.screen(render(assignment.task)), _BRIEF)
     labels = dict(assignment.labels)
     started = MemberStarted(key=seat.key, member=seat.path, brief=brief, labels=labels)
     seat.journal.append(started)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
@@ -29,7 +29,9 @@ _STALL = 1.5
 
 
 class Run:
-    def __init__(self, journal: Journal, host: Host) -> None:
+    def __init__(self, journal: Journal, host: Host, screen: Callable[[str], str] = str) -> None:
+        self.screen = screen
+        """Takes out of a task what middleware keeps from any member, before it is recorded."""
         self.journal = journal
         self.host = host
         self.scope = Scope()

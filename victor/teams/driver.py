@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphDrained
+from msgspec.structs import replace
 
+from victor.calls.screening import shown
 from victor.calls.updates import state_update
 from victor.errors import (
     ApprovalUnavailableError,
@@ -33,7 +36,7 @@ from victor.teams.definition import TeamDefinition
 from victor.teams.identity.visit import require_standing, visited
 from victor.teams.outcome import Outcome
 from victor.teams.state import Job
-from victor.text import describe
+from victor.text import describe, digest
 
 Returned: TypeAlias = tuple[str, dict[str, Any], dict[str, Any]]
 """A run's result, its `team_output`, and what its members' tools gave for the graph's state."""
@@ -46,7 +49,8 @@ async def drive(team: TeamDefinition, host: Host, job: Job) -> Returned:
         require_unchanged(journal, team.shape, team.everyone)
         async with journal.entered():
             require_standing(team.name, journal)
-            driver = _Driver(team, Run(journal, host), job)
+            filters = {id(f): f for m in team.everyone.values() for f in m.input_filters}
+            driver = _Driver(team, Run(journal, host, partial(shown, filters.values())), job)
             try:
                 return await driver.go()
             except asyncio.CancelledError:
@@ -67,7 +71,7 @@ class _Driver:
     async def go(self) -> Returned:
         await self._enter()
         self._watch_context()
-        history = await open_conversation(self._run, self._job.messages)
+        history = await open_conversation(self._run, self._job)
         while True:
             context = self._context(history)
             if outcome := await self._play(context):
@@ -82,7 +86,10 @@ class _Driver:
             self._journal.append(RunEntered(limits=limits))
         else:
             task, items, shape = render(job.task), len(job.items or ()), self._team.shape
-            self._journal.append(RunStarted(task=task, items=items, shape=shape, limits=limits))
+            started = RunStarted(task=task, items=items, shape=shape, limits=limits)
+            if (kept := self._run.screen(task)) != task:
+                started = replace(started, task=kept, original=digest(task))
+            self._journal.append(started)
         if view.requests:
             await self._run.desk.collect()
         # The node may call `interrupt()` itself after the team, and those answers are not ours.
