@@ -62,6 +62,23 @@ def test_a_tool_loop_goes_on_across_a_restart(client):
     assert {bool(request.body.get("stream")) for request in server.requests} == {is_streamed}
 
 
+@whole
+def test_a_conversation_is_taken_over_from_another_provider_and_goes_on(client):
+    def say(text):
+        return {"messages": [HumanMessage(text)]}
+
+    other = "gemini:other" if client.provider == "responses" else "responses:other"
+    own = f"{client.provider}:{'gemini-3-pro' if client.provider == 'gemini' else 'loopback'}"
+    adding = Reply(calls=[ADD], thinking="A sum.")
+    with Loopback(adding, adding, "One", adding, "Two") as server:
+        paused = client.run(client.member(server, other, policy={"add": "ask"}), say("First"))
+        member = client.member(server, own)
+        assert client.run(member, answer(paused, approve(*requests(paused))))["result"] == "One"
+        assert client.run(member, say("Second"))["result"] == "Two"
+    server.assert_done()
+    assert ("First" in sent(server), len(client.effects)) == (True, 3)
+
+
 @in_parts
 def test_a_broken_reply_repeats_only_its_call_and_the_client_adds_none(client):
     ends = ("early", "dropped", "error")

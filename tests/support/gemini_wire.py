@@ -42,7 +42,7 @@ def check(body):
         require(FUNCTION_NAME.fullmatch(declared["name"]), "invalid function name")
         schema = declared.get("parameters") or declared.get("parametersJsonSchema")
         require(not schema or schema.get("type", "").lower() == "object", "must be of type OBJECT")
-    waiting, before = 0, None
+    waiting, before, unsigned = 0, None, False
     for content in body["contents"]:
         require(content["role"] in {"user", "model"}, "please use a valid role: user, model")
         require(content.get("parts"), "contents.parts must not be empty")
@@ -53,10 +53,13 @@ def check(body):
         require(answered == waiting, "function responses must match the function call turn")
         if calls:
             require(before == "user", "a function call turn must come after a user turn")
-            is_signed = "thoughtSignature" in calls[0] or not body["model"].startswith("gemini-3")
-            require(is_signed, "function call is missing a thought_signature")
+            unsigned = unsigned or "thoughtSignature" not in calls[0]
+        elif content["role"] == "user" and not answered:
+            unsigned = False  # Signatures are checked only since the user's last message.
         waiting, before = len(calls), content["role"]
     require(before == "user", "the last turn must be the user's")
+    needs_signatures = body["model"].startswith("gemini-3")
+    require(not (unsigned and needs_signatures), "function call is missing a thought_signature")
 
 
 def _declarations(body):
