@@ -2,9 +2,11 @@
 
 import asyncio
 import itertools
+import multiprocessing
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from langchain.agents import create_agent
@@ -13,7 +15,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
-from tests.calls.ways import ARGS, agent_of, as_a_tool, calls, graph_of
+from tests.calls.ways import ARGS, agent_of, as_a_tool, calls, graph_of, told
 from tests.teams.kit import CONFIG, TASK, team_of
 from victor import ConfigurationError, Limits, Member, TeamError, answer, approve, requests, respond
 from victor.testing import ScriptedModel, call
@@ -269,3 +271,67 @@ def test_a_failed_function_repeats_only_the_call_that_raised(deploy, effects):
     with pytest.raises(TeamError, match="No route"):
         team.invoke(TASK, CONFIG)
     assert (team.invoke(None, CONFIG)["result"], effects) == ("eu is up, checked", ["eu"])
+
+
+def test_a_thread_that_outlives_its_code_cannot_call_a_denied_tool(deploy, effects):
+    ended, refusals = threading.Event(), []
+
+    def later():
+        ended.wait()
+        refusals.append(told(deploy))
+
+    thread = threading.Thread(target=later)
+    durable(agent=lambda task: thread.start(), policy={"deploy": "deny"}).invoke(TASK, CONFIG)
+    ended.set()
+    thread.join()
+    assert ("its thread or task has ended" in refusals[0], effects) == (True, [])
+
+
+def test_a_pool_that_a_member_started_runs_allowed_tools_for_others(deploy):
+    pools = []
+
+    def start(task):
+        pools.append(ThreadPool(1))
+        raise OSError("No route")
+
+    with pytest.raises(TeamError):
+        durable(agent=start).invoke(TASK, CONFIG)
+    with pools[0] as pool:
+        assert pool.apply(deploy.invoke, [ARGS]) == "eu is up"
+
+
+async def test_a_loop_that_a_running_member_started_serves_others(deploy):
+    loop, began, served = asyncio.new_event_loop(), asyncio.Event(), asyncio.Event()
+    thread = threading.Thread(target=loop.run_forever)
+
+    async def start(task):
+        thread.start()
+        began.set()
+        await served.wait()
+
+    team = durable(agent=start, policy={"deploy": "deny", "*": "allow"})
+    running = asyncio.create_task(team.ainvoke(TASK, CONFIG))
+    await began.wait()
+    try:
+        job = asyncio.run_coroutine_threadsafe(deploy.ainvoke(ARGS), loop)
+        assert await asyncio.wrap_future(job) == "eu is up"
+    finally:
+        served.set()
+        await running
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(("rule", "said"), [("allow", "eu is up"), ("deny", "a forked process")])
+def test_a_forked_process_may_call_only_what_is_allowed(deploy, rule, said):
+    def fork(task):
+        context = multiprocessing.get_context("fork")
+        results = context.SimpleQueue()
+        child = context.Process(target=lambda: results.put(told(deploy)))
+        child.start()
+        child.join()
+        return "Nothing" if results.empty() else results.get()
+
+    assert said in durable(agent=fork, policy={"deploy": rule}).invoke(TASK, CONFIG)["result"]

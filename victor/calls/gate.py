@@ -1,6 +1,7 @@
 """Sends every LangChain tool that a member's code calls through the pipeline, at any depth."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 
@@ -50,6 +52,7 @@ class Gate:
         self._presence = presence or Presence(caller.seat.shift)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
+        self._process = os.getpid()
         self._signal: BaseException | None = None
         self._has_returned = False
         self._error: BaseException | None = None
@@ -60,7 +63,12 @@ class Gate:
 
     @property
     def is_open(self) -> bool:
-        return not (self._has_returned or self._error)
+        return not (self._has_returned or self._error) and self._process == os.getpid()
+
+    def covers(self, tool: BaseTool, *, in_thread: bool) -> bool:
+        """A thread that outlives the code, or a forked process, is only kept from gated tools."""
+        is_apart = self._process != os.getpid() or (in_thread and not self.is_open)
+        return not (is_apart and self.caller.tool(tool).is_always_allowed)
 
     async def enclose(
         self, code: Callable[[RunnableConfig], Awaitable[Any]], config: RunnableConfig
@@ -123,8 +131,13 @@ class Gate:
 
     def refusal(self, name: str) -> Rejected:
         reason = "async code called it with invoke(), which cannot wait. Await ainvoke()."
-        if not self.is_open:
-            reason = "the code that started it has ended. Wait for the call there."
+        if self._process != os.getpid():
+            reason = "it was called in a forked process. Call it in the member's own."
+        elif not self.is_open:
+            reason = (
+                f"the code of {self.seat.path!r} that started its thread or task has ended. Wait "
+                "for the call there, or start a worker that others share outside any member."
+            )
         return Rejected(f"{name} did not run, since it could not be gated: {reason}")
 
     def screen_for(self, call: InnerCall) -> ResultScreen | None:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
-from threading import Thread, current_thread
+from threading import Thread
 from typing import Any, Protocol
 
 from langchain_core.language_models import BaseChatModel
@@ -61,7 +61,11 @@ class ModelInterceptor(Protocol):
 
 class Interceptor(Protocol):
     @property
-    def is_open(self) -> bool: ...
+    def is_open(self) -> bool:
+        """Whether the code that it stands around is still running, and in this process."""
+
+    def covers(self, tool: BaseTool, *, in_thread: bool) -> bool:
+        """Whether it has a say in this call. `in_thread` is for a thread that its code started."""
 
     def call_tool(self, request: ToolRequest) -> Any: ...
 
@@ -83,6 +87,8 @@ class PromptEditor(Protocol):
 
 editor: ContextVar[PromptEditor | None] = ContextVar("victor_prompt_editor", default=None)
 interceptor: ContextVar[Interceptor | None] = ContextVar("victor_interceptor", default=None)
+_of_thread: ContextVar[Interceptor | None] = ContextVar("victor_thread_interceptor", default=None)
+"""That of the code which started this thread. The thread may go on to serve others."""
 
 
 @functools.cache
@@ -99,28 +105,24 @@ def install() -> None:
     _follow_threads()
 
 
-def _current() -> Interceptor | None:
-    # A thread may go on to serve others, so it has the gate of its starter only while that is open.
-    inherited: Interceptor | None = vars(current_thread()).get("victor_gate")
-    return interceptor.get() or (inherited if inherited and inherited.is_open else None)
-
-
 def _follow_threads() -> None:
     """Threads inherit no context, so a tool that code calls in one would escape the gate."""
     start = Thread.start
     submit: Any = ThreadPoolExecutor.submit
 
     def start_gated(thread: Thread) -> None:
-        if gate := _current():
-            vars(thread)["victor_gate"] = gate
+        if gate := interceptor.get() or _of_thread.get():
+            vars(thread)["run"] = functools.partial(_run_thread, thread, thread.run, gate)
         start(thread)
 
     def submit_gated(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not (gate := _current()):
+        own, inherited = interceptor.get(), _of_thread.get()
+        if not (own or inherited):
             return submit(pool, function, *args, **kwargs)
 
         def gated() -> Any:
-            interceptor.set(gate)
+            interceptor.set(own)
+            _of_thread.set(inherited)
             return function(*args, **kwargs)
 
         # The pool's threads serve others too, so the gate goes with the job and not with them.
@@ -128,6 +130,12 @@ def _follow_threads() -> None:
 
     setattr(Thread, "start", functools.wraps(start)(start_gated))  # noqa: B010
     setattr(ThreadPoolExecutor, "submit", functools.wraps(submit)(submit_gated))  # noqa: B010
+
+
+def _run_thread(thread: Thread, run: Callable[[], None], gate: Interceptor) -> None:
+    del thread.run
+    _of_thread.set(gate)
+    run()
 
 
 def _wrap_tools(kind: type[Any]) -> None:
@@ -145,13 +153,12 @@ def _tool_method(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     positional = [*inspect.signature(method).parameters][1:]
 
     def find(tool: BaseTool, args: Any, kwargs: Any) -> tuple[Interceptor, ToolRequest] | None:
-        if CLEARED in vars(tool):
+        own = interceptor.get()
+        gate = own or _of_thread.get()
+        if not gate or CLEARED in vars(tool) or not gate.covers(tool, in_thread=not own):
             return None
         names = positional if method.__module__.startswith("langchain_core.") else None
         options = dict(zip(names or (_METHODS[name], "config"), args, strict=False)) | kwargs
-        gate = _current()
-        if gate is None:
-            return None
         input = options.pop(_METHODS[name] if _METHODS[name] in options else positional[0])
         id = options.get("tool_call_id")
         if name.endswith("invoke") and isinstance(input, dict) and input.get("type") == "tool_call":
@@ -170,6 +177,11 @@ def _tool_method(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     return functools.wraps(method)(awaited if name.startswith("a") else blocking)
 
 
+def _models() -> ModelInterceptor | None:
+    gate = interceptor.get()
+    return gate.models if gate and gate.is_open else None
+
+
 def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
     def blocking(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
         def proceed() -> Any:
@@ -177,9 +189,9 @@ def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
                 return method(self, [edited[1].messages], *args, **edited[1].options)
             return method(self, messages, *args, **kwargs)
 
-        gate = interceptor.get()
-        self = gate.models.adapted(self) if gate else self
-        return gate.models.call(ModelRequest(self, messages, proceed)) if gate else proceed()
+        models = _models()
+        self = models.adapted(self) if models else self
+        return models.call(ModelRequest(self, messages, proceed)) if models else proceed()
 
     async def awaited(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
         async def proceed() -> Any:
@@ -189,11 +201,9 @@ def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
             async with by.sending(self, prompt):
                 return await method(self, [prompt.messages], *args, **prompt.options)
 
-        gate = interceptor.get()
-        self = gate.models.adapted(self) if gate else self
-        return await (
-            gate.models.acall(ModelRequest(self, messages, proceed)) if gate else proceed()
-        )
+        models = _models()
+        self = models.adapted(self) if models else self
+        return await (models.acall(ModelRequest(self, messages, proceed)) if models else proceed())
 
     return functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else blocking)
 
