@@ -76,6 +76,7 @@ class Seats(BaseModel):
 
 
 def ask_seats(trip: str) -> Elicit[Seats]:
+    notes.append(f"quoted {trip}")
     return Elicit(f"How many seats at {100 + notes.count(f'dearer {trip}')} each?", Seats)
 
 

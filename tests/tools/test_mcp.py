@@ -119,10 +119,10 @@ CONFIG = {"configurable": {"thread_id": "t"}}
 PROTOCOLS = pytest.mark.parametrize("headers", [{}, {"x-old": "1"}], ids=["2026", "2025"])
 
 
-def clerk(server, *calls):
+def clerk(server, *calls, **options):
     model = ScriptedModel.by_turn(*calls, lambda messages: messages[-1].text)
     member = Member("clerk", model=model, tools=[server], policy={"*": "allow"})
-    return UnifiedTeamCoordinator("pipeline", [member], checkpointer=InMemorySaver())
+    return UnifiedTeamCoordinator("pipeline", [member], checkpointer=InMemorySaver(), **options)
 
 
 @pytest.fixture
@@ -229,6 +229,19 @@ async def test_a_servers_question_is_a_request_whose_answer_holds_for_it_alone(u
     assert "'a few' is not of type 'integer'" in asked[1]
     assert asked[2].startswith("How many seats at 101 each?")
     assert (done["result"], await text(tools["count"], text=trip)) == ("2 booked", "1")
+
+
+@pytest.mark.parametrize(
+    ("last", "result"), [("respond", "2 booked"), ("reject", "A person rejected book. Reason: 2")]
+)
+async def test_a_question_that_is_answered_live_repeats_no_work(url, tools, last, result):
+    decisions = [{"type": "respond", "message": "a few"}, {"type": last, "message": "2"}]
+    server = MCPServer(url=url, headers={"x-old": "1"})
+    team = clerk(server, call("book", trip=last), approver=lambda request: decisions.pop(0))
+
+    done = await team.ainvoke({"task": "Go."}, CONFIG)
+
+    assert (done["result"], await text(tools["count"], text=f"quoted {last}")) == (result, "1")
 
 
 async def test_a_rejected_question_ends_the_call(url, tools):

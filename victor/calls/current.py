@@ -1,6 +1,6 @@
 """What a tool or step can learn about the call in which it runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,8 @@ class Call:
 
 
 running: ContextVar[Call] = ContextVar("victor_call")
+ask_in_place: ContextVar[Callable[[Any], Awaitable[Any]]] = ContextVar("victor_ask_in_place")
+"""As `interrupt(value)`, but the running call stays where it is unless the run pauses."""
 
 
 def current_call() -> Call:

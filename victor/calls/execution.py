@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt
 
-from victor.calls.current import Call, running
+from victor.calls.current import Call, ask_in_place, running
 from victor.calls.history import awaited_inside, unknown_outcome
 from victor.calls.results import Output, class_of
 from victor.calls.traits import Args, Traits, Verdict
@@ -27,6 +27,7 @@ from victor.journal.records import (
 )
 from victor.journal.view import Usage
 from victor.runtime.assignment import Refusal
+from victor.runtime.presence import Presence
 from victor.runtime.seat import Seat
 from victor.runtime.signals import (
     Failure,
@@ -61,6 +62,10 @@ class Effect:
     """It may repeat an earlier call that took effect, so it asks first."""
     secrets: Sequence[str] = ()
     """Kept out of the result, as the environment's API keys are."""
+
+
+class _Unanswered(BaseException):
+    """Ends an attempt whose question a person has rejected."""
 
 
 class ToolExecution:
@@ -245,6 +250,8 @@ class ToolExecution:
                 return await _apart(self._call(runner, config))
         except (Parked, StoreError):
             raise
+        except _Unanswered:
+            pass
         except (MemberApprovalPause, GraphInterrupt) as pause:
             self.suspend(_question_of(pause, self.effect.name))
         except Suspended:
@@ -269,10 +276,23 @@ class ToolExecution:
         running.set(
             Call(key, seat.path, self.attempt, self._approved, self._shown, self._responses)
         )
+        ask_in_place.set(self._ask_in_place)
         try:
             return await runner(plain(self.args), config)
         except SystemExit as error:
             raise Refusal(describe(error)) from None
+
+    async def _ask_in_place(self, value: Any) -> Any:
+        """The journal gets what it would for `interrupt(value)`, so a resume can settle it."""
+        question = open_question(self.effect.name, plain(value))
+        self.suspend(question)
+        async with Presence(self.seat.shift).away():
+            if await self._settle():
+                raise _Unanswered
+        self.seat.team.admit(_ONE_CALL)
+        self.attempt += 1
+        await self._mark()
+        return self._responses[-1][1]
 
     async def _settle(self) -> CallEnded | None:
         """Settle an attempt that has no result. None means that there is to be another."""

@@ -15,6 +15,8 @@ from typing import Any
 import httpx2
 from fastmcp import Client
 from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
 from mcp import MCPError, types
 
 from victor.errors import ConfigurationError
@@ -22,7 +24,7 @@ from victor.journal.content import text_of
 from victor.runtime.assignment import Refusal
 from victor.runtime.signals import OutcomeUnknown
 from victor.text import describe, redact
-from victor.tools.mcp.elicitation import Questions, pause_for
+from victor.tools.mcp.elicitation import Questions, ask, question_for
 from victor.tools.mcp.results import content_of
 from victor.tools.mcp.settings import ServerSettings
 
@@ -78,11 +80,13 @@ class Connection:
         Raises:
             Refusal: The server turned the call down, or reported that it failed.
             OutcomeUnknown: It may have taken effect.
-            GraphInterrupt: The server has a question for a person.
+            GraphInterrupt: The server has a question for a person, and the call has ended.
         """
         client, attempt = await self.client(), _Attempt()
         try:
             result = await self._send(client, attempt, name, args)
+        except GraphInterrupt:
+            raise
         except Exception as error:
             failure = self._failure(name, attempt, error)
             is_lost = attempt.session_expired or isinstance(failure, OutcomeUnknown)
@@ -92,7 +96,7 @@ class Connection:
                 return await self.call(name, args, may_renew=False)
             raise failure from None
         if result is None:
-            raise attempt.questions.unanswered.result()
+            return await self.call(name, args)
         if result.is_error:
             text = text_of(content_of(result)) or f"{name} reported an error, with no reason."
             raise Refusal(redact(text, self._secrets))
@@ -101,20 +105,29 @@ class Connection:
     async def _send(
         self, client: Client[Any], attempt: _Attempt, name: str, args: dict[str, Any]
     ) -> types.CallToolResult | None:
-        """None where the call was given up at a question."""
+        """None where the call was lost while a person answered its question."""
         token = _attempt.set(attempt)
         call = asyncio.Task(client.call_tool_mcp(name, args))
         _attempt.reset(token)
         self._under_way.add(attempt)
         try:
-            ends: list[asyncio.Future[Any]] = [call, attempt.questions.unanswered]
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            return call.result() if call.done() else None
+            while True:
+                asked = asyncio.Task(attempt.questions.unanswered.get())
+                await asyncio.wait([call, asked], return_when=asyncio.FIRST_COMPLETED)
+                if call.done():
+                    return call.result()
+                question, place = asked.result()
+                said = await ask(question)
+                if call.done() and call.exception():
+                    return None
+                if not place.done():
+                    place.set_result(said)
         finally:
+            asked.cancel()
             call.cancel()
             await asyncio.gather(call, return_exceptions=True)
             self._under_way.discard(attempt)
-            attempt.questions.given_up.set()
+            attempt.questions.give_up()
 
     def _failure(self, name: str, attempt: _Attempt, error: Exception) -> Exception:
         """A call counts as not carried out only on the server's own word."""
@@ -129,7 +142,7 @@ class Connection:
         if error.code == types.URL_ELICITATION_REQUIRED:
             with suppress(ValueError, IndexError):
                 data = types.ElicitationRequiredErrorData.model_validate(error.data)
-                return pause_for(data.elicitations[0])
+                return GraphInterrupt([Interrupt(question_for(data.elicitations[0]))])
         return Refusal(f"The MCP server {self._name} refused {name}. {reason}")
 
     async def _answer(self, message: str, kind: Any, params: Any, context: Any) -> Any:

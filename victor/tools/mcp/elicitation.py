@@ -1,7 +1,7 @@
 """A server's questions in the middle of a call, as requests to a person.
 
-A request may wait for days, and no connection does. So the call is given up at a new question, and
-made again with the answer. The request says so, which makes the answer the leave to repeat it.
+The call stays open while the run goes on. A paused run keeps no connection, so its call is made
+again with the answer. The request says so, which makes the answer the leave to repeat it.
 """
 
 import asyncio
@@ -14,10 +14,10 @@ from langgraph.types import Interrupt
 from mcp.types import ElicitRequestFormParams, ElicitRequestParams, ElicitResult
 from pydantic import TypeAdapter, ValidationError
 
-from victor.calls.current import current_call
+from victor.calls.current import ask_in_place, current_call
 from victor.journal.decisions import schema_problem
 
-_AGAIN = "With your answer, the call runs again from its start."
+_AGAIN = "If the call has been closed by the time you answer, it runs again from its start."
 _YES_OR_NO = TypeAdapter(bool)
 
 
@@ -25,9 +25,9 @@ class Questions:
     """The questions of one attempt at a call."""
 
     def __init__(self) -> None:
-        self.unanswered: asyncio.Future[GraphInterrupt] = asyncio.get_running_loop().create_future()
-        """The pause that asks the first question to which there is no answer yet."""
-        self.given_up = asyncio.Event()
+        self.unanswered: asyncio.Queue[tuple[Any, asyncio.Future[Any]]] = asyncio.Queue()
+        """What a person is to be asked, each with the place for the answer."""
+        self._waiting: list[asyncio.Future[Any]] = []
         self._answers: list[tuple[Any, Any]] = []
         with suppress(RuntimeError):  # Outside a team, nothing has been answered.
             self._answers = [(q.args.get("value"), said) for q, said in current_call().responses]
@@ -35,21 +35,37 @@ class Questions:
     async def answer(self, params: ElicitRequestParams) -> ElicitResult:
         """An answer counts only for the very question that the person saw."""
         problem = ""
-        for asked, said in [*self._answers]:
+        while True:
+            said = await self._said(params, problem)
+            try:
+                return _result(_schema(params), said)
+            except ValueError as error:
+                problem = f"The last answer did not fit. {error}"
+
+    def give_up(self) -> None:
+        """Only once the call is cancelled: any reply would let the server go on unanswered."""
+        for said in self._waiting:
+            if not said.done():
+                said.set_exception(RuntimeError("The call was cancelled at this question."))
+
+    async def _said(self, params: ElicitRequestParams, problem: str) -> Any:
+        for asked, said in self._answers:
             if (asked["question"], asked["schema"]) == (params.message, _schema(params)):
                 self._answers.remove((asked, said))
-                try:
-                    return _result(_schema(params), said)
-                except ValueError as error:
-                    problem = f"The last answer did not fit. {error}"
-        if not self.unanswered.done():
-            self.unanswered.set_result(pause_for(params, problem))
-        # Any reply, even a refusal, would let the server's tool go on without the person.
-        await self.given_up.wait()
-        raise RuntimeError("The call was cancelled, to be made again with the answer.")
+                return said
+        self._waiting.append(future := asyncio.get_running_loop().create_future())
+        self.unanswered.put_nowait((question_for(params, problem), future))
+        return await future
 
 
-def pause_for(params: ElicitRequestParams, problem: str = "") -> GraphInterrupt:
+async def ask(question: dict[str, Any]) -> Any:
+    """A person's answer. Outside a team there is nobody to wait for, so the caller interrupts."""
+    if in_place := ask_in_place.get(None):
+        return await in_place(question)
+    raise GraphInterrupt([Interrupt(question)])
+
+
+def question_for(params: ElicitRequestParams, problem: str = "") -> dict[str, Any]:
     schema = _schema(params)
     value: dict[str, Any] = {"question": params.message, "schema": schema}
     if isinstance(params, ElicitRequestFormParams):
@@ -58,7 +74,7 @@ def pause_for(params: ElicitRequestParams, problem: str = "") -> GraphInterrupt:
         value["url"] = params.url
         how = f"The server asks you to open {params.url}. Answer yes when you are done there."
     value["message"] = "\n".join(filter(None, [params.message, problem, how, _AGAIN]))
-    return GraphInterrupt([Interrupt(value)])
+    return value
 
 
 def _schema(params: ElicitRequestParams) -> dict[str, Any]:
