@@ -19,7 +19,7 @@ from tests.delegation.rig import (
 from victor import Member, StoreError, UnifiedTeamCoordinator, answer, approve, requests
 from victor.journal.pages import SaverPages
 from victor.journal.plain import encode
-from victor.runtime.evidence import Dossier, Quota, tools_for
+from victor.runtime.evidence import EvidenceStore, Quota, tools_for
 from victor.testing import call
 
 
@@ -59,7 +59,7 @@ async def alone(*steps, quota=None, **options):
     member = scripted("a", *steps, "Done.", context_tokens=10**6)
 
     async def formation(team):
-        return await team.ask(member, "Go.", tools=tools_for(Dossier(team, quota), **options))
+        return await team.ask(member, "Go.", tools=tools_for(EvidenceStore(team, quota), **options))
 
     await Run().go(UnifiedTeamCoordinator(formation, [member]))
     return told(member)
@@ -173,7 +173,9 @@ async def test_a_failed_write_returns_its_quota_and_retires_its_id():
         return await ctx.use("note", "record_evidence", {"summary": "A fact", "content": ""})
 
     async def formation(team):
-        return await team.ask(team.members[0], "", tools=tools_for(Dossier(team, Quota(items=1))))
+        return await team.ask(
+            team.members[0], "", tools=tools_for(EvidenceStore(team, Quota(items=1)))
+        )
 
     team = UnifiedTeamCoordinator(formation, [writer])
     with patch.object(SaverPages, "commit", failing), pytest.raises(StoreError):

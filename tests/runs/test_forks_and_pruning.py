@@ -159,7 +159,7 @@ async def test_prune_spares_changes_until_they_are_applied(runs):
     changes.apply()
 
     assert ids(await runs.prune()) == {job.id}
-    assert not Path(changes.site.home).exists()  # noqa: ASYNC240
+    assert not Path(changes.layout.home).exists()  # noqa: ASYNC240
     assert logged("b.txt") == ["B"]
 
 

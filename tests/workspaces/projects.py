@@ -78,4 +78,4 @@ def change(root, command):
 
 
 def folders(changes):
-    return sorted(path.name for path in Path(changes.site.home, "folders").iterdir())
+    return sorted(path.name for path in Path(changes.layout.home, "folders").iterdir())

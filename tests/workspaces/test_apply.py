@@ -23,7 +23,7 @@ def test_diff_and_apply_give_the_members_exact_files(repo, tmp_path):
         "rm -r gone to-folder to-file to-link; mkdir to-folder; echo 1 > to-folder/z; "
         "echo 2 > to-file; ln -s src to-link; ln -s /nowhere dangling",
     )
-    expected = contents(Path(changes.site.home, "folders", "w"))
+    expected = contents(Path(changes.layout.home, "folders", "w"))
     assert {*ODD, "moved.txt", "dangling"} < set(expected)
 
     git(copy, "apply", feed=changes.diff())

@@ -59,12 +59,12 @@ def test_a_finished_members_files_are_there_after_a_pause(repo, saver):
     so_far = read_changes(journal_of(saver))
     assert (so_far.files, so_far.unfinished, so_far.is_merged()) == (["x"], ["y"], False)
     write(repo, {"src/b.txt": "the user goes on"})
-    write(Path(so_far.site.home, "folders"), {"y/src/hint": "by hand\n"})
+    write(Path(so_far.layout.home, "folders"), {"y/src/hint": "by hand\n"})
 
     state = build().invoke(approval(paused), THREAD)
 
     assert state["result"] == "x\ny\nb\nby hand\n"
-    assert Path(so_far.site.home, "folders/x/x").read_text() == "x\n"
+    assert Path(so_far.layout.home, "folders/x/x").read_text() == "x\n"
     assert read_changes(journal_of(saver)) == Changes.of(state["team_output"])
 
 
@@ -96,7 +96,7 @@ def test_a_killed_run_keeps_what_its_last_command_wrote(repo, saver):
     assert child.returncode == -9
     crashed = read_changes(journal_of(saver))
     assert b"+1\n+2\n" in crashed.diff("y")
-    Path(crashed.site.home, "claims/y.index.lock").touch()
+    Path(crashed.layout.home, "claims/y.index.lock").touch()
 
     app = crashing.app(repo, victim="")
     paused = app.invoke(None, THREAD)
@@ -143,7 +143,7 @@ def test_a_run_that_cannot_see_its_workspace_says_so_and_waits(repo, saver, tmp_
 
 def test_deleted_folders_are_restored_from_their_snapshots(repo, saver):
     build, paused = paused_after_one_member(repo, saver)
-    shutil.rmtree(Path(read_changes(journal_of(saver)).site.home, "folders"))
+    shutil.rmtree(Path(read_changes(journal_of(saver)).layout.home, "folders"))
     assert build().invoke(approval(paused), THREAD)["result"] == "x\ny\nb\n"
 
 

@@ -9,12 +9,12 @@ import pytest
 from tests.workspaces.projects import THREAD, change, contents, git, run, team, worker, write
 from victor import SqliteCheckpointer
 from victor.errors import ConfigurationError, VictorError
-from victor.workspaces import Changes, site
+from victor.workspaces import Changes, layout
 from victor.workspaces.isolation import WorkspaceIsolation
 
 
 def seen(changes):
-    return contents(Path(changes.site.home, "folders", "w"))
+    return contents(Path(changes.layout.home, "folders", "w"))
 
 
 def test_a_member_sees_uncommitted_work_and_no_ignored_file(repo, tmp_path):
@@ -153,7 +153,7 @@ def test_what_cannot_work_is_refused_before_any_call(folder, monkeypatch):
         run(folder / "missing", "pipeline", member)
     with pytest.raises(ConfigurationError, match="list of patterns"):
         WorkspaceIsolation(ignore="dist")
-    monkeypatch.setattr(site, "MOST_FILES", 2)
+    monkeypatch.setattr(layout, "MOST_FILES", 2)
     with pytest.raises(ConfigurationError, match=r"holds 3 files.*Ignore what"):
         run(folder, "pipeline", member)
     monkeypatch.setenv("PATH", str(folder))

@@ -20,7 +20,7 @@ from victor.runs.project import own_folder
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 
-class _Site(Data, frozen=True):
+class _WorkerFolder(Data, frozen=True):
     id: str
     """Kept in the folder, so that it is the same wherever the folder is mounted."""
     place: str
@@ -34,7 +34,9 @@ async def missing_files(
     if team.workspace or not any(getattr(tool, "name", "") in CHANGING for tool in tools):
         return None
     page, here = page_name("site", run), await asyncio.to_thread(_site, folder)
-    sites = [msgspec.json.decode(data, type=_Site) for data in (await pages.read(page)).values()]
+    sites = [
+        msgspec.json.decode(data, type=_WorkerFolder) for data in (await pages.read(page)).values()
+    ]
     if sites and sites[-1].id == here.id:
         return None
     journal = Journal(pages, run)
@@ -48,9 +50,9 @@ async def missing_files(
     return None
 
 
-def _site(folder: Path) -> _Site:
+def _site(folder: Path) -> _WorkerFolder:
     file = own_folder(folder) / "folder-id"
     with FileLock(file.with_suffix(".lock")):
         if not file.exists():
             file.write_text(secrets.token_hex(8))
-        return _Site(file.read_text(), f"{folder} on {socket.gethostname()}")
+        return _WorkerFolder(file.read_text(), f"{folder} on {socket.gethostname()}")

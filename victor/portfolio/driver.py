@@ -10,9 +10,9 @@ from victor.journal.records import MemberStarted
 from victor.journal.view import Usage
 from victor.portfolio import prompts
 from victor.portfolio import requests as r
-from victor.portfolio.book import Book
 from victor.portfolio.changes import needs_decider, summary
-from victor.portfolio.officers import Officers, Ruling
+from victor.portfolio.judges import Judges, Ruling
+from victor.portfolio.ledger import Ledger
 from victor.portfolio.reading import reading_of
 from victor.portfolio.records import Conflict, Decision, Finding, Record, Stint
 from victor.portfolio.report import report
@@ -31,11 +31,11 @@ class Driver:
     what they did and start nothing. Fencing a live job is the same dismissal.
     """
 
-    def __init__(self, team: RunContext, book: Book, officers: Officers) -> None:
+    def __init__(self, team: RunContext, ledger: Ledger, judges: Judges) -> None:
         self._team = team
-        self._book = book
-        self._state = book.state
-        self._officers = officers
+        self._ledger = ledger
+        self._state = ledger.state
+        self._judges = judges
         self._jobs: dict[str, asyncio.Task[Any]] = {}
         self._busy: set[asyncio.Task[Any]] = set()
         self._context = contextvars.copy_context()
@@ -46,14 +46,14 @@ class Driver:
     async def go(self) -> None:
         """Return when an answer is verified, or when nothing is left to do."""
         state, jobs = self._state, self._jobs
-        self._book.listeners.append(lambda entry: self._attend(entry.records))
+        self._ledger.listeners.append(lambda entry: self._attend(entry.records))
         try:
             kinds = (state.stints, state.findings, state.conflicts, state.decisions)
             self._attend([record for kind in kinds for record in kind.values()])
             while self._busy:
                 await asyncio.wait([self._busy.pop()])
         finally:
-            self._book.listeners.clear()
+            self._ledger.listeners.clear()
             for job in jobs.values():
                 job.cancel()
             await asyncio.gather(*jobs.values(), return_exceptions=True)
@@ -83,8 +83,8 @@ class Driver:
         for key in list(self._groups) if state.head.answer else ():
             self._dismiss(key)
         for team in list(state.live):
-            if is_due(state, self._book.facts, team):
-                self._book.do(f"begin/{len(state.stints) + 1}", "host", r.BeginStint(team=team))
+            if is_due(state, self._ledger.facts, team):
+                self._ledger.do(f"begin/{len(state.stints) + 1}", "host", r.BeginStint(team=team))
 
     def _keep(
         self,
@@ -115,13 +115,13 @@ class Driver:
 
         Returns the work that holds the stint's files, which may be unfinished.
         """
-        book, charter = self._book, self._state.charters[stint.charter]
+        ledger, charter = self._ledger, self._state.charters[stint.charter]
         runtime = runtime_of(group)
         if charter.members != (stint.team,):
             runtime.path = runtime.path_of(stint.team)
-        share = _Share(group, lambda: book.facts.left(self._state, stint.team))
+        share = _Share(group, lambda: ledger.facts.left(self._state, stint.team))
         runtime.bounds = (*runtime.bounds, ("", share))
-        given = {"Portfolio": brief(book, runtime, stint, key)}
+        given = {"Portfolio": brief(ledger, runtime, stint, key)}
         after = [work for id in stint.follows for work in await self._jobs[f"work/{id}"]]
         ending = r.EndStint(stint=stint.id, how="ended")
         for id in charter.members:
@@ -131,12 +131,12 @@ class Driver:
                 key=f"{key}/{id}",
                 role=prompts.WORK,
                 given=given,
-                tools=lend(book, stint),
+                tools=lend(ledger, stint),
                 after=after,
                 afresh=True,
                 one_at_a_time=True,
             )
-            if runtime.run.journal.get(MemberStarted, place := book.place_of(f"{key}/{id}")):
+            if runtime.run.journal.get(MemberStarted, place := ledger.place_of(f"{key}/{id}")):
                 after = [Result(id, None, place)]
             if (
                 isinstance(outcome, Failure)
@@ -152,27 +152,27 @@ class Driver:
                 )
                 break
             given = given | {id: outcome.text}
-        book.do(f"{key}/end", "host", ending)
+        ledger.do(f"{key}/end", "host", ending)
         return after
 
     async def _verify(self, group: RunContext, key: str, finding: Finding) -> None:
-        if ruling := await self._officers.verify(group, key, finding):
+        if ruling := await self._judges.verify(group, key, finding):
             verdict = r.JudgeFinding(
                 finding=finding.id,
                 review=finding.review,
                 holds=ruling.accepted,
                 reason=ruling.reason,
             )
-            self._book.do(key, "verifier", verdict)
+            self._ledger.do(key, "verifier", verdict)
 
     async def _rule(self, group: RunContext, key: str, conflict: Conflict) -> None:
-        distinct, reason, by = await self._officers.decide(group, key, conflict)
+        distinct, reason, by = await self._judges.decide(group, key, conflict)
         ruling = r.RuleOverlap(conflict=conflict.id, distinct=distinct, decider=by, reason=reason)
-        self._book.do(key, "decider", ruling)
+        self._ledger.do(key, "decider", ruling)
 
     async def _decide(self, group: RunContext, key: str, decision: Decision) -> None:
         """A proposal that cannot be applied any more is taken back from its decider."""
-        ruling = await _unless_dismissed(group, self._officers.decide(group, key, decision))
+        ruling = await _unless_dismissed(group, self._judges.decide(group, key, decision))
         approve, reason, by = ruling or Ruling(False, "", "")
         if not self._state.head.answer:
             verdict = r.ApplyChange(
@@ -182,7 +182,7 @@ class Driver:
                 decider=by,
                 reason=reason,
             )
-            self._book.do(key, "decider", verdict)
+            self._ledger.do(key, "decider", verdict)
 
     async def _publish(self) -> None:
         journal, state = runtime_of(self._team).run.journal, self._state
@@ -192,7 +192,7 @@ class Driver:
         author = answer and journal.get(MemberStarted, answer.seat)
         self._team.details["portfolio"] = {
             "id": f"{journal.run}/{runtime_of(self._team).key}".rstrip("/"),
-            **report(state, self._book.facts, reading.unended.values()),
+            **report(state, self._ledger.facts, reading.unended.values()),
             "answered_by": author.member if author else "",
             "usage": reading.usage(),
         }

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from victor.errors import ConfigurationError
 from victor.formations.base import Formation, require_member
-from victor.portfolio.book import Book
 from victor.portfolio.driver import Driver
-from victor.portfolio.officers import Officers
+from victor.portfolio.judges import Judges
+from victor.portfolio.ledger import Ledger
 from victor.portfolio.report import failures
 from victor.portfolio.requests import Approach, Goal, Policy, RegisterTeam
 from victor.portfolio.tools import author_of
@@ -59,8 +59,8 @@ class Portfolio(Formation):
         require_number("lease", self.lease, 0, whole=False)
 
     def roles(self, members: Sequence[str]) -> dict[str, str]:
-        officers = self._officers(members)
-        staff = [id for id in members if id not in officers.values()]
+        judges = self._judges(members)
+        staff = [id for id in members if id not in judges.values()]
         if not staff:
             raise ConfigurationError("A portfolio needs members besides its verifier and decider.")
         approaches = self._approaches(dict.fromkeys(staff, ""))
@@ -75,23 +75,23 @@ class Portfolio(Formation):
         return {"verifier": self.verifier} if self.verifier else {}
 
     async def run(self, team: RunContext) -> str:
-        book = Book(team)
-        self._take_up(team, book)
-        officers = Officers(book, self.verifier, self.check, self.decider, self.blind)
-        await Driver(team, book, officers).go()
-        if answer := book.state.head.answer:
-            runtime_of(team).basis.append(author_of(book, answer))
-            return book.state.findings[answer].claim
-        if failed := failures(book.state):
+        ledger = Ledger(team)
+        self._take_up(team, ledger)
+        judges = Judges(ledger, self.verifier, self.check, self.decider, self.blind)
+        await Driver(team, ledger, judges).go()
+        if answer := ledger.state.head.answer:
+            runtime_of(team).basis.append(author_of(ledger, answer))
+            return ledger.state.findings[answer].claim
+        if failed := failures(ledger.state):
             raise Unresolved("failed", f"no answer was verified. {' '.join(failed)}")
         gaps = team.details["portfolio"]["uncovered"]
         advice = f" {gaps[0]}. Raise the budget and resume to go on." if gaps else ""
         raise Unresolved("not_accepted", f"no answer was verified.{advice}")
 
-    def _take_up(self, team: RunContext, book: Book) -> None:
+    def _take_up(self, team: RunContext, ledger: Ledger) -> None:
         """Put today's settings on record, where they differ, and charter the first teams."""
-        state, officers = book.state, self._officers([member.id for member in team.members])
-        staff = {m.id: m.description for m in team.members if m.id not in officers.values()}
+        state, judges = ledger.state, self._judges([member.id for member in team.members])
+        staff = {m.id: m.description for m in team.members if m.id not in judges.values()}
         approaches = self._approaches(staff)
         budget = (
             self.budget
@@ -100,7 +100,7 @@ class Portfolio(Formation):
         policy = Policy(
             members=tuple(staff),
             spare=tuple(id for id in staff if all(id not in a.members for a in approaches)),
-            officers=tuple(officers.values()),
+            officers=tuple(judges.values()),
             budget=max(budget, state.head.policy.budget),
             max_teams=self.max_teams,
             reserve=self.reserve,
@@ -112,7 +112,7 @@ class Portfolio(Formation):
         goal = Goal(text=render(team.task), acceptance=self.acceptance)
         for wanted, recorded in ((policy, state.head.policy), (goal, state.head.goal)):
             if wanted != recorded:
-                book.do(f"settings/{len(state.entries)}", "person", wanted)
+                ledger.do(f"settings/{len(state.entries)}", "person", wanted)
 
         # An adaptive portfolio keeps one part back for a team that is created later.
         parts = sum(not approach.share for approach in approaches) + self.adaptive
@@ -120,11 +120,11 @@ class Portfolio(Formation):
         for approach in [new for new in approaches if new.team not in state.teams]:
             charter = approach.but(share=approach.share or max(1, part))
             request = RegisterTeam(expected_version=state.head.version, charter=charter)
-            outcome = book.do(f"register/{len(state.entries)}", "host", request)
+            outcome = ledger.do(f"register/{len(state.entries)}", "host", request)
             if outcome.status != "applied":
                 raise ConfigurationError(f"Team {approach.team!r} cannot start. {outcome.reason}")
 
-    def _officers(self, members: Sequence[str]) -> dict[str, str]:
+    def _judges(self, members: Sequence[str]) -> dict[str, str]:
         named: dict[str, Any] = {"verifier": self.verifier, "decider": self.decider}
         return {
             role: require_member(role, id, members)

@@ -9,7 +9,7 @@ from victor.portfolio.records import Charter, Conflict, Decision, Finding, Inten
 from victor.portfolio.requests import Approach
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Facts
-from victor.runtime.evidence import Dossier
+from victor.runtime.evidence import EvidenceStore
 from victor.text import shorten
 
 WORK = (
@@ -56,9 +56,11 @@ def briefing(state: State, facts: Facts, charter: Charter, letters: Iterable[Let
     return "\n\n".join(parts)
 
 
-def case(state: State, dossier: Dossier, finding: Finding, blind: bool) -> dict[str, str]:
+def case(
+    state: State, evidence_store: EvidenceStore, finding: Finding, blind: bool
+) -> dict[str, str]:
     """What a verifier is given. Blind, it has neither the producer's reasoning nor its name."""
-    given = {"Claim": finding.claim, **_evidence(dossier, finding, "Evidence")}
+    given = {"Claim": finding.claim, **_evidence(evidence_store, finding, "Evidence")}
     if finding.answers:
         given["It holds only if it answers the task and meets this"] = state.head.goal.acceptance
     if finding.rules_out:
@@ -67,7 +69,7 @@ def case(state: State, dossier: Dossier, finding: Finding, blind: bool) -> dict[
     challengers = islice(reversed(state.challengers[finding.id]), _LATEST)
     for other in (state.findings[id] for id in (finding.contradicts, *challengers) if id):
         given[f"Contrary claim {other.id}"] = other.claim
-        given |= _evidence(dossier, other, "Contrary evidence")
+        given |= _evidence(evidence_store, other, "Contrary evidence")
     if not blind:
         given[f"The reasoning of {finding.team}"] = finding.reasoning
     return given
@@ -95,8 +97,8 @@ def request(state: State, matter: Decision | Conflict) -> dict[str, Any]:
     return {"name": "apply_change", "description": description, "args": args}
 
 
-def _evidence(dossier: Dossier, finding: Finding, label: str) -> dict[str, str]:
-    items = filter(None, map(dossier.get, finding.evidence))
+def _evidence(evidence_store: EvidenceStore, finding: Finding, label: str) -> dict[str, str]:
+    items = filter(None, map(evidence_store.get, finding.evidence))
     return {f"{label} {item.id}: {item.text}": item.content for item in items}
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from victor.portfolio import prompts
 from victor.portfolio import requests as r
-from victor.portfolio.book import Book
+from victor.portfolio.ledger import Ledger
 from victor.portfolio.operations import name_of
 from victor.portfolio.records import Finding, Letter, Stint
 from victor.runtime.assignment import TeamTool
@@ -13,42 +13,44 @@ from victor.runtime.seat import Seat
 from victor.runtime.team import TeamRuntime
 
 
-def lend(book: Book, stint: Stint) -> list[TeamTool]:
+def lend(ledger: Ledger, stint: Stint) -> list[TeamTool]:
     async def act(seat: Seat, step: str, request: r.Value) -> str:
-        return book.do(f"{seat.key}#{step}", stint.id, request).model_dump_json()
+        return ledger.do(f"{seat.key}#{step}", stint.id, request).model_dump_json()
 
     async def read(seat: Seat, step: str, request: r.Value) -> str:
-        return brief(book, seat.team, stint, f"{seat.key}#{step}")
+        return brief(ledger, seat.team, stint, f"{seat.key}#{step}")
 
     runs: dict[type[r.Value], Any] = {
         r.DeclareWork: act,
         r.ShareFinding: act,
         r.ReadPortfolio: read,
     }
-    if book.state.head.policy.adaptive:
+    if ledger.state.head.policy.adaptive:
         runs[r.ProposeChange] = act
     own = [TeamTool(name_of(kind), kind.__doc__ or "", kind, run) for kind, run in runs.items()]
-    dossier = tools_for(book.dossier, lambda _, item: book.may_read(stint.team, item.id))
-    return [*own, *(tool for tool in dossier if tool.name.endswith("_evidence"))]
+    evidence_store = tools_for(
+        ledger.evidence_store, lambda _, item: ledger.may_read(stint.team, item.id)
+    )
+    return [*own, *(tool for tool in evidence_store if tool.name.endswith("_evidence"))]
 
 
-def author_of(book: Book, finding: str) -> str:
+def author_of(ledger: Ledger, finding: str) -> str:
     """The key of the assignment that shared a finding."""
     return next(
         place.rpartition("#")[0]
-        for place, entry in book.state.entries.items()
+        for place, entry in ledger.state.entries.items()
         if any(isinstance(record, Finding) and record.id == finding for record in entry.records)
     )
 
 
-def brief(book: Book, team: TeamRuntime, stint: Stint, key: str) -> str:
+def brief(ledger: Ledger, team: TeamRuntime, stint: Stint, key: str) -> str:
     """Deliver a team's mail. What it then sees depends on timing, so the text is noted."""
     if text := team.noted(key):
         return str(text)
-    state = book.state
-    book.do(key, stint.id, r.ReadPortfolio())
+    state = ledger.state
+    ledger.do(key, stint.id, r.ReadPortfolio())
     letters = [record for record in state.entries[key].records if isinstance(record, Letter)]
     delivered = [letter for letter in letters if letter.delivered]
     return team.note(
-        key, prompts.briefing(state, book.facts, state.charters[stint.charter], delivered)
+        key, prompts.briefing(state, ledger.facts, state.charters[stint.charter], delivered)
     )

@@ -65,7 +65,7 @@ def _story(journal: Journal) -> Iterator[tuple[int, r.AnyRecord, RenderAction]]:
 def records_for_fork(source: Journal, at: int, run: str, current_files: bool) -> list[r.AnyRecord]:
     """The journal of `run`, a fork of `source` at step `at`. Gives it its workspace, if any."""
     from victor.workspaces import fork_points, fork_workspace
-    from victor.workspaces.notes import site_of
+    from victor.workspaces.notes import layout_of
 
     records = [record for commit in source.commits for record in commit.records]
     steps = steps_of(source)
@@ -73,7 +73,7 @@ def records_for_fork(source: Journal, at: int, run: str, current_files: bool) ->
         raise ConfigurationError(f"Run {source.run} has no step {at}. Choose 0 to {len(steps)}.")
     first = next((n for n, x in enumerate(records) if isinstance(x, r.MemberStarted)), 1)
     cuts = [first, *(_with_ending(records, step.records) for step in steps)]
-    if site_of(source):
+    if layout_of(source):
         has_files, advice = fork_points(source), ""
     else:
         since = 0 if current_files else last_change(source)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from victor.workspaces.git import WorkspaceError, file_errors
+from victor.workspaces.layout import WorkspaceLayout
 from victor.workspaces.merging import merge_trees
-from victor.workspaces.site import Site
 from victor.workspaces.snapshots import Index, sizes
 
 
@@ -34,16 +34,16 @@ class Plan:
 
 
 @contextmanager
-def plan(site: Site, work: str) -> Iterator[Plan]:
+def plan(layout: WorkspaceLayout, work: str) -> Iterator[Plan]:
     """Merge `work` with the files that it touches as they are now, ignored or not."""
-    top, snapshots = Path(site.top), site.snapshots
+    top, snapshots = Path(layout.top), layout.snapshots
     if not top.is_dir():
         raise WorkspaceError(f"The folder {top}, from which this run started, is gone.")
-    with file_errors(), snapshots.scratch_index(top, site.base) as index:
-        touched = snapshots.changed(site.base, work)
+    with file_errors(), snapshots.scratch_index(top, layout.base) as index:
+        touched = snapshots.changed(layout.base, work)
         parents = {str(parent) for path in touched for parent in PurePosixPath(path).parents[:-1]}
         index.record([*touched, *parents])
-        now = snapshots.commit(index.git.text("write-tree"), "user", site.base)
+        now = snapshots.commit(index.git.text("write-tree"), "user", layout.base)
         merged, overlaps = merge_trees(snapshots, now, work)
         writes = snapshots.changed(now, merged)
         # Where a file has to make way for a folder, git reports it under a name of its own.

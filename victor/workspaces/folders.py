@@ -10,7 +10,7 @@ from pathlib import Path
 
 from victor.workspaces.git import Git
 from victor.workspaces.imports import link_node_packages, python_path
-from victor.workspaces.site import CACHES, Site
+from victor.workspaces.layout import CACHES, WorkspaceLayout
 from victor.workspaces.snapshots import Index, sizes
 
 # `git worktree add` reads the other worktrees, and fails on one that is half made.
@@ -27,14 +27,14 @@ class Folder:
     one that has it is never reset.
     """
 
-    def __init__(self, site: Site, name: str) -> None:
-        self.path = Path(site.home, "folders", name)
-        self.workspace = self.path / site.subfolder
-        self._site = site
-        self._claim = Path(site.home, "claims", name)
+    def __init__(self, layout: WorkspaceLayout, name: str) -> None:
+        self.path = Path(layout.home, "folders", name)
+        self.workspace = self.path / layout.subfolder
+        self._layout = layout
+        self._claim = Path(layout.home, "claims", name)
         self._index_file = self._claim.with_suffix(".index")
         self._kept = self._claim.with_suffix(".kept")
-        self._index = Index(site.snapshots, self.path, self._index_file)
+        self._index = Index(layout.snapshots, self.path, self._index_file)
 
     def keep(self, file: Path) -> None:
         """A file that a member writes by name is its work, even where git ignores it."""
@@ -43,14 +43,14 @@ class Folder:
 
     def environment(self) -> dict[str, str]:
         """The variables with which a command runs this folder's code and not the user's."""
-        return python_path(Path(self._site.top), self.path)
+        return python_path(Path(self._layout.top), self.path)
 
     def capture(self, parent: str, member: str) -> str:
         return self._index.capture(parent, member, self._kept_names())
 
     def peek(self, parent: str, member: str) -> str:
         """Like `capture`, for a folder that a live run may be using."""
-        with self._site.snapshots.scratch_index(self.path, parent) as index:
+        with self._layout.snapshots.scratch_index(self.path, parent) as index:
             return index.capture(parent, member, self._kept_names())
 
     def leftovers(self) -> Iterator[Path]:
@@ -60,7 +60,7 @@ class Folder:
         if names and self._is_made():
             names -= {*self._index.differing(), *self._kept_names()}
         caches = {path.parent for path in map(Path, names) if path.name in _MARKS_OF_CACHES}
-        users = sizes(top := Path(self._site.top), names)
+        users = sizes(top := Path(self._layout.top), names)
         for name in sorted(names):
             file = self.path / name
             if caches.isdisjoint(Path(name).parents) and not (
@@ -100,8 +100,8 @@ class Folder:
             for name in strays:
                 Path(aside, name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(Path(aside, name))
-        self._index.git.run("clean", "-ffdq", *self._site.snapshots.overriding())
-        link_node_packages(Path(self._site.top), self.path)
+        self._index.git.run("clean", "-ffdq", *self._layout.snapshots.overriding())
+        link_node_packages(Path(self._layout.top), self.path)
 
     def _kept_names(self) -> list[str]:
         return os.fsdecode(self._kept.read_bytes()).split("\0")[:-1] if self._kept.exists() else []
@@ -115,12 +115,12 @@ class Folder:
         self._index_file.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
         self.path.mkdir(parents=True)
-        site, git = self._site, Git(self.path)
-        if site.head:
-            history = Git(self.path.parent, {"GIT_DIR": str(site.history)})
+        layout, git = self._layout, Git(self.path)
+        if layout.head:
+            history = Git(self.path.parent, {"GIT_DIR": str(layout.history)})
             with _adding:
                 history.run(
-                    "worktree", "add", "-ff", "--detach", "--no-checkout", self.path, site.head
+                    "worktree", "add", "-ff", "--detach", "--no-checkout", self.path, layout.head
                 )
             git.run("read-tree", "HEAD")
         elif git.text("rev-parse", "--git-dir", may_fail=True):
@@ -128,10 +128,10 @@ class Folder:
             git.run("init", "--template=")
 
 
-def leftovers(site: Site) -> Iterator[Path]:
+def leftovers(layout: WorkspaceLayout) -> Iterator[Path]:
     """What a run's folders hold that is in no snapshot, and would be lost with them."""
-    for path in sorted(Path(site.home).glob("folders/*/")):
-        yield from Folder(site, path.name).leftovers()
+    for path in sorted(Path(layout.home).glob("folders/*/")):
+        yield from Folder(layout, path.name).leftovers()
 
 
 def _is_same(one: Path, other: Path) -> bool:

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 
 from victor.journal.journal import Journal
 from victor.journal.records import AnyRecord, CallEnded, CallStarted, Noted, Step
-from victor.workspaces.notes import CHANGES, FILES, SITE, note, records_of, site_of
+from victor.workspaces.notes import CHANGES, FILES, LAYOUT, layout_of, note, records_of
 
 
 def fork_points(journal: Journal) -> list[bool]:
     """At index `n`, whether a fork that keeps the first `n` records can have their files."""
-    site, records = site_of(journal), list(records_of(journal))
-    if site and not site.is_visible():
+    layout, records = layout_of(journal), list(records_of(journal))
+    if layout and not layout.is_visible():
         return [False] * (len(records) + 1)
     return _known(records)
 
 
 def fork_workspace(journal: Journal, run: str) -> list[Noted]:
     """Copy the snapshots for the fork `run`, and return the records that follow those it keeps."""
-    site = site_of(journal)
-    return [note(SITE, site.copy_for(run)), note(CHANGES, None)] if site else []
+    layout = layout_of(journal)
+    return [note(LAYOUT, layout.copy_for(run)), note(CHANGES, None)] if layout else []
 
 
 @dataclass

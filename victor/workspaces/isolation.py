@@ -13,10 +13,10 @@ from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.run import Run
 from victor.runtime.signals import Failure, Stop
 from victor.workspaces.changes import read_changes
-from victor.workspaces.crew import Crew, file_work
 from victor.workspaces.git import WorkspaceError
-from victor.workspaces.notes import ANSWER, CHANGES, OWNER, SITE, is_inherited, note, site_of
-from victor.workspaces.site import Site, create_site
+from victor.workspaces.layout import WorkspaceLayout, create_layout
+from victor.workspaces.manager import WorkspaceManager, file_work
+from victor.workspaces.notes import ANSWER, CHANGES, LAYOUT, OWNER, is_inherited, layout_of, note
 
 T = TypeVar("T")
 
@@ -45,9 +45,9 @@ class WorkspaceIsolation:
             # Every member has finished, so this replay needs no files.
             team.details["workspace"] = recorded
             return await formation(team)
-        site = await self._site(runtime.run)
-        crew = Crew(runtime.run, site)
-        runtime.defaults["hooks"] = (*runtime.defaults.get("hooks", ()), crew)
+        layout = await self._layout(runtime.run)
+        manager = WorkspaceManager(runtime.run, layout)
+        runtime.defaults["hooks"] = (*runtime.defaults.get("hooks", ()), manager)
         try:
             result = await formation(team)
         except (Failure, Stop):
@@ -55,26 +55,28 @@ class WorkspaceIsolation:
                 await _report(team)
             raise
         with file_work(runtime.run):
-            runtime.run.journal.append(note(ANSWER, await crew.work_of(runtime.key, site.base)))
+            runtime.run.journal.append(
+                note(ANSWER, await manager.work_of(runtime.key, layout.base))
+            )
             await _report(team)
         runtime.run.journal.append(note(CHANGES, team.details["workspace"]))
         return result
 
-    async def _site(self, run: Run) -> Site:
-        site = site_of(run.journal)
-        if site is None:
+    async def _layout(self, run: Run) -> WorkspaceLayout:
+        layout = layout_of(run.journal)
+        if layout is None:
             settings = run.host.member_config("")["configurable"]
-            site = await in_thread(self._create, run.journal.run, settings)
-            run.journal.append(note(SITE, site))
+            layout = await in_thread(self._create, run.journal.run, settings)
+            run.journal.append(note(LAYOUT, layout))
         with file_work(run):
-            site.check_visible()
+            layout.check_visible()
             if is_inherited(run.journal):
-                site = await in_thread(site.copy_for, run.journal.run)
-                run.journal.append(note(SITE, site))
+                layout = await in_thread(layout.copy_for, run.journal.run)
+                run.journal.append(note(LAYOUT, layout))
                 run.journal.append(note(OWNER, run.journal.run))
-        return site
+        return layout
 
-    def _create(self, run: str, settings: Mapping[str, Any]) -> Site:
+    def _create(self, run: str, settings: Mapping[str, Any]) -> WorkspaceLayout:
         here = Path(settings.get("workspace") or ".")
         root = _absolute(here, self.root)
         if not root.is_dir():
@@ -82,7 +84,7 @@ class WorkspaceIsolation:
         directory = _absolute(here, self.directory or root / ".victor" / "workspaces")
         store = Path(settings["victor_store"]).resolve() if "victor_store" in settings else None
         try:
-            return create_site(root, directory, run, self.ignore, store)
+            return create_layout(root, directory, run, self.ignore, store)
         except WorkspaceError as error:
             raise ConfigurationError(str(error)) from error
 

@@ -6,9 +6,9 @@ import msgspec
 
 from victor.journal.journal import Journal
 from victor.journal.records import AnyRecord, Data, Noted
-from victor.workspaces.site import Site
+from victor.workspaces.layout import WorkspaceLayout
 
-SITE = "workspace/site"
+LAYOUT = "workspace/site"
 OWNER = "workspace/owner"
 FILES = "workspace/files"
 ANSWER = "workspace/answer"
@@ -40,9 +40,9 @@ def records_of(journal: Journal) -> Iterator[AnyRecord]:
     return (record for commit in journal.commits for record in commit.records)
 
 
-def site_of(journal: Journal) -> Site | None:
-    noted = journal.get(Noted, "", SITE)
-    return msgspec.convert(noted.value, Site) if noted else None
+def layout_of(journal: Journal) -> WorkspaceLayout | None:
+    noted = journal.get(Noted, "", LAYOUT)
+    return msgspec.convert(noted.value, WorkspaceLayout) if noted else None
 
 
 def is_inherited(journal: Journal) -> bool:

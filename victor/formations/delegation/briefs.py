@@ -9,7 +9,7 @@ from victor.journal.plain import as_text
 from victor.members.member import Member
 from victor.runtime.assignment import labelled, render
 from victor.runtime.evidence import Item
-from victor.runtime.evidence.dossier import latest
+from victor.runtime.evidence.store import latest
 from victor.text import shorten
 
 T = TypeVar("T")

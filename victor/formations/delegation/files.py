@@ -6,9 +6,9 @@ from victor.journal.plain import plain
 from victor.journal.records import Noted
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext, runtime_of
-from victor.workspaces.crew import file_work
+from victor.workspaces.manager import file_work
 from victor.workspaces.merging import conflicts
-from victor.workspaces.notes import FILES, site_of
+from victor.workspaces.notes import FILES, layout_of
 
 
 def changed_files(team: RunContext, result: Result) -> bool:
@@ -19,10 +19,10 @@ def changed_files(team: RunContext, result: Result) -> bool:
 async def conflicts_after(team: RunContext, batch: str, supervisor_key: str) -> Any:
     """Those that stand in the supervisor's files, into which its members' work is merged."""
     journal = runtime_of(team).run.journal
-    site, files = site_of(journal), journal.get(Noted, supervisor_key, FILES)
-    if site is None or files is None:
+    layout, files = layout_of(journal), journal.get(Noted, supervisor_key, FILES)
+    if layout is None or files is None:
         return []
     with file_work(runtime_of(team).run):
         return await team.step(
-            f"conflicts/{batch}", lambda: plain(conflicts(site.snapshots, files.value["now"]))
+            f"conflicts/{batch}", lambda: plain(conflicts(layout.snapshots, files.value["now"]))
         )

@@ -10,8 +10,8 @@ from victor.formations.delegation.files import changed_files
 from victor.formations.delegation.forms import Batch, Delegation, Review, Waiver
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.evidence import Dossier, Item
-from victor.runtime.evidence.dossier import latest
+from victor.runtime.evidence import EvidenceStore, Item
+from victor.runtime.evidence.store import latest
 from victor.runtime.signals import MemberFailed
 from victor.text import shorten
 
@@ -51,11 +51,15 @@ class Slot:
 
 class Standing:
     def __init__(
-        self, team: RunContext, supervisor_key: str, reviewers: Sequence[str], dossier: Dossier
+        self,
+        team: RunContext,
+        supervisor_key: str,
+        reviewers: Sequence[str],
+        evidence_store: EvidenceStore,
     ) -> None:
         self._team = team
         self._supervisor_key = supervisor_key
-        self._dossier = dossier
+        self._evidence_store = evidence_store
         self.reviewers = reviewers
         self.batches = 0
         self.slots: dict[str, Slot] = {}
@@ -71,7 +75,7 @@ class Standing:
         self.reviewed: dict[str, int] = {}
         """How much of `work` each reviewer has judged."""
         self._authors: Counter[str] = Counter()
-        """By member, its changes to the dossier before `_counted`, and a reviewer's to files."""
+        """By member, its changes to the evidence store before `_counted`, and a reviewer's to files."""
         self._counted = 0
         self._asked: set[tuple[str, str]] = set()
         self._repeats: Counter[tuple[str, str, int]] = Counter()
@@ -84,13 +88,13 @@ class Standing:
 
     @property
     def position(self) -> int:
-        return len(self._dossier.changes)
+        return len(self._evidence_store.changes)
 
     def changes(self, start: int = 0, end: int | None = None) -> list[Item]:
-        """This team's part of the dossier, which it may share with an enclosing one."""
+        """This team's part of the evidence store, which it may share with an enclosing one."""
         return [
             item
-            for item in self._dossier.changes[start:end]
+            for item in self._evidence_store.changes[start:end]
             if item.is_within(runtime_of(self._team).key)
         ]
 

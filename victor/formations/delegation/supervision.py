@@ -18,7 +18,7 @@ from victor.journal.view import Usage
 from victor.members.member import Member
 from victor.runtime.assignment import Result, TeamTool
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.evidence import Board, Dossier, dossier_lent_to, tools_for
+from victor.runtime.evidence import Board, EvidenceStore, store_lent_to, tools_for
 from victor.runtime.evidence.log import Log, arguments_of, is_decided, once
 from victor.runtime.excerpts import LONGEST
 from victor.runtime.seat import Seat
@@ -46,10 +46,10 @@ class Supervision:
         self._key = self._key_of(supervisor.id)
         self._staff = staff
         self._size = size
-        inherited = dossier_lent_to(team)
-        self._dossier = inherited or Dossier(team)
-        self._shared_tools = [] if inherited else tools_for(self._dossier)
-        self.standing = Standing(team, self._key, reviewers, self._dossier)
+        inherited = store_lent_to(team)
+        self._evidence_store = inherited or EvidenceStore(team)
+        self._shared_tools = [] if inherited else tools_for(self._evidence_store)
+        self.standing = Standing(team, self._key, reviewers, self._evidence_store)
         self._moves: Log[Batch | Waiver] = Log(team, "move", Batch | Waiver, self._with_tasks)
         self._answers: list[str] = []
         self._lock = asyncio.Lock()
@@ -203,7 +203,9 @@ class Supervision:
     def _board(self, key: str, start: int) -> Board:
         """The members of a nested team share one assignment, and are no peers of each other."""
         team, own = runtime_of(self._team).key, self._key_of(key)
-        return Board(self._dossier, start, lambda _, i: i.is_within(team) and not i.is_within(own))
+        return Board(
+            self._evidence_store, start, lambda _, i: i.is_within(team) and not i.is_within(own)
+        )
 
     def _key_of(self, place: str) -> str:
         return f"{runtime_of(self._team).key}/{place}".lstrip("/")

@@ -5,7 +5,7 @@ from typing import Any
 
 from victor.journal.plain import encode
 from victor.journal.records import Noted
-from victor.runtime.evidence.dossier import Dossier, Item
+from victor.runtime.evidence.store import EvidenceStore, Item
 from victor.runtime.seat import Seat
 from victor.text import shorten
 
@@ -23,8 +23,10 @@ _HEADING = (
 class Board:
     """One of an `Assignment`'s `hints`: the changes after position `start` that are `wanted`."""
 
-    def __init__(self, dossier: Dossier, start: int, wanted: Callable[[Seat, Item], bool]) -> None:
-        self._changes = dossier.changes
+    def __init__(
+        self, evidence_store: EvidenceStore, start: int, wanted: Callable[[Seat, Item], bool]
+    ) -> None:
+        self._changes = evidence_store.changes
         self._start = start
         self._wanted = wanted
         self._cursors: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""The four tools through which members use a dossier."""
+"""The four tools through which members use an evidence store."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, StringConstraints
 from victor.journal.plain import as_text
 from victor.runtime.assignment import Refusal, TeamTool
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.evidence.dossier import Dossier, Item, Status, latest
 from victor.runtime.evidence.log import once
+from victor.runtime.evidence.store import EvidenceStore, Item, Status, latest
 from victor.runtime.seat import Seat
 from victor.text import shorten
 
@@ -48,19 +48,21 @@ class RegisterPage(BaseModel):
 
 
 @dataclass(frozen=True)
-class _DossierTool(TeamTool):
-    dossier: Dossier = field(kw_only=True)
+class _EvidenceTool(TeamTool):
+    evidence_store: EvidenceStore = field(kw_only=True)
 
 
-def dossier_lent_to(team: RunContext) -> Dossier | None:
-    """The dossier of an enclosing team, whose tools this team's members have already."""
+def store_lent_to(team: RunContext) -> EvidenceStore | None:
+    """The evidence store of an enclosing team, whose tools this team's members have already."""
     tools = runtime_of(team).defaults.get("tools", ())
-    return next((tool.dossier for tool in tools if isinstance(tool, _DossierTool)), None)
+    return next((tool.evidence_store for tool in tools if isinstance(tool, _EvidenceTool)), None)
 
 
-def tools_for(dossier: Dossier, visible: Visible = lambda seat, item: True) -> list[TeamTool]:
+def tools_for(
+    evidence_store: EvidenceStore, visible: Visible = lambda seat, item: True
+) -> list[TeamTool]:
     """A member cannot read, cite or change an item that is not `visible` to it."""
-    clerk = _Clerk(dossier, visible)
+    clerk = _EvidenceTools(evidence_store, visible)
 
     def tool(
         schema: type[BaseModel], act: Callable[[Seat, str, Any], object], description: str
@@ -71,7 +73,9 @@ def tools_for(dossier: Dossier, visible: Visible = lambda seat, item: True) -> l
             await seat.journal.flush()
             return as_text(answer)
 
-        return _DossierTool(act.__name__, description, schema, run, optional=True, dossier=dossier)
+        return _EvidenceTool(
+            act.__name__, description, schema, run, optional=True, evidence_store=evidence_store
+        )
 
     return [
         tool(
@@ -91,8 +95,8 @@ def tools_for(dossier: Dossier, visible: Visible = lambda seat, item: True) -> l
 
 
 @dataclass(frozen=True)
-class _Clerk:
-    dossier: Dossier
+class _EvidenceTools:
+    evidence_store: EvidenceStore
     visible: Visible
 
     def record_evidence(self, seat: Seat, step: str, new: NewEvidence) -> object:
@@ -101,12 +105,14 @@ class _Clerk:
         )
 
         def record() -> str:
-            return (self.dossier.twin_of(seat, item) or self.dossier.write(seat, item)).id
+            return (
+                self.evidence_store.twin_of(seat, item) or self.evidence_store.write(seat, item)
+            ).id
 
         return {"id": once(seat, step, record)}
 
     def read_evidence(self, seat: Seat, step: str, page: EvidencePage) -> object:
-        item = self.dossier.get(once(seat, step, lambda: self._find(seat, page.id).id))
+        item = self.evidence_store.get(once(seat, step, lambda: self._find(seat, page.id).id))
         assert item
         end = page.start + _PAGE
         rest = {"next_start": end} if end < len(item.content) else {}
@@ -121,14 +127,14 @@ class _Clerk:
                 **update.model_dump(include={"kind", "text", "status"}, exclude_none=True),
                 evidence=tuple(dict.fromkeys([*entry.evidence, *cited])),
             )
-            written = self.dossier.write(seat, merged)
+            written = self.evidence_store.write(seat, merged)
             return {"id": written.id, "revision": written.revision}
 
         return once(seat, step, merge)
 
     def read_register(self, seat: Seat, step: str, page: RegisterPage) -> object:
         def read() -> dict[str, Any]:
-            items = latest(self.dossier.changes)
+            items = latest(self.evidence_store.changes)
             entries = [item for item in items if item.is_entry and self.visible(seat, item)]
             shown = _filling_a_page(entries[page.start :])
             end = page.start + len(shown)
@@ -142,11 +148,11 @@ class _Clerk:
         if not update.text:
             raise Refusal("Give the `text` of a new entry, or the `id` of the one to change.")
         new = Item(kind=update.kind or "finding", text=update.text)
-        twin = self.dossier.twin_of(seat, new)
+        twin = self.evidence_store.twin_of(seat, new)
         return replace(twin, status="open") if twin and twin.text == new.text else new
 
     def _find(self, seat: Seat, id: str, *, entry: bool = False) -> Item:
-        item = self.dossier.get(id)
+        item = self.evidence_store.get(id)
         if item and self.visible(seat, item):
             if item.is_entry == entry:
                 return item

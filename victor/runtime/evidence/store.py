@@ -58,13 +58,13 @@ class Item(Data, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Quota:
-    """What one dossier holds. Each revision of an entry counts."""
+    """What one evidence store holds. Each revision of an entry counts."""
 
     items: int = 10_000
     characters: int = 10_000_000
 
 
-class Dossier:
+class EvidenceStore:
     """On replay it is ahead of its members, so a tool decides nothing from it except `once`."""
 
     def __init__(self, team: RunContext, quota: Quota | None = None) -> None:

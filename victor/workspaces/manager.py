@@ -17,9 +17,9 @@ from victor.runtime.bridge import in_thread
 from victor.runtime.signals import Stop
 from victor.workspaces.folders import Folder
 from victor.workspaces.git import WorkspaceError, file_errors, slug
+from victor.workspaces.layout import WorkspaceLayout
 from victor.workspaces.merging import merge
 from victor.workspaces.notes import FILES, Files, files_of, note
-from victor.workspaces.site import Site
 
 if TYPE_CHECKING:
     from victor.runtime.assignment import Assignment, Result
@@ -41,16 +41,16 @@ def file_work(run: Run) -> Iterator[None]:
         raise stop from error
 
 
-class Crew(AssignmentHook):
+class WorkspaceManager(AssignmentHook):
     """An assignment starts from the work that it comes `after`, and from its member's earlier work.
 
     One that is asked inside another also starts from that one's files, and is merged back into
     them: at once for a supervisor, and at its end for a nested team, whose members start alike.
     """
 
-    def __init__(self, run: Run, site: Site) -> None:
+    def __init__(self, run: Run, layout: WorkspaceLayout) -> None:
         self._run = run
-        self._site = site
+        self._layout = layout
         self._files = files_of(run.journal)
         self._busy = {files.folder for files in self._files.values() if not files.done}
         self._finished: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
@@ -68,7 +68,7 @@ class Crew(AssignmentHook):
                 await self._start(seat, assignment, outer)
         files = self._files[seat.key]
         if files.folder:
-            folder = Folder(self._site, files.folder)
+            folder = Folder(self._layout, files.folder)
             seat.configure(workspace=str(folder.workspace), victor_copy=folder)
         if files.folder and not files.done:
             with file_work(self._run):
@@ -89,7 +89,7 @@ class Crew(AssignmentHook):
         files = self._files[result.key]
         name = self._free_folder(files.member)
         try:
-            folder = Folder(self._site, name)
+            folder = Folder(self._layout, name)
             with file_work(self._run):
                 await self._run.journal.flush()
                 await in_thread(folder.lay_out, files.now, "lent")
@@ -102,18 +102,18 @@ class Crew(AssignmentHook):
         context, finished = self._teams.pop(team, None), self._finished.pop(team, {})
         basis = [self._files[key].now for key in context.basis if key] if context else []
         works = basis or itertools.chain(*finished.values())
-        return await in_thread(merge, self._site.snapshots, [start, *works])
+        return await in_thread(merge, self._layout.snapshots, [start, *works])
 
     def _own(self, seat: Seat) -> list[str]:
         return self._finished[seat.team.key].setdefault(seat.member.id, [])
 
     async def _start(self, seat: Seat, assignment: Assignment, outer: Seat | None) -> None:
-        sources = [self._files[outer.key].now if outer else self._site.base]
+        sources = [self._files[outer.key].now if outer else self._layout.base]
         sources += [self._files[result.key].now for result in assignment.after if result.key]
         # Items are independent, and which of them finish first is a matter of timing.
         if (not seat.team.has_items or assignment.remember) and not assignment.afresh:
             sources += self._own(seat)
-        start = await in_thread(merge, self._site.snapshots, sources)
+        start = await in_thread(merge, self._layout.snapshots, sources)
         files = Files(member=seat.path, team=seat.team.key, start=start, now=start)
         if _needs_folder(seat):
             files = replace(files, folder=self._free_folder(seat.path), laid=start)
@@ -126,7 +126,7 @@ class Crew(AssignmentHook):
 
     async def _open(self, key: str) -> None:
         files = self._files[key]
-        folder = Folder(self._site, files.folder)
+        folder = Folder(self._layout, files.folder)
         if folder.holds(files.claim(key)):
             await in_thread(folder.unlock)
             await self._save(key)
@@ -161,7 +161,7 @@ class Crew(AssignmentHook):
                 return
             await self._save(key)
             files = self._files[key]
-            merged = await in_thread(merge, self._site.snapshots, [files.now, work])
+            merged = await in_thread(merge, self._layout.snapshots, [files.now, work])
             if merged != files.now:
                 self._note(key, replace(files, now=merged, laid=merged if files.folder else ""))
                 if files.folder:
@@ -171,7 +171,7 @@ class Crew(AssignmentHook):
         """Noted even if nothing has changed, so that a fork knows as much."""
         files = self._files[key]
         if files.folder and not files.done:
-            folder = Folder(self._site, files.folder)
+            folder = Folder(self._layout, files.folder)
             if not folder.holds(files.claim(key)):
                 raise WorkspaceError(f"{folder.path} is gone. Resume to restore its last snapshot.")
             now = await in_thread(folder.capture, files.now, files.member)
@@ -181,7 +181,7 @@ class Crew(AssignmentHook):
         # The journal must say that the folder's last work is safe before that work is replaced.
         await self._run.journal.flush()
         files = self._files[key]
-        folder = Folder(self._site, files.folder)
+        folder = Folder(self._layout, files.folder)
         await in_thread(folder.lay_out, files.now, files.claim(key), in_use=in_use)
 
     def _note(self, key: str, files: Files) -> None:

@@ -9,11 +9,11 @@ from victor.portfolio.requests import Value
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Facts
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.evidence import Dossier, dossier_lent_to
+from victor.runtime.evidence import EvidenceStore, store_lent_to
 from victor.runtime.evidence.log import Log
 
 
-class Book:
+class Ledger:
     """The state is folded whole before anyone works, so the order of a replay cannot change it.
 
     A replayed operation finds its outcome by its key.
@@ -23,7 +23,7 @@ class Book:
         self._team = team
         self._log = Log(team, EVENT, dict[str, Any])
         self.state = State(map(Entry.of, self._log.entries))
-        self.dossier = dossier_lent_to(team) or Dossier(team)
+        self.evidence_store = store_lent_to(team) or EvidenceStore(team)
         self.facts = Facts(runtime_of(team).run.activity.seconds, self._spent, self.may_read)
         self.listeners: list[Callable[[Entry], None]] = []
 
@@ -36,7 +36,11 @@ class Book:
 
     def may_read(self, team: str, evidence: str) -> bool:
         """A team's evidence is its own, until a finding that cites it is delivered to another."""
-        item, state, place = self.dossier.get(evidence), self.state, runtime_of(self._team).key
+        item, state, place = (
+            self.evidence_store.get(evidence),
+            self.state,
+            runtime_of(self._team).key,
+        )
         if item is None or item.is_entry:
             return False
         if item.is_within(self.place_of(f"work/{team}")) or not item.is_within(place):

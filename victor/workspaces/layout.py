@@ -21,7 +21,7 @@ CACHES = (".venv/", "node_modules/", "__pycache__/", ".DS_Store")
 IGNORED = (".victor/", ".env", ".env.*", "!.env.example", *CACHES)
 
 
-class Site(Data, frozen=True, kw_only=True):
+class WorkspaceLayout(Data, frozen=True, kw_only=True):
     home: str
     host: str
     top: str
@@ -52,7 +52,7 @@ class Site(Data, frozen=True, kw_only=True):
                 "here. Go on where it is, or put it back."
             )
 
-    def copy_for(self, run: str) -> "Site":
+    def copy_for(self, run: str) -> "WorkspaceLayout":
         """The same snapshots for another run, which outlive these."""
         self.check_visible()
         with _new_home(Path(self.home).parent, run) as home:
@@ -64,9 +64,9 @@ class Site(Data, frozen=True, kw_only=True):
             return copy
 
 
-def create_site(
+def create_layout(
     root: Path, directory: Path, run: str, ignore: Sequence[str], store: Path | None
-) -> Site:
+) -> WorkspaceLayout:
     """Take the first snapshot: what the user sees now. Their repository is only read."""
     Git(root).check_version()
     repository = _repository_of(root)
@@ -85,12 +85,12 @@ def create_site(
             base = snapshots.commit(index.git.text("write-tree"), "start")
         head = git.text("rev-parse", "-q", "--verify", "HEAD", may_fail=True) if repository else ""
         subfolder, host = str(root.relative_to(top)), socket.gethostname()
-        site = Site(
+        layout = WorkspaceLayout(
             home=str(home), host=host, top=str(top), subfolder=subfolder, base=base, head=head
         )
         if head:
-            _clone(top, site.history)
-        return site
+            _clone(top, layout.history)
+        return layout
 
 
 @contextmanager

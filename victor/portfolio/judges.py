@@ -11,7 +11,7 @@ from victor.formations.base import consult
 from victor.journal.plain import as_text
 from victor.journal.records import Question
 from victor.portfolio import prompts
-from victor.portfolio.book import Book
+from victor.portfolio.ledger import Ledger
 from victor.portfolio.records import Conflict, Decision, Finding
 from victor.runtime.assignment import Assignment, Result
 from victor.runtime.context import RunContext
@@ -34,8 +34,8 @@ class Ruling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Officers:
-    book: Book
+class Judges:
+    ledger: Ledger
     verifier: str | None
     check: Callable[..., Any] | None
     decider: str | Callable[[dict[str, Any]], Any] | None
@@ -47,13 +47,13 @@ class Officers:
         if self.check and finding.answers:
             ruling = await _by_function(team, key, "check", self.check, work)
         if ruling is None and self.verifier:
-            given = prompts.case(self.book.state, self.book.dossier, finding, self.blind)
+            given = prompts.case(self.ledger.state, self.ledger.evidence_store, finding, self.blind)
             options = {"role": prompts.VERIFY, "given": given, "after": [work]}
             ruling = await _by_member(team, key, self.verifier, **options)
         return ruling
 
     async def decide(self, team: RunContext, key: str, matter: Decision | Conflict) -> Ruling:
-        request = team.note(key, prompts.request(self.book.state, matter))
+        request = team.note(key, prompts.request(self.ledger.state, matter))
         if isinstance(self.decider, str):
             given = {"Request": request["description"], "Details": as_text(request["args"])}
             return await _by_member(team, key, self.decider, role=prompts.DECIDE, given=given)
