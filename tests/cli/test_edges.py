@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.runs.projects import logged
+from victor.cli.formatting import event_lines
 from victor.cli.prompts import edit
-from victor.cli.wording import event_lines
 from victor.journal.records import Question
 from victor.runs import Runs
 from victor.streaming.actions import RenderAction

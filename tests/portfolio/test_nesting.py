@@ -6,7 +6,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from tests.contract.harness import new_thread
 from tests.portfolio.scripts import TASK, portfolio, solve, worker
 from victor import TeamChangedError, UnifiedTeamCoordinator, requests
-from victor.streaming.narrator import Narrator
+from victor.streaming.projector import EventProjector
 from victor.testing import call
 
 
@@ -26,8 +26,8 @@ async def test_a_nested_team_works_for_a_charter_and_a_portfolio_for_another_tea
 async def test_a_portfolio_has_its_whole_budget_for_each_item_and_reads_no_commit_twice(
     monkeypatch,
 ):
-    told, tell = [], Narrator.tell
-    monkeypatch.setattr(Narrator, "tell", lambda self, c: told.append(c.seq) or tell(self, c))
+    told, tell = [], EventProjector.tell
+    monkeypatch.setattr(EventProjector, "tell", lambda self, c: told.append(c.seq) or tell(self, c))
     inner = portfolio([worker(a=solve())], "a", budget=3, adaptive=False)
     output = await UnifiedTeamCoordinator("parallel", [inner]).ainvoke(TASK | {"items": [*"pqrs"]})
     assert output["result"].count("the cache") == 4

@@ -6,7 +6,7 @@ from langchain.agents import create_agent
 
 from tests.support.loopback import Loopback, Reply
 from victor import ConfigurationError, Limits, Member, Price, TeamError, UnifiedTeamCoordinator
-from victor.cli.wording import spent
+from victor.cli.formatting import spent
 from victor.streaming.lanes import RunState
 from victor.testing import call
 from victor.tui import look

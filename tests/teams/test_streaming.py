@@ -4,7 +4,7 @@ from langchain_core.messages import AIMessage
 from tests.teams.kit import CONFIG, TASK, graph_of, says, team_of
 from victor import RenderAction, answer, approve, requests
 from victor.journal.journal import Journal
-from victor.streaming.narrator import Narrator
+from victor.streaming.projector import EventProjector
 
 
 async def test_live_events_across_a_pause_are_those_of_the_journal(saver, mail, snapshot):
@@ -18,9 +18,9 @@ async def test_live_events_across_a_pause_are_those_of_the_journal(saver, mail, 
 
     assert all(isinstance(event, RenderAction) for event in events)
     assert [f"{e.kind} {e.member} {e.turn} {e.text!r}" for e in events] == snapshot
-    narrator = Narrator(events[0].run)
+    projector = EventProjector(events[0].run)
     commits = await Journal(saver.pages("t"), events[0].run).refresh()
-    assert [e for c in commits for e in narrator.tell(c)] == [e for e in events if e.seq]
+    assert [e for c in commits for e in projector.project(c)] == [e for e in events if e.seq]
 
 
 def test_the_messages_stream_names_each_member():

@@ -1,11 +1,11 @@
-"""A run told record by record through the real narrator, on a clock that the test owns."""
+"""A run told record by record through the real projector, on a clock that the test owns."""
 
 from collections import Counter
 from dataclasses import replace
 
 from victor.journal import records as r
 from victor.journal.view import RunView
-from victor.streaming.narrator import Narrator
+from victor.streaming.projector import EventProjector
 
 
 def team(id, kind, *members):
@@ -21,14 +21,14 @@ class Story:
         self.listener = lambda action: None
         self.now = 1000.0
         self.view = RunView()
-        self._narrator = Narrator("0123456789abcdef")
+        self._projector = EventProjector("0123456789abcdef")
         self._turns = Counter()
         self.record(r.RunStarted(task=task, shape=shape, limits=limits or {"max_model_calls": 200}))
 
     def record(self, record):
         self.now += 1
         self.view.apply(record)
-        for action in self._narrator.tell(r.Commit(1, 1, 0, self.now, 0, [record])):
+        for action in self._projector.project(r.Commit(1, 1, 0, self.now, 0, [record])):
             self._tell(action)
 
     def start(self, member, brief="", key=None):
@@ -41,7 +41,7 @@ class Story:
 
     def tokens(self, key, text, kind="token"):
         for start in range(0, len(text), 4):
-            self._tell(replace(self._narrator.aside(key, kind, text[start:][:4]), at=self.now))
+            self._tell(replace(self._projector.aside(key, kind, text[start:][:4]), at=self.now))
 
     def say(self, key, text, call=None, thinking=""):
         self.stream(key, text)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 from rich.text import Text
 
-from victor.cli import wording
+from victor.cli import formatting
 from victor.cli.options import command, pairs, run_argument
 from victor.cli.output import Exit, Output, line
 from victor.cli.prompts import edit, parse_json
@@ -30,11 +30,13 @@ async def approvals(runs: Runs, out: Output, run: str) -> None:
             if index:
                 yield Text()
             of = waiting.run
-            yield Text.assemble(line(f"Run {of.id} of {of.team}, ", "dim"), wording.state(of.state))
-            yield from wording.request_lines(waiting.request)
-            yield from wording.answer_lines(out, waiting.request)
+            yield Text.assemble(
+                line(f"Run {of.id} of {of.team}, ", "dim"), formatting.state(of.state)
+            )
+            yield from formatting.request_lines(waiting.request)
+            yield from formatting.answer_lines(out, waiting.request)
 
-    out.result([wording.request_data(waiting.run, waiting.request) for waiting in found], text())
+    out.result([formatting.request_data(waiting.run, waiting.request) for waiting in found], text())
     if not found and not out.json:
         out.say("Nothing waits for an answer.")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 from rich.text import Text
 
-from victor.cli import wording
+from victor.cli import formatting
 from victor.cli.options import command, named_run, run_argument
 from victor.cli.output import Output, line
 from victor.errors import ConfigurationError, RunBusyError
@@ -28,7 +28,9 @@ async def offer_changes(runs: Runs, out: Output, run: RunRef) -> None:
         _warn(out, changes)
         return
     more = ", …" if changes.file_count > _LISTED else ""
-    changed = f"{wording.count(changes.file_count, 'file')}: {', '.join(changes.files[:_LISTED])}"
+    changed = (
+        f"{formatting.count(changes.file_count, 'file')}: {', '.join(changes.files[:_LISTED])}"
+    )
     out.say(Text(), line(f"The team changed {changed}{more}. Yours are untouched."))
     _warn(out, changes)
     out.say(out.offer("Read", "diff", run.id), out.offer("Take", "apply", run.id))
@@ -44,7 +46,7 @@ async def diff(runs: Runs, out: Output, run: str, member: str | None) -> None:
     text = patch.decode(errors="backslashreplace")
     if out.json or out.stdout.file.isatty():
         data = {"files": changes.files, "conflicts": changes.conflicts, "diff": text}
-        out.result(data, wording.diff_lines(text.removesuffix("\n")))
+        out.result(data, formatting.diff_lines(text.removesuffix("\n")))
     else:
         out.stdout.exactly(patch)
     _warn(out, changes)
@@ -58,7 +60,7 @@ async def apply(runs: Runs, out: Output, run: str, member: str | None, markers: 
     """Put a run's changes into your files, all or none."""
     found = await runs.find(run)
     written = (await _changes(runs, found)).apply(member, markers=markers)
-    done = line(f"Changed {wording.count(len(written), 'file')}.")
+    done = line(f"Changed {formatting.count(len(written), 'file')}.")
     out.result({"run": found.id, "files": written}, [*map(line, written), done])
 
 

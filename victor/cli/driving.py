@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from victor.cli import wording
+from victor.cli import formatting
 from victor.cli.changes import offer_changes
 from victor.cli.output import Exit, Output, line
 from victor.cli.process import on_interrupt
@@ -93,12 +93,12 @@ class _Plain:
         try:
             async with asyncio.TaskGroup() as group:
                 work = group.create_task(self._consume(attended=attended))
-                attend = group.create_task(self._attend() if attended else asyncio.sleep(0))
-                stop = group.create_task(self._stop_when_asked(work, attend))
+                attach = group.create_task(self._attend() if attended else asyncio.sleep(0))
+                stop = group.create_task(self._stop_when_asked(work, attach))
                 animate = group.create_task(self._progress.animate())
                 with on_interrupt(lambda: self._interrupt(work), GRACE + _TIDYING):
                     await asyncio.wait([work])
-                for task in (attend, stop, animate):
+                for task in (attach, stop, animate):
                     task.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
@@ -157,10 +157,10 @@ class _Plain:
             work.cancel()
         self._interrupted.set()
 
-    async def _stop_when_asked(self, work: asyncio.Task[None], attend: asyncio.Task[None]) -> None:
+    async def _stop_when_asked(self, work: asyncio.Task[None], attach: asyncio.Task[None]) -> None:
         """A call that is cut short has an unknown outcome, so calls first get time to finish."""
         await self._interrupted.wait()
-        attend.cancel()
+        attach.cancel()
         await self._runs.pause(self._job)
         self._out.say(Text("Pausing. Press Ctrl-C again to stop at once.", "yellow"))
         await asyncio.sleep(GRACE)
@@ -169,14 +169,14 @@ class _Plain:
 
 async def _report(runs: Runs, out: Output, run: RunRef, state: RunState) -> Exit:
     code = Exit.of(state.status)
-    out.say(Text(), line(f"Run {run.id}: {wording.totals(state.root.usage)}", "dim"))
+    out.say(Text(), line(f"Run {run.id}: {formatting.totals(state.root.usage)}", "dim"))
     if code is Exit.DONE and not out.json:
         out.answer(state.result)
     await offer_changes(runs, out, run)
     requests = await runs.requests(run) if code is Exit.WAITING else []
     for waiting in requests:
-        out.say(Text(), *wording.request_lines(waiting.request))
-        out.say(*wording.answer_lines(out, waiting.request, "--resume"))
+        out.say(Text(), *formatting.request_lines(waiting.request))
+        out.say(*formatting.answer_lines(out, waiting.request, "--resume"))
     if code is Exit.LIMIT:
         out.say(out.offer("Raise the limit and go on", "resume", run.id, "--limit", "NAME=NUMBER"))
     elif code is not Exit.DONE and not requests:

@@ -46,10 +46,10 @@ COMMANDS = {
         "submit": "cluster:submit",
     },
     "Stop and tidy": {
-        "pause": "tidying:pause",
-        "cancel": "tidying:cancel",
-        "abandon": "tidying:abandon",
-        "prune": "tidying:prune",
+        "pause": "lifecycle:pause",
+        "cancel": "lifecycle:cancel",
+        "abandon": "lifecycle:abandon",
+        "prune": "lifecycle:prune",
     },
 }
 _PLACES = {name: place for section in COMMANDS.values() for name, place in section.items()}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.live import Live
 from rich.text import Text
 
-from victor.cli import wording
+from victor.cli import formatting
 from victor.cli.output import Output, line
 from victor.streaming.actions import RenderAction
 from victor.streaming.entries import ToolUse, Turn
@@ -31,7 +31,7 @@ class Progress:
         if self._out.json:
             return self._out.data(action)
         width = self._out.stderr.width if self._out.stderr.is_terminal else _LOG_WIDTH
-        told = wording.event_lines(action, self.state, width=width)
+        told = formatting.event_lines(action, self.state, width=width)
         return self._out.say(*told) if self._held is None else self._held.extend(told)
 
     @contextmanager
@@ -69,14 +69,14 @@ class Progress:
         busy = [x for x in self.state.root.below() if x.state in ("working", "waiting")]
         rows = [self._row(lane) for lane in busy[:_MOST_ROWS]]
         more = f"{len(busy) - _MOST_ROWS} more at work, " if len(busy) > _MOST_ROWS else ""
-        rows.append(Text(more + wording.totals(self.state.root.usage), "dim"))
+        rows.append(Text(more + formatting.totals(self.state.root.usage), "dim"))
         for row in rows:
             row.truncate(self._out.stderr.width - 1, overflow="ellipsis")
         return Text("\n").join([Text(), *rows])
 
     def _row(self, lane: Lane) -> Text:
-        name = wording.name_of(lane.path, self.state)
-        row = Text.assemble(name, "  ", wording.state(lane.state), "  ")
+        name = formatting.name_of(lane.path, self.state)
+        row = Text.assemble(name, "  ", formatting.state(lane.state), "  ")
         match lane.entries[-1] if lane.entries else None:
             case _ if lane.waiting:
                 row.append(line(lane.waiting, "yellow"))

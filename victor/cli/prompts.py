@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.text import Text
 
-from victor.cli import wording
+from victor.cli import formatting
 from victor.cli.output import Output
 from victor.errors import AnswerError
 from victor.journal.records import Question, Requested
@@ -49,7 +49,7 @@ async def ask(runs: Runs, out: Output, run: RunRef, request: Requested) -> None:
     question = request.question
     choices = [word for kind, word in _CHOICES.items() if kind in question.allowed]
     choices += ["always"] if question.kind == "approval" and "yes" in choices else []
-    out.say(Text(), *wording.request_lines(request))
+    out.say(Text(), *formatting.request_lines(request))
     while True:
         menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices)
         typed = (await _input(out, f"{menu}, or Ctrl-C for later?")).strip().lower()

@@ -10,11 +10,11 @@ import click
 import msgspec
 from rich.text import Text
 
-from victor.cli import wording
+from victor.cli import formatting
 from victor.cli.options import command, run_argument
 from victor.cli.output import Output, line, lines
 from victor.runs import Runs, RunSummary, Step
-from victor.storage.runs import RunState as State
+from victor.storage.runs import RunStatus
 from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
 
@@ -30,7 +30,7 @@ SHORT_ID = 8
 )
 @click.option("-a", "--all", "every", is_flag=True, help="List all of them.")
 @click.option(
-    "--state", type=click.Choice(get_args(State), case_sensitive=False), help="Only these."
+    "--state", type=click.Choice(get_args(RunStatus), case_sensitive=False), help="Only these."
 )
 async def list_runs(runs: Runs, out: Output, last: int, every: bool, state: str | None) -> None:
     """List runs, the latest first."""
@@ -46,13 +46,13 @@ async def list_runs(runs: Runs, out: Output, last: int, every: bool, state: str 
 
 
 def _row(run: RunSummary) -> Sequence[Text]:
-    state = wording.state(run.state)
+    state = formatting.state(run.state)
     if run.waiting and run.state != "waiting":
-        state.append(f" ({wording.count(run.waiting, 'request')})", "yellow")
+        state.append(f" ({formatting.count(run.waiting, 'request')})", "yellow")
     return (
         line(run.id[:SHORT_ID]),
         state,
-        line(wording.ago(run.updated)),
+        line(formatting.ago(run.updated)),
         *map(line, (run.team, run.task)),
     )
 
@@ -81,15 +81,15 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
     grants = sorted(await runs.grants(found))
 
     def text() -> Iterator[Text]:
-        yield Text.assemble(line(f"Run {found.id}", "bold"), "  ", wording.state(found.state))
+        yield Text.assemble(line(f"Run {found.id}", "bold"), "  ", formatting.state(found.state))
         facts = {
             "Team": f"{found.team} ({found.formation})" + (f", from {job.team}" if job else ""),
             "Thread": found.thread if found.thread != found.id else "",
             "Fork of": "{} at step {}".format(*job.forked_from) if job and job.forked_from else "",
             "Task": state.task,
             "Progress": state.root.progress.get("text"),
-            "Updated": wording.ago(found.updated),
-            "Spent": wording.totals(state.root.usage),
+            "Updated": formatting.ago(found.updated),
+            "Spent": formatting.totals(state.root.usage),
             "Granted": ", ".join(f"{tool} by {member}" for member, tool in grants),
         }
         yield from (Text.assemble((f"{k:9}", "dim"), line(v)) for k, v in facts.items() if v)
@@ -99,8 +99,8 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
             yield from (Text(), line(table.title, "bold"))
             yield from out.prose_table(table.columns, ([*map(line, row)] for row in table.rows))
         for request in requests:
-            yield from (Text(), *wording.request_lines(request))
-            yield from wording.answer_lines(out, request)
+            yield from (Text(), *formatting.request_lines(request))
+            yield from formatting.answer_lines(out, request)
         if state.result:
             title = "Answer" if found.ending == "completed" else f"Ended as {found.ending}"
             yield from (Text(), Text(title, "bold"), *lines(state.result))
@@ -117,7 +117,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
             x.path: {"state": x.state, "usage": x.usage.as_data()} for x in state.root.below()
         },
         "portfolio": tables,
-        "requests": [wording.request_data(found, request) for request in requests],
+        "requests": [formatting.request_data(found, request) for request in requests],
         "grants": grants,
     }
     out.result(data, text())
@@ -133,7 +133,7 @@ def _portfolio(history: Sequence[RenderAction]) -> "Sequence[Table]":
 
 def _members(state: RunState) -> Iterator[Sequence[Text]]:
     for lane in state.root.below():
-        yield line(lane.path), wording.state(lane.state), line(wording.totals(lane.usage))
+        yield line(lane.path), formatting.state(lane.state), line(formatting.totals(lane.usage))
 
 
 def _step(step: Step) -> Sequence[Text]:
@@ -150,7 +150,7 @@ async def logs(runs: Runs, out: Output, run: str, follow: bool) -> None:
         async for action in actions:
             state.apply(action)
             clock = time.strftime("%H:%M:%S  ", time.localtime(action.at))
-            told = wording.event_lines(action, state)
+            told = formatting.event_lines(action, state)
             out.result(action, (Text.assemble((clock, "dim"), part) for part in told))
             if out.is_closed:
                 return

@@ -10,7 +10,7 @@ from victor.journal.journal import Journal
 from victor.portfolio.records import EVENT, Entry, seat_of
 from victor.portfolio.state import State
 from victor.streaming.actions import RenderAction
-from victor.streaming.narrator import Narrator
+from victor.streaming.projector import EventProjector
 
 USES = ("independent", "replication", "repeats", "communication", "failed")
 
@@ -134,7 +134,7 @@ class Readings(dict[str, Reading]):
 
 @dataclass
 class _Follower:
-    narrator: Narrator
+    projector: EventProjector
     readings: Readings = field(default_factory=Readings)
     position: int = 0
 
@@ -145,9 +145,9 @@ _FOLLOWERS: WeakKeyDictionary[Journal, _Follower] = WeakKeyDictionary()
 
 def reading_of(journal: Journal, key: str) -> Reading:
     """The portfolio at `key`, as far as the journal is stored."""
-    follower = _FOLLOWERS.setdefault(journal, _Follower(Narrator(journal.run)))
+    follower = _FOLLOWERS.setdefault(journal, _Follower(EventProjector(journal.run)))
     for commit in journal.commits[follower.position :]:
-        follower.readings.read(follower.narrator.tell(commit))
+        follower.readings.read(follower.projector.project(commit))
     follower.position = len(journal.commits)
     return follower.readings[key]
 

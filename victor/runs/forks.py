@@ -12,7 +12,7 @@ from victor.journal import records as r
 from victor.journal.journal import Journal
 from victor.journal.plain import as_text
 from victor.streaming.actions import RenderAction
-from victor.streaming.narrator import Narrator
+from victor.streaming.projector import EventProjector
 from victor.text import shorten
 
 Kind: TypeAlias = Literal["reply", "call", "result"]
@@ -55,10 +55,10 @@ def steps_of(journal: Journal) -> list[Step]:
 
 def _story(journal: Journal) -> Iterator[tuple[int, r.AnyRecord, RenderAction]]:
     """Each event, with its record and the number of records up to that one."""
-    narrator = Narrator(journal.run)
+    projector = EventProjector(journal.run)
     singles = (replace(c, records=[record]) for c in journal.commits for record in c.records)
     for seen, commit in enumerate(singles, 1):
-        for action in narrator.tell(commit):
+        for action in projector.project(commit):
             yield seen, commit.records[0], action
 
 

@@ -19,7 +19,7 @@ from victor.runs.job import Job, RunRef, read_job
 from victor.runs.store import Conditions, RunStore
 from victor.storage.runs import RunSummary
 from victor.streaming.actions import RenderAction
-from victor.streaming.narrator import Narrator
+from victor.streaming.projector import EventProjector
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -90,21 +90,21 @@ class RunReader:
 
     async def history(self, run: RunRef) -> builtins.list[RenderAction]:
         """Every recorded event, from which a consumer can rebuild each lane."""
-        narrator, journal = Narrator(run.id), await self.journal(run)
-        return [action for commit in journal.commits for action in narrator.tell(commit)]
+        projector, journal = EventProjector(run.id), await self.journal(run)
+        return [action for commit in journal.commits for action in projector.project(commit)]
 
     async def follow(self, run: RunRef, *, forever: bool = False) -> AsyncGenerator[RenderAction]:
         """The history, then each new event until nobody drives the run.
 
         A second `team_start` replaces all that came before it.
         """
-        journal, narrator = Journal(self.pages(run.thread), run.id), Narrator(run.id)
+        journal, projector = Journal(self.pages(run.thread), run.id), EventProjector(run.id)
         while True:
             # Asked before the read, so that the last read comes after the last commit.
             is_last = not forever and not (await self.get(run)).is_live
             for commit in await journal.refresh():
-                narrator = Narrator(run.id) if commit.seq == 1 else narrator
-                for action in narrator.tell(commit):
+                projector = EventProjector(run.id) if commit.seq == 1 else projector
+                for action in projector.project(commit):
                     yield action
             if is_last:
                 return

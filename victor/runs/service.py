@@ -17,7 +17,7 @@ from victor.journal.journal import Journal
 from victor.journal.pages import page_name
 from victor.journal.records import RunEnded
 from victor.journal.superseding import refusal_of, supersede
-from victor.runs.attendant import Attendant
+from victor.runs.approver import InteractiveApprover
 from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, write_job
 from victor.runs.reader import RunReader
@@ -45,7 +45,7 @@ class Runs(RunReader):
 
     def __init__(self, store: RunStore) -> None:
         super().__init__(store)
-        self._attendant = Attendant()
+        self._approver = InteractiveApprover()
         self._controls: dict[tuple[str, str], RunControl] = {}
         """Of the runs driven here, which a pause so reaches ahead of the inbox's poll."""
 
@@ -67,7 +67,7 @@ class Runs(RunReader):
         decided = check_decision(view.requests[request], decision)
         if (first := await self._inbox(run).post(decided)) != decided:
             raise AnswerError(f"Request {request} has been answered already, with {first.type!r}.")
-        self._attendant.deliver(request, decision)
+        self._approver.deliver(request, decision)
 
     async def grant(self, run: RunRef, member: str, tool: str, on: bool = True) -> None:
         """Approve, or stop approving, every call of `tool` by `member` in this run."""
@@ -227,7 +227,7 @@ class Runs(RunReader):
         team = await self.load(job)
         await team.prepare()
         if attended:
-            team = self._attendant.attend(team)
+            team = self._approver.attach(team)
         await self.save(job)
         control = self._controls[job.thread, job.id] = RunControl()
         try:

@@ -17,7 +17,7 @@ from victor.runtime.excerpts import Excerpts
 from victor.runtime.host.node import Host
 from victor.runtime.signals import Parked, Scope, Stop
 from victor.runtime.slots import Activity
-from victor.streaming.narrator import Narrator
+from victor.streaming.projector import EventProjector
 
 T = TypeVar("T")
 
@@ -42,12 +42,12 @@ class Run:
         """None for a plain task."""
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
         self.desk = Desk(journal, nudge=self.activity.stir)
-        self._narrator = Narrator(journal.run)
+        self._projector = EventProjector(journal.run)
         journal.active_time = self.activity.seconds
         journal.listeners.append(lambda _: host.runtime.heartbeat())
         if host.is_watched:
             for commit in journal.commits:
-                list(self._narrator.tell(commit))
+                list(self._projector.project(commit))
             journal.listeners.append(self._tell)
 
     @cached_property
@@ -57,7 +57,7 @@ class Run:
 
     def emit(self, key: str, kind: str, text: str) -> None:
         """Show watchers something that is not recorded, such as a token."""
-        self.host.write(self._narrator.aside(key, kind, text))
+        self.host.write(self._projector.aside(key, kind, text))
 
     def halt(self, stop: Stop) -> None:
         """Let no further step start anywhere. Those under way finish and are recorded."""
@@ -123,5 +123,5 @@ class Run:
                 raise Parked
 
     def _tell(self, commit: Commit) -> None:
-        for action in self._narrator.tell(commit):
+        for action in self._projector.project(commit):
             self.host.write(action)

@@ -20,10 +20,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from victor.compat.sqlite_saver import SaverInTransaction, checked_saver, search_where
 from victor.journal.pages import Pages, SaverPages
 from victor.storage import threads
+from victor.storage.connection_thread import Work
 from victor.storage.connections import TIMEOUT
 from victor.storage.database import Database
 from victor.storage.histories import HistoryCache
-from victor.storage.worker import Work
 
 
 class SqliteCheckpointer(BaseCheckpointSaver[str]):

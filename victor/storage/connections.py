@@ -8,9 +8,9 @@ from typing import Self
 
 from victor.errors import ConfigurationError, StoreError
 from victor.storage import file
+from victor.storage.connection_thread import ConnectionThread
 from victor.storage.failures import explained
 from victor.storage.locks import Locks
-from victor.storage.worker import Worker
 
 TIMEOUT = 30.0
 
@@ -41,8 +41,8 @@ class Connections:
             file.prepare(self.path, identity, self.locks, timeout)
         # Reads have a connection of their own, so they never wait for a lock or for the disk.
         settings = self.path, identity, timeout
-        self.reader = Worker(self.path, partial(file.Connection, *settings), "BEGIN")
-        self.writer = Worker(
+        self.reader = ConnectionThread(self.path, partial(file.Connection, *settings), "BEGIN")
+        self.writer = ConnectionThread(
             self.path, partial(file.connect_to_write, *settings), "BEGIN IMMEDIATE"
         )
         self._close = weakref.finalize(self, _close, self.reader, self.writer, self.locks)
@@ -58,6 +58,6 @@ class Connections:
         self.close()
 
 
-def _close(*parts: Worker | Locks) -> None:
+def _close(*parts: ConnectionThread | Locks) -> None:
     for part in parts:
         part.close()

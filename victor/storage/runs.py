@@ -12,7 +12,7 @@ from victor.journal.records import Ending
 from victor.storage import index
 from victor.storage.connections import Connections
 
-RunState: TypeAlias = Literal[
+RunStatus: TypeAlias = Literal[
     "queued",
     "running",
     "waiting",
@@ -24,7 +24,7 @@ RunState: TypeAlias = Literal[
     "finished",
 ]
 
-_STATES: Mapping[Ending | None, RunState] = {
+_STATES: Mapping[Ending | None, RunStatus] = {
     None: "crashed",
     "completed": "finished",
     "waiting": "waiting",
@@ -56,7 +56,7 @@ class RunSummary(Struct, frozen=True):
     ending: Ending | None
     final: bool
     """Whether the run is over for good. Any other run can be resumed."""
-    state: RunState
+    state: RunStatus
 
     @property
     def is_live(self) -> bool:
@@ -104,7 +104,7 @@ class RunIndex:
         return self._database.reader.run(lambda c: c.execute(query, values).fetchall())
 
 
-def state_of(ending: Ending | None, *, live: bool) -> RunState:
+def state_of(ending: Ending | None, *, live: bool) -> RunStatus:
     return "running" if live else _STATES.get(ending, "failed")
 
 

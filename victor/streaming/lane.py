@@ -28,7 +28,7 @@ _MOST_TELLING: tuple[State, ...] = ("working", "waiting", "stopped", "failed", "
 
 
 @dataclass(slots=True)
-class _Job:
+class _Progress:
     """An assignment under way: its latest turn, and its open calls."""
 
     turn: Turn | None = None
@@ -59,7 +59,7 @@ class Lane:
         self.version = 0
         """Grows with every change, so that a view can tell when to draw again."""
         self.asking = 0
-        self._jobs: dict[str, _Job] = {}
+        self._jobs: dict[str, _Progress] = {}
         self._ending: State = "idle"
 
     @property
@@ -94,7 +94,7 @@ class Lane:
     def apply(self, action: RenderAction) -> None:
         match action.kind:
             case "member_start":
-                self._jobs[action.key] = _Job()
+                self._jobs[action.key] = _Progress()
                 self.add(Note("brief", action.text, action.labels))
             case "member_completed" | "member_error" | "member_dismissed":
                 self._end(action)
@@ -103,7 +103,7 @@ class Lane:
             case "tool_start" | "tool_end":
                 self._call(action)
             case "usage":
-                if turn := self._jobs.get(action.key, _Job()).turn:
+                if turn := self._jobs.get(action.key, _Progress()).turn:
                     turn.waiting = ""
                 self._spend(action.data)
             case "progress":
@@ -168,7 +168,7 @@ class Lane:
                 self._spend(data)
 
     def _call(self, action: RenderAction) -> None:
-        data, calls = action.data, self._jobs.get(action.key, _Job()).calls
+        data, calls = action.data, self._jobs.get(action.key, _Progress()).calls
         use = calls.pop(data["call"], None)
         if use is None:
             self.add(use := ToolUse(data["name"], data["args"], action.at))
@@ -182,7 +182,7 @@ class Lane:
             use.seconds = action.at - use.started
 
     def _end(self, action: RenderAction) -> None:
-        job = self._jobs.pop(action.key, _Job())
+        job = self._jobs.pop(action.key, _Progress())
         _interrupt(job, free=True)
         self._ending = _ENDINGS[action.kind]
         if action.text and not (
@@ -209,7 +209,7 @@ def _unspaced(text: str) -> str:
     return "".join(text.split())
 
 
-def _interrupt(job: _Job, *, free: bool) -> None:
+def _interrupt(job: _Progress, *, free: bool) -> None:
     """A free call outlives a stop, because replay takes it up again with no new start."""
     if job.turn:
         job.turn.waiting = ""

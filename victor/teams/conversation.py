@@ -10,10 +10,10 @@ from victor.memory.conversation import Conversation
 from victor.memory.turns import task_id
 from victor.runtime.assignment import render
 from victor.runtime.run import Run
-from victor.teams.state import Job
+from victor.teams.state import TeamInput
 
 
-async def open_conversation(run: Run, job: Job) -> Sequence[BaseMessage]:
+async def open_conversation(run: Run, job: TeamInput) -> Sequence[BaseMessage]:
     """Give `run` its conversation, if it has one, and return the history for its assignments.
 
     The task is the last human one of its messages, which are empty for a plain task. This is called

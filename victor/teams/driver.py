@@ -35,14 +35,14 @@ from victor.teams.conversation import open_conversation
 from victor.teams.definition import TeamDefinition
 from victor.teams.identity.visit import require_standing, visited
 from victor.teams.outcome import Outcome
-from victor.teams.state import Job
+from victor.teams.state import TeamInput
 from victor.text import describe, digest
 
 Returned: TypeAlias = tuple[str, dict[str, Any], dict[str, Any]]
 """A run's result, its `team_output`, and what its members' tools gave for the graph's state."""
 
 
-async def drive(team: TeamDefinition, host: Host, job: Job) -> Returned:
+async def drive(team: TeamDefinition, host: Host, job: TeamInput) -> Returned:
     """Raises where the graph is to stop or to wait."""
     await team.prepare()
     async with visited(team, host, job) as (journal, job):
@@ -60,7 +60,7 @@ async def drive(team: TeamDefinition, host: Host, job: Job) -> Returned:
 
 
 class _Driver:
-    def __init__(self, team: TeamDefinition, run: Run, job: Job) -> None:
+    def __init__(self, team: TeamDefinition, run: Run, job: TeamInput) -> None:
         self._team = team
         self._run = run
         self._job = job

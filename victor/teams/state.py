@@ -22,15 +22,15 @@ Channels = Mapping[str, BaseChannel[Any, Any, Any]]
 
 
 @dataclass(frozen=True)
-class Job:
+class TeamInput:
     task: Any
     items: Sequence[Any] | None = None
     messages: Sequence[BaseMessage] = ()
     """The conversation, whose last human message is the task. Empty for a plain task."""
 
-    def within(self, messages: Sequence[BaseMessage]) -> "Job":
+    def within(self, messages: Sequence[BaseMessage]) -> "TeamInput":
         """This job with the task that `messages` end on."""
-        return Job(_last_request(messages), self.items, messages)
+        return TeamInput(_last_request(messages), self.items, messages)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class Keys:
         """`TeamState` under these names."""
         return renamed_state(vars(self))
 
-    def read(self, state: Any, *, takes_items: bool, spent: Collection[str] = ()) -> Job:
+    def read(self, state: Any, *, takes_items: bool, spent: Collection[str] = ()) -> TeamInput:
         """The job in `state`, without the keys that are `spent`."""
         values = {key: value for key, value in values_of(state).items() if key not in spent}
         items = values.get(self.items) if takes_items else None
@@ -79,7 +79,7 @@ class Keys:
             raise ConfigurationError(
                 f"A run takes a task of up to {LONGEST_TASK:,} characters and {MOST_ITEMS:,} items."
             )
-        return Job(task, items if items or _is_blank(task) else None, messages)
+        return TeamInput(task, items if items or _is_blank(task) else None, messages)
 
     def require_outlet(self, channels: Channels, *, returns_failures: bool) -> None:
         """LangGraph drops a key that its state lacks, and says nothing."""

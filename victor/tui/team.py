@@ -63,12 +63,12 @@ class Header(Widget):
             (usage.cost, "max_cost", look.money, "", look.cost(usage)),
             (seconds, "max_seconds", look.duration, "", ""),
         ]
-        for used, name, written, unit, wording in amounts:
-            shown = wording or written(used)
+        for used, name, written, unit, formatting in amounts:
+            shown = formatting or written(used)
             if limit := limits.get(name):
                 fullest = max(fullest, used / limit)
                 parts.append(Text.assemble(shown, (f"/{written(limit)}{unit}", MUTED)))
-            elif used or wording:
+            elif used or formatting:
                 parts.append(Text.assemble(shown, (unit, MUTED)))
         if self.size.width < WIDE:
             return look.dotted(*parts)

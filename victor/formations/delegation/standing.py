@@ -75,7 +75,7 @@ class Standing:
         self.reviewed: dict[str, int] = {}
         """How much of `work` each reviewer has judged."""
         self._authors: Counter[str] = Counter()
-        """By member, its changes to the evidence store before `_counted`, and a reviewer's to files."""
+        """By member, its changes to evidence before `_counted`, and a reviewer's to files."""
         self._counted = 0
         self._asked: set[tuple[str, str]] = set()
         self._repeats: Counter[tuple[str, str, int]] = Counter()

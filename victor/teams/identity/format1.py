@@ -12,7 +12,7 @@ from victor.teams.identity.checkpoints import Checkpoints
 from victor.teams.identity.fingerprints import input_fingerprint
 from victor.teams.identity.invocations import beginning_of, token_of
 from victor.teams.identity.records import Invocation, Pointer, Position
-from victor.teams.state import Job
+from victor.teams.state import TeamInput
 from victor.text import digest
 
 
@@ -21,7 +21,7 @@ class _Pointer(Data, frozen=True):
     visit: Visit
 
 
-def slot_of(host: Host, job: Job, number: int = 0) -> str:
+def slot_of(host: Host, job: TeamInput, number: int = 0) -> str:
     """Under what name format 1 kept the `number`th call with `job` in one execution of the node."""
     namespace = host.config["configurable"]["checkpoint_ns"]
     names = [part.partition(":")[0] for part in namespace.split("|")]
@@ -31,7 +31,7 @@ def slot_of(host: Host, job: Job, number: int = 0) -> str:
     return digest((names, path, number), as_json(job.task), as_json(job.items), *attached)
 
 
-async def last_run(pages: Pages, host: Host, job: Job) -> str | None:
+async def last_run(pages: Pages, host: Host, job: TeamInput) -> str | None:
     data = await pages.last(page_name("place", slot_of(host, job)))
     return decode(data, _Pointer).run if data else None
 

@@ -36,7 +36,7 @@ class Position(Data, frozen=True, array_like=True):
     attempt: int = 1
 
 
-class Request(Data, frozen=True, kw_only=True):
+class RequestMark(Data, frozen=True, kw_only=True):
     """Finds the human message that began a run again, in a conversation that has grown since."""
 
     id: str = ""
@@ -68,7 +68,7 @@ class Pointer(Data, frozen=True, kw_only=True):
     """Covers the node and its `Send` branch, whatever the task."""
     invocation: str
     positions: tuple[Position, ...]
-    request: Request | None = None
+    request: RequestMark | None = None
     facts: dict[str, str] | None = None
     """Fingerprints of the state and the context, by key."""
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 from langchain_core.messages import BaseMessage
 
 from victor.teams.identity.fingerprints import fingerprint
-from victor.teams.identity.records import Request
+from victor.teams.identity.records import RequestMark
 
 _RECENT = 6
 
@@ -15,10 +15,10 @@ def last_human(messages: Sequence[BaseMessage]) -> int | None:
     return next((n for n in reversed(range(len(messages))) if messages[n].type == "human"), None)
 
 
-def request_in(messages: Sequence[BaseMessage]) -> Request | None:
+def request_in(messages: Sequence[BaseMessage]) -> RequestMark | None:
     if (index := last_human(messages)) is None:
         return None
-    return Request(
+    return RequestMark(
         id=messages[index].id or "",
         index=index,
         text=fingerprint(messages[index]),
@@ -28,7 +28,7 @@ def request_in(messages: Sequence[BaseMessage]) -> Request | None:
     )
 
 
-def as_first_seen(request: Request, messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+def as_first_seen(request: RequestMark, messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
     """`messages` without what came after the run began, or none if its request is gone."""
     if (index := _index_of(request, messages)) is None:
         return ()
@@ -41,7 +41,7 @@ def as_first_seen(request: Request, messages: Sequence[BaseMessage]) -> Sequence
 
 
 def growth(
-    request: Request, messages: Sequence[BaseMessage], sent: Collection[BaseMessage]
+    request: RequestMark, messages: Sequence[BaseMessage], sent: Collection[BaseMessage]
 ) -> list[BaseMessage] | None:
     """What the conversation has gained since a run began, or None if it has changed otherwise.
 
@@ -57,7 +57,7 @@ def growth(
     return [message for message in messages[index + 1 :] if fingerprint(message) not in repeats]
 
 
-def _index_of(request: Request, messages: Sequence[BaseMessage]) -> int | None:
+def _index_of(request: RequestMark, messages: Sequence[BaseMessage]) -> int | None:
     ids = (n for n in reversed(range(len(messages))) if messages[n].id == request.id)
     index = next(ids, request.index) if request.id else request.index
     return index if index < len(messages) and fingerprint(messages[index]) == request.text else None
@@ -67,7 +67,7 @@ def _followers(messages: Sequence[BaseMessage], human: int, count: int) -> list[
     return [*takewhile(lambda message: message.type != "human", messages[human + 1 :][:count])]
 
 
-def _ends_as(request: Request, messages: Sequence[BaseMessage]) -> bool:
+def _ends_as(request: RequestMark, messages: Sequence[BaseMessage]) -> bool:
     recent = tuple(map(fingerprint, messages[-_RECENT:]))
     return recent == request.recent[-len(recent) :]
 

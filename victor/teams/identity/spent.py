@@ -13,14 +13,14 @@ from victor.teams.identity.fingerprints import fingerprint
 from victor.teams.identity.records import Pointer, Taken
 from victor.teams.identity.requests import last_human
 from victor.teams.identity.submission import Submission, journal_of
-from victor.teams.state import Job, Keys, values_of
+from victor.teams.state import Keys, TeamInput, values_of
 from victor.text import digest
 
 
 class TaskKeys:
     """The keys that hold the task and the items of `job`, which is read with none of them spent."""
 
-    def __init__(self, host: Host, submission: Submission, keys: Keys, job: Job) -> None:
+    def __init__(self, host: Host, submission: Submission, keys: Keys, job: TeamInput) -> None:
         self._host = host
         self._pages = host.pages
         self._submission = submission
@@ -79,7 +79,7 @@ class TaskKeys:
     async def _taken(self, key: str) -> Taken | None:
         if data := await self._pages.last(self._page(key)):
             return decode(data, Taken)
-        for job in (self._job, Job(self._job.task), Job("", self._job.items)):
+        for job in (self._job, TeamInput(self._job.task), TeamInput("", self._job.items)):
             has_key = job.items if key == self._keys.items else job.task
             if has_key and (run := await format1.last_run(self._pages, self._host, job)):
                 is_current = any(pointer.run == run for pointer in self._submission.pointers)

@@ -32,7 +32,7 @@ from victor.teams.identity.submission import (
     submission_of,
     supersede_runs,
 )
-from victor.teams.state import ANSWER_ID, Job, values_of
+from victor.teams.state import ANSWER_ID, TeamInput, values_of
 from victor.text import digest
 
 _calls: WeakKeyDictionary[object, dict[object, list[object]]] = WeakKeyDictionary()
@@ -41,7 +41,9 @@ _counting = threading.Lock()
 
 
 @asynccontextmanager
-async def visited(team: TeamDefinition, host: Host, job: Job) -> AsyncIterator[tuple[Journal, Job]]:
+async def visited(
+    team: TeamDefinition, host: Host, job: TeamInput
+) -> AsyncIterator[tuple[Journal, TeamInput]]:
     """The run of this visit, and its job, given the `job` that the state holds on its face."""
     pages = host.pages
     if host.named_run is not None:
@@ -66,7 +68,7 @@ async def visited(team: TeamDefinition, host: Host, job: Job) -> AsyncIterator[t
         number = calls.index(team.shape) if team.shape in calls else len(calls)
         calls[number : number + 1] = [None]
     try:
-        visit = _Visit(team, host, submission, job, digest(asked, number), number, arrival)
+        visit = _RunFinder(team, host, submission, job, digest(asked, number), number, arrival)
         pointer, journal, job = await visit.find()
         if visit.is_new:
             await task_keys.note(pointer, spent)
@@ -79,7 +81,7 @@ async def visited(team: TeamDefinition, host: Host, job: Job) -> AsyncIterator[t
         raise
 
 
-def _asked(team: TeamDefinition, host: Host, job: Job) -> str:
+def _asked(team: TeamDefinition, host: Host, job: TeamInput) -> str:
     """What is asked of which node. The graph's own conversation grows, and is compared apart."""
     keys, state = team.keys, values_of(host.state)
     is_chat = job.messages and facts.holds(host.task, keys.messages or "", state[keys.messages])
@@ -89,13 +91,13 @@ def _asked(team: TeamDefinition, host: Host, job: Job) -> str:
     return fingerprint(host.node, None if is_chat else job.task, job.items, payload)
 
 
-class _Visit:
+class _RunFinder:
     def __init__(
         self,
         team: TeamDefinition,
         host: Host,
         submission: Submission,
-        job: Job,
+        job: TeamInput,
         slot: str,
         number: int,
         arrival: int,
@@ -114,7 +116,7 @@ class _Visit:
         self.is_new = True
         """Whether the visit has no stored pointer to its run yet."""
 
-    async def find(self) -> tuple[Pointer, Journal, Job]:
+    async def find(self) -> tuple[Pointer, Journal, TeamInput]:
         relation = self._history.relation
         if same := [pointer for pointer in self._pointers() if relation(pointer) == "same"]:
             journal = await journal_of(self._pages, same[-1])
@@ -200,7 +202,7 @@ class _Visit:
             require_standing(self._team.name, journal)
         return False
 
-    def _resumed(self, pointer: Pointer) -> Job | None:
+    def _resumed(self, pointer: Pointer) -> TeamInput | None:
         """The job as the run first saw it, unless its request was removed or rewritten."""
         if pointer.request is None:
             return self._job
@@ -209,7 +211,7 @@ class _Visit:
 
     async def _continued(
         self, earlier: Pointer, journal: Journal, *, is_next_pass: bool
-    ) -> Job | None:
+    ) -> TeamInput | None:
         """The job with which this visit continues an `earlier` one's run, if it does."""
         if not await self._stands(journal, earlier):
             return None
@@ -264,7 +266,7 @@ class _Visit:
             or facts.origin_of(name, state[name], tasks, self._invocation.given) != "left over"
         ]
 
-    async def _start(self) -> tuple[Pointer, Journal, Job]:
+    async def _start(self) -> tuple[Pointer, Journal, TeamInput]:
         submission, thread = self._submission, self._host.thread
         displaced = await pointers_of(self._pages, *self._invocation.behind)
         there = submission.by_place.get(self._place)

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 
-class Attendant:
+class InteractiveApprover:
     """Keeps a run live while its requests wait, and spares local answers the inbox's poll."""
 
     def __init__(self) -> None:
         self._waiting: dict[str, asyncio.Future[Mapping[str, Any]]] = {}
 
-    def attend(self, team: UnifiedTeamCoordinator) -> UnifiedTeamCoordinator:
+    def attach(self, team: UnifiedTeamCoordinator) -> UnifiedTeamCoordinator:
         """A copy of `team` that waits here for whatever its own approver leaves open."""
         from victor.runtime.bridge import call_user
 

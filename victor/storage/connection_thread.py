@@ -22,14 +22,14 @@ Work: TypeAlias = Callable[[Connection], T]
 
 
 @dataclass(slots=True)
-class _Job:
+class _Operation:
     work: Work[Any]
     future: asyncio.Future[Any] | concurrent.futures.Future[Any]
     result: Any = None
     error: BaseException | None = None
 
 
-class Worker:
+class ConnectionThread:
     """Runs work in the order given. Each piece is atomic, and is committed before it returns.
 
     Work that has been handed over runs even if its caller is cancelled.
@@ -40,19 +40,19 @@ class Worker:
         self._connect = connect
         self._begin = begin
         self._connection: file.Connection | None = None
-        self._queue: SimpleQueue[_Job | None] = SimpleQueue()
+        self._queue: SimpleQueue[_Operation | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         self._lock = threading.Lock()
         self._closed = False
 
     def run(self, work: Work[T]) -> T:
         future: concurrent.futures.Future[T] = concurrent.futures.Future()
-        self._submit(_Job(work, future))
+        self._submit(_Operation(work, future))
         return future.result()
 
     def arun(self, work: Work[T]) -> asyncio.Future[T]:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._submit(_Job(work, future))
+        self._submit(_Operation(work, future))
         return future
 
     def close(self) -> None:
@@ -64,7 +64,7 @@ class Worker:
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
-    def _submit(self, job: _Job) -> None:
+    def _submit(self, operation: _Operation) -> None:
         with self._lock:
             if self._closed:
                 raise StoreError(f"The store {self._path} is closed. Open it again to use it.")
@@ -74,7 +74,7 @@ class Worker:
                 self._thread = thread
             elif not self._thread.is_alive():
                 raise file.forked(self._path)
-            self._queue.put(job)
+            self._queue.put(operation)
 
     def _serve(self) -> None:
         while self._serve_batch():
@@ -86,12 +86,12 @@ class Worker:
         """A frame of its own, so that an idle thread keeps no job, and thus no store, alive."""
         queued = [self._queue.get()]
         queued += [self._queue.get() for _ in range(self._queue.qsize())]
-        if jobs := [job for job in queued if job]:
-            self._transact(jobs)
-            _report(jobs)
-        return len(jobs) == len(queued)
+        if operations := [operation for operation in queued if operation]:
+            self._transact(operations)
+            _report(operations)
+        return len(operations) == len(queued)
 
-    def _transact(self, jobs: Sequence[_Job]) -> None:
+    def _transact(self, operations: Sequence[_Operation]) -> None:
         at_work = False
         try:
             with explained(self._path):
@@ -99,40 +99,40 @@ class Worker:
                 connection.execute(self._begin)
                 at_work = True
                 with connection:
-                    for job in jobs:
-                        job.result = job.work(connection)
+                    for operation in operations:
+                        operation.result = operation.work(connection)
                 at_work = False
                 connection.require_in_place()
             return
         except BaseException as error:
-            if not at_work or len(jobs) == 1:
-                for job in jobs:
-                    job.error = error
+            if not at_work or len(operations) == 1:
+                for operation in operations:
+                    operation.error = error
                 return
         # Halving finds the job at fault, and costs the usual case no savepoint per job.
-        middle = len(jobs) // 2
-        self._transact(jobs[:middle])
-        self._transact(jobs[middle:])
+        middle = len(operations) // 2
+        self._transact(operations[:middle])
+        self._transact(operations[middle:])
 
 
-def _report(jobs: Sequence[_Job]) -> None:
+def _report(operations: Sequence[_Operation]) -> None:
     """Wake each event loop once, however many of the jobs are its own."""
-    by_loop: defaultdict[asyncio.AbstractEventLoop, list[_Job]] = defaultdict(list)
-    for job in jobs:
-        if isinstance(job.future, asyncio.Future):
-            by_loop[job.future.get_loop()].append(job)
+    by_loop: defaultdict[asyncio.AbstractEventLoop, list[_Operation]] = defaultdict(list)
+    for operation in operations:
+        if isinstance(operation.future, asyncio.Future):
+            by_loop[operation.future.get_loop()].append(operation)
         else:
-            _settle(job)
+            _settle(operation)
     for loop, own in by_loop.items():
         with suppress(RuntimeError):  # The loop has closed, so nobody waits.
             loop.call_soon_threadsafe(_settle, *own)
 
 
-def _settle(*jobs: _Job) -> None:
-    for job in jobs:
-        if job.future.cancelled():
+def _settle(*operations: _Operation) -> None:
+    for operation in operations:
+        if operation.future.cancelled():
             continue
-        if job.error:
-            job.future.set_exception(job.error)
+        if operation.error:
+            operation.future.set_exception(operation.error)
         else:
-            job.future.set_result(job.result)
+            operation.future.set_result(operation.result)

@@ -23,7 +23,7 @@ _Told = tuple[str, str, Mapping[str, Any]]
 
 
 @dataclass(slots=True)
-class _Assignment:
+class _AssignmentNotes:
     """What later records leave out because an earlier one said it."""
 
     member: str = ""
@@ -34,16 +34,16 @@ class _Assignment:
     calls: dict[r.Step, tuple[str, Mapping[str, Any]]] = field(default_factory=dict)
 
 
-class Narrator:
+class EventProjector:
     """Give it a run's commits in order, from the first."""
 
     def __init__(self, run: str) -> None:
         self._run = run
         self._team = ""
         self._seq = 0
-        self._assignments: defaultdict[str, _Assignment] = defaultdict(_Assignment)
+        self._assignments: defaultdict[str, _AssignmentNotes] = defaultdict(_AssignmentNotes)
 
-    def tell(self, commit: r.Commit) -> Iterator[RenderAction]:
+    def project(self, commit: r.Commit) -> Iterator[RenderAction]:
         for record in commit.records:
             assignment = self._assignments[record.key]
             told = (
@@ -102,7 +102,7 @@ class Narrator:
         return None
 
 
-def _of_member(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
+def _of_member(record: r.AnyRecord, assignment: _AssignmentNotes) -> _Told | None:
     match record:
         case r.MemberStarted():
             assignment.member, assignment.labels = record.member, record.labels
@@ -148,7 +148,7 @@ def _spending(reply: r.Replied) -> dict[str, Any]:
     }
 
 
-def _of_call(record: r.AnyRecord, assignment: _Assignment) -> _Told | None:
+def _of_call(record: r.AnyRecord, assignment: _AssignmentNotes) -> _Told | None:
     """A function member's own body is a call without a name, and is not told."""
     match record:
         case r.CallStarted():
