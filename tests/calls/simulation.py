@@ -68,7 +68,7 @@ class Simulation:
 
     def _answered(self, call, attempt, headers):
         self._serving -= 1
-        self.throttle.observe(attempt, self._told(attempt, headers), self.now)
+        self.throttle.observe(attempt, self._told(attempt, headers), self.now, 4 * call[2])
         self.throttle.succeed(attempt, self.now)
         self.throttle.end(attempt)
         if call[1] > 1:

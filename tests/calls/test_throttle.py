@@ -62,6 +62,30 @@ def test_an_outage_is_probed_ever_more_rarely_and_leaves_no_slow_pace_behind():
         throttle.end(attempt)
 
 
+def test_what_others_spend_of_a_key_holds_nobody_back_while_plenty_is_left():
+    throttle, now = Throttle(), 0.0
+    told = {"requests": Allowance(1000, 400, 36), "tokens": Allowance(10**6, 400_000, 36)}
+    for _ in range(50):
+        assert throttle.delay(now) == 0
+        attempt = throttle.send(now)
+        throttle.observe(attempt, told, now := now + 20, size=8000)
+        throttle.succeed(attempt, now)
+        throttle.end(attempt)
+
+
+def test_refusals_that_are_far_apart_set_no_pace():
+    throttle, now = Throttle(), 0.0
+    for _ in range(3):
+        throttle.refuse(attempt := throttle.send(now), now)
+        throttle.end(attempt)
+        now += throttle.delay(now)
+        for _ in range(20):
+            assert throttle.delay(now) == 0
+            throttle.succeed(attempt := throttle.send(now), now := now + 1)
+            throttle.end(attempt)
+        now += 3600
+
+
 @pytest.mark.parametrize(
     ("reset", "seconds"),
     [("6m0s", 360), ("1h2m3.5s", 3723.5), ("20ms", 0.02), ("7", 7), ("2033-05-18T03:33:50Z", 31)],

@@ -152,8 +152,9 @@ class PacedCall:
         elif response.is_success:
             now = clock()
             if told := allowances_in(response.headers, time.time(), now - attempt.sent):
+                size = int(response.request.headers.get("content-length", 0))
                 with self.line.lock:
-                    self.line.throttle.observe(attempt, told, now)
+                    self.line.throttle.observe(attempt, told, now, size)
                     self.line.wake_first()
 
     def _end(self, error: BaseException | None) -> None:

@@ -43,6 +43,7 @@ class Bucket:
         self._cost = self._costs.add(cost, 1)
         self._rate = self._rates.add(max(told.limit - told.remaining, 1), told.reset)
         self._calls = 0
+        self.greatest_cost = told.limit
 
     def correct(self, told: Allowance, at: float, *, new: int, later: int, now: float) -> None:
         """Take in what a request of the time `at` was told when it was taken.
@@ -58,7 +59,7 @@ class Bucket:
         if apart > _TOGETHER or (apart > -_TOGETHER and spent >= 0):
             # A cost that is too low lets a crowd through, so it may fall only slowly.
             cost = max(self._costs.add(spent, self._calls), self._cost * 0.93)
-            self._cost = min(cost, told.limit)
+            self._cost = min(cost, told.limit, self.greatest_cost)
             self._told, self._told_at, self._calls = told, max(at, self._told_at), 0
             self._level = self._refilled(told.remaining - later * self._cost, now - at)
             self._at = now
@@ -97,6 +98,9 @@ class MeasuredRate:
     """
 
     def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
         self.period = self._first = Period(-math.inf)
         self._past: deque[Period] = deque(maxlen=3)
         self._next = -math.inf
@@ -111,22 +115,28 @@ class MeasuredRate:
     @property
     def interval(self) -> float:
         """The seconds between calls."""
-        if not (calls := self._calls):
-            return 0.0
-        measured = min((self.period.start - self._past[0].start) / calls, _LONGEST_INTERVAL)
         # The fewer calls the measure rests on, the sooner it is doubted.
-        progress = self.period.calls / min(4 + 1.5 * calls, 40)
-        return 1.03 * measured * math.exp(-(progress**2))
+        progress = self.period.calls / min(4 + 1.5 * self._calls, 40)
+        return 1.03 * self._measured * math.exp(-(progress**2))
 
     def ready_at(self) -> float:
         return self._next
 
     def take(self, now: float) -> None:
+        # Over a long time without a refusal the bucket was often full, which hides its rate.
+        if self.period is not self._first and now > self.period.start + 120 + 30 * self._measured:
+            self._forget()
         self.period.calls += 1
         interval = self.interval
         # Time that went unused, as in a cool-down, is made up for as far as a burst was allowed.
         burst = min(max(self._first.calls - 1, 0), self._calls)
         self._next = max(self._next, now - interval * burst) + interval
+
+    @property
+    def _measured(self) -> float:
+        if not (calls := self._calls):
+            return 0.0
+        return min((self.period.start - self._past[0].start) / calls, _LONGEST_INTERVAL)
 
     @property
     def _calls(self) -> int:

@@ -17,6 +17,7 @@ _REFUSAL_TIME = 0.5
 _FIRST_GROWTH = 2.0
 """The places in flight that each taken request adds, until one is refused."""
 _CAUTIOUS_GROWTH = 0.75
+_REPLY_TOKENS = 4096
 _FIRST_COOL_DOWN = 0.25
 _LONGEST_COOL_DOWN = 30.0
 
@@ -82,13 +83,17 @@ class Throttle:
         self._unconfirmed[attempt] = None
         return attempt
 
-    def observe(self, attempt: Attempt, told: Mapping[str, Allowance], now: float) -> None:
-        """Take in the headers of a request that the provider took."""
+    def observe(
+        self, attempt: Attempt, told: Mapping[str, Allowance], now: float, size: int
+    ) -> None:
+        """Take in the headers of a request of `size` bytes that the provider took."""
         new, later = self._count_around(attempt)
         self._last_told = max(self._last_told, attempt.number)
         for name, allowance in told.items():
             is_known = name in self._buckets
             bucket = self._bucket(name, allowance, attempt, new)
+            # What others spend of the key looks like this call's cost, so that has a bound.
+            bucket.greatest_cost = 2 if name == "requests" else size / 3 + _REPLY_TOKENS
             bucket.correct(allowance, attempt.sent, new=new * is_known, later=later, now=now)
 
     def succeed(self, attempt: Attempt, now: float) -> None:
