@@ -104,9 +104,13 @@ class MeasuredRate:
         self.period = self._first = Period(-math.inf)
         self._past: deque[Period] = deque(maxlen=3)
         self._next = -math.inf
+        self._longest = _LONGEST_INTERVAL
 
     def refuse(self, at: float) -> None:
         if self.period.calls or not self._past:
+            # A tiny bucket refuses as soon as the pace is too fast, so that pace was close.
+            slack = 1 + 0.2 * max(self._first.calls, 1) ** 2
+            self._longest = min(self.interval * slack or math.inf, _LONGEST_INTERVAL)
             if self.period is not self._first:
                 self._past.append(self.period)
             self.period = Period(at)
@@ -136,7 +140,7 @@ class MeasuredRate:
     def _measured(self) -> float:
         if not (calls := self._calls):
             return 0.0
-        return min((self.period.start - self._past[0].start) / calls, _LONGEST_INTERVAL)
+        return min((self.period.start - self._past[0].start) / calls, self._longest)
 
     @property
     def _calls(self) -> int:
