@@ -237,3 +237,18 @@ async def test_a_cancelled_call_leaves_the_line(kind, clock):
             await run
         clock.now += 320
         assert "Done" in (await team.ainvoke(TASK))["result"]
+
+
+async def test_time_in_a_line_that_moves_does_not_use_up_the_patience(clock):
+    call, looks = pacing.PacedCall(ScriptedModel(), patience=10), []
+    throttle = call.line.throttle
+    throttle.cools_until = clock.now + 1000
+
+    def check(waited):
+        looks.append(waited)
+        clock.now += 5
+        if waited < 50:
+            throttle.last_success = clock.now
+
+    await call.take_turn(check)
+    assert looks[-1] == 55
