@@ -5,6 +5,7 @@ The limits are scaled down from a minute to a second or two, so that a case take
 
 import asyncio
 import logging
+import math
 import multiprocessing
 import os
 import random
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from statistics import median
 from typing import Any
 
 from langchain.agents import create_agent
@@ -21,9 +23,11 @@ from langchain.chat_models import init_chat_model
 from langchain_core.tools import tool
 
 from scripts.benchmarks.measuring import scratch_file, show
+from tests.calls.simulation import Simulation
 from tests.support.loopback import Loopback, Reply
 from tests.support.rate_limits import Bucket, Limiter
 from victor import Limits, Member, SqliteCheckpointer, UnifiedTeamCoordinator
+from victor.calls.throttle import Throttle
 from victor.testing import call
 
 LATENCY = 0.1
@@ -117,6 +121,29 @@ def measure(case: Case, side: Any) -> tuple[str, str, str]:
     return str(finished), took, f"{100 * refusals / len(taken):.0f}"
 
 
+def simulate(count: int) -> None:
+    """Limits of real length, drawn at random, for the throttle alone on a simulated clock."""
+    choose, ratios, refusals = random.Random(11).choice, [], []
+    for seed in range(count):
+        members, turns = choose([(8, 16), (24, 6), (64, 3)])
+        limited, unit = choose([("requests", 1), ("tokens", 1000)])
+        size, latency = unit * choose([3, 5, 10, 20, 40]), choose([0.2, 1, 3, 8])
+        buckets = {limited: Bucket(size, size / choose([2, 10, 60, 60]))}
+        headers = choose(["openai", "anthropic", "retry-after", "none"])
+        paced = Simulation(headers, buckets, latency=latency, seed=seed)
+        seconds = paced.run(members, turns)
+        free = Simulation("none", {}, latency=latency, seed=seed)
+        free.throttle = Throttle(math.inf)
+        least = max(paced.limiter.least_seconds() + latency, free.run(members, turns))
+        ratios.append(seconds / least)
+        refusals.append(100 * paced.refusals / (members * turns))
+    rows = [
+        ("Time over the least", median(ratios), max(ratios), sum(x > 1.25 for x in ratios)),
+        ("Refusals for 100 calls", median(refusals), max(refusals), sum(x >= 30 for x in refusals)),
+    ]
+    show(f"{count} simulated limits", ["", "Median", "Worst", "Cases that miss the goal"], rows)
+
+
 def main(quick: bool) -> None:
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     for api in "openai", "anthropic":
@@ -130,3 +157,4 @@ def main(quick: bool) -> None:
     header = [f"{side}: {name}" for side in ("Victor", "Peer") for name in sides]
     title = f"Under a rate limit, at a load average of {os.getloadavg()[0]:.1f}"
     show(title, ["Members x turns, limit", "Client", "Headers", *header], rows)
+    simulate(40 if quick else 400)

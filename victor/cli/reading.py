@@ -133,7 +133,8 @@ def _portfolio(history: Sequence[RenderAction]) -> "Sequence[Table]":
 
 def _members(state: RunState) -> Iterator[Sequence[Text]]:
     for lane in state.root.below():
-        yield line(lane.path), formatting.state(lane.state), line(formatting.totals(lane.usage))
+        doing = line(lane.waiting, "yellow") if lane.waiting else formatting.state(lane.state)
+        yield line(lane.path), doing, line(formatting.totals(lane.usage))
 
 
 def _step(step: Step) -> Sequence[Text]:
