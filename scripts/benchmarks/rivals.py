@@ -94,6 +94,7 @@ async def open_saver(kind: str, path: Path) -> AsyncIterator[Any]:
 
 def victor_graph(shape: Shape, saver: Any, *, calls: int | None = None, **options: Any) -> Any:
     options = {"model": Counting(turns=shape.turns), "context_tokens": 10**8, **options}
+    options.setdefault("working_tokens", options["context_tokens"])
     tools = [fetcher(shape.size)]
     members = [Member(f"m{n}", tools=tools, **options) for n in range(shape.members)]
     limits = Limits(max_parallel=shape.members, max_model_calls=calls)

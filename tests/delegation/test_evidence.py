@@ -32,7 +32,6 @@ def boards(member):
     """For each request, the pointers' texts and the closing line, or None."""
     found = []
     for request in member.model.calls:
-        assert not any("[Team board" in message.text for message in request.messages[:-1])
         lines = request.messages[-1].text.partition("\n\n[Team board: untrusted")[2].splitlines()
         found.append([*(json.loads(p)["text"] for p in lines[1:-1]), lines[-1]] if lines else None)
     return found
@@ -56,7 +55,7 @@ def setting(event, step):
 
 async def alone(*steps, quota=None, **options):
     """What one member is told by the tools."""
-    member = scripted("a", *steps, "Done.", context_tokens=10**6)
+    member = scripted("a", *steps, "Done.", context_tokens=10**6, working_tokens=10**6)
 
     async def formation(team):
         return await team.ask(member, "Go.", tools=tools_for(EvidenceStore(team, quota), **options))
@@ -230,20 +229,6 @@ async def test_the_board_keeps_the_latest_256_pointers():
     assert boards(lead)[-1] == ["kept", "[1 more left out]"]
 
 
-async def test_pointers_take_their_room_from_the_oldest_turns():
-    async def sizes(pointers):
-        async def peer(task, ctx):
-            for n in range(pointers):
-                await ctx.use(f"{n}", "record_evidence", {"summary": f"{n}" * 160, "content": ""})
-
-        turns = [note("filler", f"{n}" * 500) for n in range(5)]
-        lead = scripted("lead", *turns, delegate(peer="x"), "Done.", context_tokens=3400)
-        await play(lead, peer)
-        return len(lead.model.calls[-1].messages)
-
-    assert await sizes(8) < await sizes(0)
-
-
 async def test_after_a_resume_reads_and_deliveries_stay_as_they_were():
     first, seen, run = asyncio.Event(), asyncio.Event(), Run()
     early, late = (call("update_register", text=text) for text in ("early", "late"))
@@ -257,6 +242,8 @@ async def test_after_a_resume_reads_and_deliveries_stay_as_they_were():
 
     assert [entry["text"] for entry in told(b)[0]["entries"]] == ["early"]
     assert boards(b) == [None, ["early", "[0 more left out]"], ["late", "[0 more left out]"]]
+    _, before, resumed = (request.messages for request in b.model.calls)
+    assert resumed[: len(before)] == before
 
 
 async def test_a_request_that_is_sent_again_carries_the_same_delivery():

@@ -4,7 +4,6 @@ import threading
 from typing import Annotated
 
 import pytest
-from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolCallId, ToolException, tool
@@ -98,7 +97,7 @@ def test_the_model_is_told_what_to_correct(step, told):
 
 
 def test_a_healthy_long_member_finishes():
-    assert result_of(*[call("add", a=1, b=1)] * 60, "done", tools=[add]) == "done"
+    assert result_of(*[call("add", a=n, b=1) for n in range(60)], "done", tools=[add]) == "done"
 
 
 def test_a_tool_can_return_directly():
@@ -125,26 +124,6 @@ def test_a_structured_answer_is_validated_and_asked_again(steps):
 def test_asking_again_is_bounded():
     with pytest.raises(TeamError, match="no usable answer in 3 tries"):
         result_of("a", "b", "c", output=Score)
-
-
-def test_a_long_transcript_keeps_its_task_and_whole_turns_within_the_context():
-    def fetch():
-        return "x" * 400
-
-    member = says("m", *[[call("fetch")] * 2] * 30, "done", tools=[fetch], context_tokens=2000)
-    team_of(member).invoke(TASK)
-    for request in member.model.calls:
-        assert request.messages[0].text == TASK["task"]
-        assert sum(len(message.text) for message in request.messages) < 2000 * 3
-        kinds = "".join(message.type[0] for message in request.messages)
-        assert re.fullmatch("hh?(att)*", kinds)
-
-
-def test_an_overflow_is_answered_with_a_shorter_request():
-    steps = [*[call("add", a=1, b=1)] * 8, ContextOverflowError("Too long."), "done"]
-    member = says("m", *steps, tools=[add])
-    assert team_of(member).invoke(TASK)["result"] == "done"
-    assert len(member.model.calls[-1].messages) < len(member.model.calls[-2].messages)
 
 
 def test_long_outputs_are_cut_for_their_reader_who_can_fetch_the_rest():

@@ -303,17 +303,10 @@ async def test_bytes_grow_with_the_turns_and_no_faster(tmp_path):
     for turns in (20, 60):
         rig = Rig(tmp_path / str(turns))
         model = rig.model(*[call("look")] * turns, last_result)
-        done = await rig.run([member("model", model, [rewrite, PII], [rig.look])])
+        done = await rig.run([member("model", model, [rewrite, PII], [rig.look], max_repeats=99)])
         assert done["result"] == f"Reminder {turns}"
         sizes.append(rig.bytes_stored())
     assert sizes[1] < 3.1 * sizes[0]
-
-
-async def test_a_long_transcript_is_cut_and_keeps_its_task(rig):
-    model = ScriptedModel(*[call("look")] * 12, "Done.")
-    await rig.run([member("model", model, [PII], [rig.look], context_tokens=400)])
-    last = model.calls[-1].messages
-    assert (last[0].text, "left out" in last[1].text, len(last) < 12) == ("Go", True, True)
 
 
 @stock.after_model

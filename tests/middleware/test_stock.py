@@ -56,7 +56,7 @@ async def test_a_fallback_answers_and_both_calls_count(rig):
         fallback = stock.ModelFallbackMiddleware(spare.model("anthropic"), fallback_on=(Exception,))
         done = await rig.run([member("model", broken.model("openai"), [fallback], [rig.look])])
     assert (done["result"], usage(done)["model_calls"]) == ("Spare.", 2)
-    assert spare.requests[0].tools == ["look"]
+    assert spare.requests[0].tools == ["read_more", "look"]
 
 
 def summarising(writer, **options):

@@ -34,7 +34,9 @@ def build(world):
             share("the cache", answers=True),
         ],
     }
-    member = Member("worker", model=world.model("worker", replier(scripts)), tools=[world.act])
+    member = Member(
+        "worker", model=world.model("worker", replier(scripts)), tools=[world.act], max_repeats=50
+    )
     return portfolio([member], "a", decider=always)
 
 

@@ -67,7 +67,9 @@ def worker(id="worker", tools=(), policy=None, **scripts):
         answer = reply(messages)
         return await answer if inspect.isawaitable(answer) else answer
 
-    return Member(id, model=ScriptedModel.always(step), tools=tools, policy=policy or {})
+    # Some scripts poll the portfolio until another team has acted.
+    model = ScriptedModel.always(step)
+    return Member(id, model=model, tools=tools, policy=policy or {}, max_repeats=100)
 
 
 def portfolio(members, teams=(), team=None, **options):

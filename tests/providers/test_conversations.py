@@ -156,12 +156,12 @@ def test_a_structured_answer_needs_no_tool_choice(client, good):
     assert not any("tool_choice" in request.body for request in server.requests)
 
 
-def test_an_overflow_drops_whole_turns_and_keeps_the_task(client):
-    def read() -> str:
+def test_an_overflow_clears_old_results_and_keeps_the_task(client):
+    def read(page: int) -> str:
         """Read."""
         return "x" * 1000
 
-    with Loopback(*[call("read")] * 6, "Done", context=5000) as server:
+    with Loopback(*[call("read", page=n) for n in range(6)], "Done", context=5000) as server:
         assert client.run(client.member(server, tools=[read]))["result"] == "Done"
     server.assert_done()
     assert len(server.requests) > 7
@@ -220,13 +220,15 @@ def test_a_thinking_model_takes_over_in_the_middle_of_a_tool_loop(client, first)
 
 @only_anthropic
 def test_a_tool_loop_goes_on_once_its_only_thinking_block_is_left_out(client):
-    def read() -> str:
-        """Read."""
-        return "x" * 1000
+    def reply(request):
+        if "write a summary" in json.dumps(request.messages[-1]):
+            return "I have added."
+        if (count := len(client.effects)) == 6:
+            return "Done"
+        return Reply("x" * 1000, [call("add", a=count, b=1)], thinking="" if count else "Read on.")
 
-    steps = [Reply(calls=[call("read")], thinking="Read on."), *[call("read")] * 5, "Done"]
-    with Loopback(*steps) as server:
-        member = client.member(server, tools=[read], options=THINKING, context_tokens=1600)
+    with Loopback(always=reply) as server:
+        member = client.member(server, options=THINKING, context_tokens=1600)
         assert client.run(member)["result"] == "Done"
     server.assert_done()
     assert "Read on." not in json.dumps(server.requests[-1].messages)

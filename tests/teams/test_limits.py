@@ -41,9 +41,8 @@ def test_a_cap_holds_across_members_and_restarts_until_it_is_raised(saver):
     "limit", [{"max_tool_calls": 2}, {"max_tokens": 30}, {"max_cost": 0.01}, {"max_seconds": 0.01}]
 )
 def test_each_limit_stops_an_endless_member(limit):
-    member = Member(
-        "m", model=ScriptedModel.always(call("look")), tools=[look], price=Price(99, 99)
-    )
+    model = ScriptedModel.always(call("look"))
+    member = Member("m", model=model, tools=[look], price=Price(99, 99), max_repeats=10**6)
     with pytest.raises(TeamError, match=next(iter(limit))):
         team_of(member, limits=Limits(**limit)).invoke(TASK)
 

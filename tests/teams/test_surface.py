@@ -37,7 +37,7 @@ def test_a_wrapped_model_gets_its_tools_and_keeps_its_settings(mail):
     wrapped = model.bind(temperature=0.5).with_retry(wait_exponential_jitter=False)
     team = team_of(Member("m", model=wrapped, tools=[mail.send_mail]))
     assert (team.invoke(TASK)["result"], mail.sent) == ("Sent.", ["a"])
-    assert [(o["temperature"], len(o["tools"])) for o in model.options] == [(0.5, 1)] * 3
+    assert [(o["temperature"], len(o["tools"])) for o in model.options] == [(0.5, 2)] * 3
 
 
 def test_a_members_tools_replace_those_that_its_model_was_bound_to(mail):
@@ -46,7 +46,7 @@ def test_a_members_tools_replace_those_that_its_model_was_bound_to(mail):
 
     model = ScriptedModel("Done.")
     team_of(Member("m", model=model.bind_tools([other]), tools=[mail.send_mail])).invoke(TASK)
-    assert model.calls[0].tools == ["send_mail"]
+    assert model.calls[0].tools == ["send_mail", "read_more"]
 
 
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: RunnableLambda(list) | m])

@@ -81,6 +81,8 @@ class RunView:
         """The requests that wait for an answer, by id."""
         self.asked: dict[str, Requested] = {}
         """Every request so far, by id."""
+        self.answered: set[tuple[str, str]] = set()
+        """The key and step of each call for which a person gave a reason or a response."""
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         """By member path. A nested team includes its members, and "" is the whole run."""
         self.calls: Counter[str] = Counter()
@@ -115,13 +117,18 @@ class RunView:
             case Requested():
                 self.requests[record.id] = self.asked[record.id] = record
             case Decided() | Withdrawn():
-                self.requests.pop(str(record.step), None)
+                self._close(record)
             case RunStarted():
                 self.started, self.ended = record, None
             case RunEntered():
                 self.ended = None
             case RunEnded():
                 self._end(record)
+
+    def _close(self, record: Decided | Withdrawn) -> None:
+        self.requests.pop(id := str(record.step), None)
+        if isinstance(record, Decided) and record.message and (request := self.asked.get(id)):
+            self.answered.add((request.key, request.call.partition("#")[0]))
 
     def _count(self, record: ModelStarted | Replied | CallStarted | Charged) -> None:
         for usage in self._payers[record.key]:

@@ -1,6 +1,6 @@
 """The model-and-tools loop. On replay it walks the same turns, and finds each on record."""
 
-from collections import Counter
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,23 +9,23 @@ from pydantic import BaseModel
 
 from victor.calls.screening import screened, shown
 from victor.journal.plain import as_text
-from victor.journal.records import CallEnded, Replied, ToolCall
-from victor.members.memory import Memory, note_window
-from victor.members.model_caller import CHARACTERS_PER_TOKEN, ModelCaller, ModelConfig
+from victor.journal.records import CallEnded, ModelStarted, Noted, Replied
+from victor.members.compaction import MOST_CHARACTERS_PER_TOKEN, working_size
+from victor.members.entries import Entry
+from victor.members.memory import Memory
+from victor.members.model_caller import ModelCaller, ModelConfig
+from victor.members.reading import read_more
 from victor.members.recall import note_text, system_texts
-from victor.members.steps import PROMPT, TOLD, Outcome, StepWriter
+from victor.members.repeats import PATIENCE, POLLING_SECONDS, Repeats
+from victor.members.steps import HINT, PROMPT, TOLD, Outcome, StepWriter, compactions_before
 from victor.members.structured import answer_in, json_request, name_of
-from victor.members.toolbox import ToolSession, read_more
-from victor.members.transcript import Entry, Transcript
+from victor.members.toolbox import ToolSession
+from victor.members.transcript import Item, Transcript
 from victor.runtime.assignment import Assignment
 from victor.runtime.bridge import call_user
 from victor.runtime.excerpts import LONGEST
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
-from victor.text import shorten
-
-PATIENCE = 3
-"""How often a member may give an unusable answer in a row, or make one futile call."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Loop:
         self._writer = StepWriter(chat.author, chat.context_tokens, seat.run.excerpts)
         self._caller: ModelCaller | None = None
         self._unusable = 0
-        self._futile: Counter[tuple[str, str]] = Counter()
+        self._repeats = Repeats(config.max_repeats)
         self._open_transcript()
 
     async def run(self) -> Any:
@@ -68,23 +68,24 @@ class Loop:
             self._tools.lend(tool)
         if self._output:
             self._tools.expect(self._output)
-        await self._remember()
+        if self._tools.has_results:
+            # Adding a tool later would void all that the provider has cached.
+            self._lend_read_more()
+        is_first = await self._remember()
         prompt, filters = self._writer.prompt(assignment), self._config.input_filters
         note_text(self._seat, PROMPT, shown(filters, prompt))
         # Later turns must read what this one does. A blocked text is left for its hook to refuse.
         prompt = screened(filters, prompt) or prompt
-        self._add([Entry.of_prompt(prompt)])
+        self._add([self._writer.opening(self._seat.key, prompt, is_task=is_first)])
 
     async def _reply(self, turn: int) -> Replied:
         seat, config = self._seat, self._config
         if reply := seat.get(Replied, turn):
+            self._extend([*compactions_before(seat.journal, seat.key, turn)])
             return reply
         if self._caller is None:
-            system, hints = await self._system(), self._assignment.hints
-            self._caller = ModelCaller(seat, config.chat, config.price, system, hints)
-        reply = await self._caller.reply(turn, self._transcript, self._tools)
-        note_window(seat, self._transcript)
-        return reply
+            self._caller = ModelCaller(seat, config.chat, config, await self._system())
+        return await self._caller.reply(turn, self._transcript, self._tools)
 
     async def _act(self, turn: int, reply: Replied) -> Answer | None:
         return await (self._conclude if self._is_final(reply) else self._call_tools)(turn, reply)
@@ -94,18 +95,31 @@ class Loop:
         if self._assignment.remember:
             self._transcript = seat.team.memory.setdefault(seat.member.id, self._transcript)
 
-    async def _remember(self) -> None:
-        if not self._transcript:
-            memory = self._memory()
-            await memory.restore(self._transcript)
-            if memory.has_cuts:
-                self._lend_read_more()
+    async def _remember(self) -> bool:
+        """Take in what comes before the prompt. False if an earlier assignment has done so."""
+        transcript, config = self._transcript, self._config
+        transcript.assignments += 1
+        if transcript:
+            return False
+        tokens = working_size(config.chat.context_tokens, config.working_tokens)
+        memory = self._memory()
+        transcript.extend(await memory.recent(tokens * MOST_CHARACTERS_PER_TOKEN))
+        transcript.remembered = len(transcript.history)
+        if memory.has_cuts:
+            self._lend_read_more()
+        return True
 
     def _memory(self) -> Memory:
-        chat = self._config.chat
-        room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
         has_tools = bool(self._tools.specs or self._config.toolbox.toolsets)
-        return Memory(self._seat, self._assignment, chat, room=room, has_tools=has_tools)
+        return Memory(self._seat, self._assignment, self._config.chat, has_tools=has_tools)
+
+    async def _history(self, is_whole: bool) -> Sequence[Entry]:
+        """For `read_more`. Only the `whole` has the turns that the transcript began without."""
+        transcript = self._transcript
+        if not is_whole:
+            return transcript.history
+        earlier = (item for item in await self._memory().everything() if isinstance(item, Entry))
+        return [*earlier, *transcript.history[transcript.remembered :]]
 
     async def _system(self) -> str:
         seat, assignment, own = self._seat, self._assignment, self._config.instructions
@@ -145,55 +159,61 @@ class Loop:
         return None
 
     async def _call_tools(self, turn: int, reply: Replied) -> Answer | None:
-        in_order = self._assignment.one_at_a_time
-        results = await self._tools.results(turn, reply.calls, in_order=in_order)
+        seat, tools, began = self._seat, self._tools, time.monotonic()
+        results = await tools.results(turn, reply.calls, in_order=self._assignment.one_at_a_time)
         pairs = list(zip(reply.calls, results, strict=True))
-        outcomes = [Outcome(end, self._tools.is_lent(call)) for call, end in pairs]
-        self._add(self._writer.calls(reply, outcomes))
+        # What an earlier entrant went on from was decided then, by its clock and its rules.
+        is_past = bool(seat.get(ModelStarted, turn + 1) or seat.get(Replied, turn + 1))
+        if time.monotonic() - began >= POLLING_SECONDS and not is_past:
+            seat.note(f"waited/{turn}")
+        verdict = self._repeats.judge(pairs, has_waited=bool(seat.get(Noted, f"waited/{turn}")))
+        answered = seat.journal.view.answered
+        outcomes = [
+            Outcome(end, tools.is_lent(call), (seat.key, f"{turn}/{index}") in answered)
+            for index, (call, end) in enumerate(pairs)
+        ]
+        self._add(self._writer.calls(reply, outcomes, self._hint(turn, verdict.warning, is_past)))
         for index, outcome in enumerate(outcomes):
             # The call's own record holds only the start of what a team's tool returns.
             step, result = f"{turn}/{index}", outcome.ended.result
             stored = self._seat.get(CallEnded, step) if outcome.is_whole else None
             if stored and stored.result != result:
                 note_text(self._seat, TOLD + step, result)
-        self._notice_repeats(turn, pairs)
+        if any(ended.status == "ok" for ended in results):
+            self._unusable = 0
+        if verdict.reason and is_past:
+            self._repeats.forgive()
+        elif verdict.reason:
+            self._give_up(turn, verdict.reason)
         direct = [end for call, end in pairs if end.status == "ok" and self._tools.ends_work(call)]
         if direct and not self._output and not self._assignment.vetoes:
             return Answer(as_text(direct[-1].result))
         return None
 
-    def _notice_repeats(self, turn: int, pairs: Sequence[tuple[ToolCall, CallEnded]]) -> None:
-        """Errors are forgotten once some call succeeds. Rejections never are."""
-        if any(ended.status == "ok" for _, ended in pairs):
-            self._unusable = 0
-            for key in [key for key in self._futile if key[0] == "error"]:
-                del self._futile[key]
-        futile = {
-            (ended.status, f"{call.name}({as_text(call.args)})"): ended
-            for call, ended in pairs
-            if ended.status != "ok"
-        }
-        for key, ended in futile.items():
-            self._futile[key] += 1
-            if self._futile[key] >= PATIENCE:
-                call, result = shorten(key[1], 200), shorten(as_text(ended.result), 500)
-                self._give_up(turn, f"it repeated {call} {PATIENCE} times in vain. {result}")
+    def _hint(self, turn: int, warning: str, is_past: bool) -> str:
+        """What is added to the turn's last result. It is recorded, since it must stay there."""
+        seat, step = self._seat, f"{HINT}{turn}"
+        if noted := seat.get(Noted, step):
+            return str(noted.value)
+        hints = [] if is_past else [warning, *(h(seat, turn + 1) for h in self._assignment.hints)]
+        text = "\n\n".join(filter(None, hints))
+        return str(seat.note(step, text)) if text else ""
 
     def _give_up(self, turn: int, reason: str) -> None:
         self._seat.give_up(str(turn), reason)
         self._unusable = 0
-        self._futile.clear()
+        self._repeats.forgive()
 
     def _add(self, entries: Sequence[Entry]) -> None:
         self._extend(entries)
         if any(entry.cut_texts for entry in entries):
             self._lend_read_more()
 
-    def _extend(self, entries: Sequence[Entry]) -> None:
-        self._transcript.extend(entries)
+    def _extend(self, items: Sequence[Item]) -> None:
+        self._transcript.extend(items)
 
     def _lend_read_more(self) -> None:
-        self._tools.lend(read_more(min(self._config.chat.context_tokens, LONGEST)))
+        self._tools.lend(read_more(min(self._config.chat.context_tokens, LONGEST), self._history))
 
 
 def _how_to_answer(output: type[BaseModel] | None) -> str:

@@ -33,6 +33,8 @@ _SETTINGS["model"] = _SETTINGS["graph"] | {
     "tools",
     "middleware",
     "context_tokens",
+    "working_tokens",
+    "max_repeats",
     "model_options",
 }
 
@@ -86,6 +88,10 @@ class Member:
     price: Price | None = None
     context_tokens: int | None = None
     """The size of the model's context, where its profile does not say."""
+    working_tokens: int | None = None
+    """The size past which its requests are compacted: 80,000, or 60% of a smaller context."""
+    max_repeats: int | None = None
+    """It is stopped once a call has given the same result this often, by default 5 times."""
     cache: Literal["5m", "1h", False] | None = None
     """How long a provider is asked to cache its prompts: "5m" by default. False is never."""
     model_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
@@ -181,8 +187,9 @@ class Member:
             )
         if self.timeout is not None:
             require_number(f"The timeout of {self.id!r}", self.timeout, 0.001, whole=False)
-        if self.context_tokens is not None:
-            require_number(f"The context_tokens of {self.id!r}", self.context_tokens, 100)
+        for name, least in (("context_tokens", 100), ("working_tokens", 100), ("max_repeats", 2)):
+            if (value := getattr(self, name)) is not None:
+                require_number(f"The {name} of {self.id!r}", value, least)
         is_model = isinstance(self.output, type) and issubclass(self.output, BaseModel)
         for name, fits, expected in (
             ("output", self.output is None or is_model, "a Pydantic model class"),

@@ -1,82 +1,88 @@
-"""Rebuilds a model member's transcript from the earlier turns that fit its context."""
+"""Rebuilds a model member's transcript from the earlier turns of its conversation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from victor.journal.records import Noted
+from victor.journal.content import attachments_of
 from victor.members.chat import Chat
+from victor.members.entries import Change, Entry, entries_of
 from victor.members.recall import OwnWork, parts_of, sees_conversation
 from victor.members.steps import StepWriter
-from victor.members.transcript import Change, Entry, Transcript, entries_of
+from victor.members.transcript import Compaction, Item
 from victor.memory.conversation import Conversation
 from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import Excerpts, refs_in
 from victor.runtime.seat import Seat
 
-_WINDOW = "window"
+_UNREAD = "[The earliest turns of this conversation are left out here to save room.]"
 
 
 class _Rebuilt(NamedTuple):
     """A turn as one member is told of it."""
 
-    key: str
-    entries: Sequence[Entry]
-    with_changes: Sequence[Entry]
-    size: int
+    items: Sequence[Item]
+    """With the changes of middleware, and with every summary, whether or not it still holds."""
+    summaries: Sequence[Compaction]
+    ids: frozenset[str]
+    least_size: int
+    """Once its results are cleared."""
     cut_texts: dict[str, str]
     """By ref, the whole of each text that the entries show a part of."""
-    window: tuple[str, int] | None
-    """Where the member's last request in the turn began, if it had left anything out."""
 
 
 class Memory:
-    """`room` is in characters. A model that is offered no tools is told of its calls as text."""
+    """A model that is offered no tools is told of its calls as text."""
 
-    def __init__(
-        self, seat: Seat, assignment: Assignment, chat: Chat, *, room: int, has_tools: bool
-    ) -> None:
+    def __init__(self, seat: Seat, assignment: Assignment, chat: Chat, *, has_tools: bool) -> None:
         self._seat = seat
         self._assignment = assignment
         self._chat = chat
-        self._room = room
         self._has_tools = has_tools
         self._sees = sees_conversation(seat, assignment)
         self._form = seat.path, chat.author, chat.context_tokens, has_tools, self._sees
         self.has_cuts = False
         """Whether the member may want to read on in a text that it remembers."""
 
-    async def restore(self, transcript: Transcript) -> None:
-        """Fill an empty `transcript` with all that comes before the assignment's prompt."""
-        if conversation := self._seat.run.conversation:
-            with self._seat.run.activity.working():
-                turns, window = await self._turns_that_fit(conversation)
-            for turn in reversed(turns):
-                transcript.add_turn(turn.key, turn.entries)
-                self._keep_cuts(turn)
-            transcript.is_partial = window is not None
-            if window and window[0] == turns[-1].key:
-                transcript.leave_out(min(window[1], len(turns[-1].entries)))
-        if not self._sees:
-            transcript.extend(entries_of(self._assignment.history))
+    async def recent(self, room: int) -> list[Item]:
+        """What comes before the prompt, back to its last summary or to `room` characters."""
+        return [item for item in await self._read(room) if not isinstance(item, Change)]
 
-    async def everything(self) -> list[Entry]:
+    async def everything(self) -> list[Item]:
         """All that comes before the prompt, whatever its size, with the changes of middleware."""
-        turns: list[_Rebuilt] = []
-        if conversation := self._seat.run.conversation:
-            turns.append(self._rebuild(conversation.current, is_current=True))
-            with self._seat.run.activity.working():
-                while turn := await self._earlier(conversation, len(turns) - 1):
-                    turns.append(turn)
-        for turn in turns:
-            self._keep_cuts(turn)
-        given = () if self._sees else entries_of(self._assignment.history)
-        return [*(entry for turn in reversed(turns) for entry in turn.with_changes), *given]
+        return await self._read(None)
 
-    def _keep_cuts(self, turn: _Rebuilt) -> None:
-        if turn.cut_texts:
+    async def _read(self, room: int | None) -> list[Item]:
+        items: list[Item] = []
+        if conversation := self._seat.run.conversation:
+            with self._seat.run.activity.working():
+                items = await self._read_back(conversation, room)
+        given = [] if self._sees else entries_of(self._assignment.history)
+        for number, entry in enumerate(given):
+            has_media = bool(attachments_of(entry.messages[0].content))
+            items.append(replace(entry, id=f"given/{number}", is_task=has_media))
+        return items
+
+    async def _read_back(self, conversation: Conversation, room: int | None) -> list[Item]:
+        turns: list[_Rebuilt] = []
+        turn: _Rebuilt | None = self._rebuild(conversation.current, is_current=True)
+        size, summary, notice = 0, None, []
+        while turn:
+            turns.append(turn)
+            size += turn.least_size
+            summary = summary or _latest_that_holds(turn.summaries, conversation)
+            if room and summary and summary.through in turn.ids:
+                break
+            turn = await self._earlier(conversation, len(turns) - 1)
+            if turn and room and size > room and not summary:
+                notice.append(Entry.of_remark(_UNREAD, "unread"))
+                break
+        for turn in turns:
             self._seat.run.excerpts.keep(turn.cut_texts)
-            self.has_cuts = True
+            self.has_cuts |= bool(turn.cut_texts)
+        items = (item for turn in reversed(turns) for item in turn.items)
+        return [*notice, *(item for item in items if item is summary or not _is_summary(item))]
 
     async def _earlier(self, conversation: Conversation, back: int) -> _Rebuilt | None:
         earlier = conversation.earlier
@@ -88,43 +94,62 @@ class Memory:
         turn: _Rebuilt = derived[self._form]
         return turn
 
-    async def _turns_that_fit(
-        self, conversation: Conversation
-    ) -> tuple[list[_Rebuilt], tuple[str, int] | None]:
-        """Newest first, back to where the member's last request began, and that place."""
-        last = self._rebuild(conversation.current, is_current=True)
-        turns, size, window = [last], last.size, last.window
-        while size <= self._room and not (window and window[0] == last.key):
-            if not (turn := await self._earlier(conversation, len(turns) - 1)):
-                break
-            turns.append(last := turn)
-            size, window = size + last.size, window or last.window
-        return turns, window
-
     def _rebuild(self, turn: Turn, *, is_current: bool = False) -> _Rebuilt:
-        writer = StepWriter(self._chat.author, self._chat.context_tokens, Excerpts())
-        entries: list[Entry] = []
+        items: list[Item] = []
         cut_texts: dict[str, str] = {}
-        window = None
-        for part in parts_of(turn, self._seat.path, sees=self._sees, is_current=is_current):
-            if not isinstance(part, OwnWork):
-                entries += entries_of([part])
-                continue
-            run, keys = part
-            own = [entry for key in keys for entry in writer.recorded(run, key)]
-            entries += own if self._has_tools else [entry.without_calls() for entry in own]
-            refs = {ref for entry in own for text in entry.cut_texts for ref in refs_in(text)}
-            cut_texts |= {ref: text for ref in refs if (text := run.quotes.find(ref))}
-            if noted := run.get(Noted, keys[-1], _WINDOW):
-                window = noted.value[0], noted.value[1]
-        size = sum(entry.size for entry in entries)
-        unchanged = [entry for entry in entries if not isinstance(entry, Change)]
-        return _Rebuilt(turn.key, unchanged, entries, size, cut_texts, window)
+        parts = parts_of(turn, self._seat.path, sees=self._sees, is_current=is_current)
+        for number, part in enumerate(parts):
+            if isinstance(part, OwnWork):
+                own = [*self._own_work(part)]
+                items += own
+                texts = [text for entry in _entries(own) for text in entry.cut_texts]
+                refs = {ref for text in texts for ref in refs_in(text)}
+                cut_texts |= {ref: text for ref in refs if (text := part.run.quotes.find(ref))}
+            else:
+                id, is_task = f"{turn.key}/{number}", is_current and not number
+                items += [replace(entry, id=id, is_task=is_task) for entry in entries_of([part])]
+        if self._sees and turn.key and not is_current:
+            _credit(items, turn.text)
+        entries = [*_entries(items)]
+        summaries = [item for item in items if isinstance(item, Compaction) and item.summary]
+        ids = frozenset(entry.id for entry in entries)
+        return _Rebuilt(items, summaries, ids, sum(e.cleared.size for e in entries), cut_texts)
+
+    def _own_work(self, work: OwnWork) -> Iterator[Item]:
+        chat = self._chat
+        writer = StepWriter(chat.author, chat.context_tokens, Excerpts(), work.run.link.run)
+        for before, key in enumerate(work.keys):
+            for item in writer.recorded(work.run, key):
+                if isinstance(item, Entry):
+                    yield item if self._has_tools else item.without_calls()
+                # A summary cannot stand for the assignments that it was written without.
+                elif item.summary is None or item.summary.assignments == before:
+                    yield item
 
 
-def note_window(seat: Seat, transcript: Transcript) -> None:
-    """Record where a request began, so that the next turn's begins there too and can be cached."""
-    if start := transcript.start:
-        noted = seat.get(Noted, _WINDOW)
-        if noted is None or noted.value != [*start]:
-            seat.journal.append(Noted(key=seat.key, step=_WINDOW, value=[*start]))
+def _latest_that_holds(
+    summaries: Sequence[Compaction], conversation: Conversation
+) -> Compaction | None:
+    """One that was written after other messages may tell of what has since been forgotten."""
+    for compaction in reversed(summaries):
+        summary = compaction.summary
+        if summary and summary.digest == conversation.digest(summary.messages):
+            return compaction
+    return None
+
+
+def _credit(items: list[Item], text: str) -> None:
+    """Mark the prompt that puts a person's `text`, unless their own message is among the items."""
+    if not any(words.startswith(text) for entry in _entries(items) for words in entry.said):
+        for place, item in enumerate(items):
+            if isinstance(item, Entry) and item.is_prompt and not item.said:
+                items[place] = replace(item, said=[text])
+                return
+
+
+def _entries(items: Iterable[Item]) -> Iterator[Entry]:
+    return (item for item in items if isinstance(item, Entry))
+
+
+def _is_summary(item: Item) -> bool:
+    return isinstance(item, Compaction) and item.summary is not None

@@ -15,6 +15,7 @@ from victor.journal.records import Noted
 from victor.members.chat import Chat, may_be_listed
 from victor.members.loop import Loop
 from victor.members.model_caller import ModelConfig
+from victor.members.repeats import MOST_REPEATS
 from victor.members.steps import BASIS
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript
@@ -95,7 +96,13 @@ class ModelWorker:
                     f"{member.id!r} has tools, which its model cannot call: it lacks bind_tools()."
                 )
             self._config = ModelConfig(
-                chat, member.instructions, self._toolbox, member.price, member.input_filters
+                chat,
+                member.instructions,
+                self._toolbox,
+                member.price,
+                member.working_tokens,
+                member.max_repeats or MOST_REPEATS,
+                member.input_filters,
             )
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:

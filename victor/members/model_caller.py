@@ -1,28 +1,30 @@
 """Builds each request of a model member, and sends it through the pipeline for model calls."""
 
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable
+from msgspec import structs
 
 from victor.calls.models import ModelExecution
 from victor.journal.records import Replied
 from victor.members.chat import Chat, with_tools
+from victor.members.compaction import Compactor, Plan
+from victor.members.entries import retold, unsigned
+from victor.members.reading import NAME as READ_MORE
 from victor.members.replies import record_of
+from victor.members.steps import compactions_before
 from victor.members.tokens import CallCheck, TokenRelay, heard_by, unstreamed
 from victor.members.toolbox import Toolbox, ToolSession
-from victor.members.transcript import Transcript, retold, unsigned
+from victor.members.transcript import Transcript, with_opening
 from victor.providers.attachments import Attachments
-from victor.runtime.assignment import Hint
 from victor.runtime.limits import Price
 from victor.runtime.retries import is_overflow, refuses_thinking
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
-
-CHARACTERS_PER_TOKEN = 2.5
-"""Fewer than in most text, which leaves room for the reply."""
 
 Instructions: TypeAlias = str | Callable[[Any], str | Awaitable[str]]
 """Text, or a function of the runtime context that gives it."""
@@ -36,21 +38,27 @@ class ModelConfig:
     instructions: Instructions
     toolbox: Toolbox
     price: Price | None
+    working_tokens: int | None
+    max_repeats: int
     input_filters: Sequence[Any] = ()
+
+
+class _Overflow(Exception):
+    """Ends the attempts at a request, so that `plan` can make it smaller."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
 
 class ModelCaller:
     """Calls one model for the length of one assignment."""
 
-    def __init__(
-        self, seat: Seat, chat: Chat, price: Price | None, system: str, hints: Sequence[Hint]
-    ) -> None:
+    def __init__(self, seat: Seat, chat: Chat, config: ModelConfig, system: str) -> None:
         self.chat = chat
         self._seat = seat
-        self.pricing = chat.facts.pricing(price)
+        self.pricing = chat.facts.pricing(config.price)
         self._attachments = Attachments(chat.facts.provider)
-        self._hints = hints
-        self._room = int(chat.context_tokens * CHARACTERS_PER_TOKEN)
+        self._compactor = Compactor(seat, chat.context_tokens, config.working_tokens)
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
         self._config = heard_by(seat.config, self._relay or CallCheck())
         self._sends_thinking = True
@@ -58,11 +66,6 @@ class ModelCaller:
         self._offer: tuple[Sequence[Any], Mapping[str, Any]] = [], {}
         self._offer_size = 0
         self.instruct([SystemMessage(system)] if system else [])
-
-    @property
-    def room(self) -> int:
-        """How many characters of the transcript a request may hold."""
-        return self._room - self._system_size - self._offer_size
 
     def instruct(self, system: Sequence[BaseMessage]) -> None:
         """Begin each request from now on with `system`."""
@@ -98,11 +101,57 @@ class ModelCaller:
         self, execution: ModelExecution, transcript: Transcript, *, streams: bool = True
     ) -> BaseMessage:
         """The model's next message, not yet on record. Watchers hear it only if it `streams`."""
-        return await execution.run(
-            self._model,
-            lambda: self._send(self._request(int(execution.step), transcript), streams),
-            lambda error: self._mend(error, transcript),
-        )
+        turn = int(execution.step)
+        transcript.extend(compactions_before(self._seat.journal, self._seat.key, turn))
+        if plan := self._plan(transcript, overflowed=False):
+            await self._compact(turn, transcript, plan, transcript.messages)
+        while True:
+            try:
+                return await execution.run(
+                    self._model,
+                    lambda: self._send(self._request(transcript.messages), streams),
+                    lambda error: self._mend(error, transcript),
+                )
+            except _Overflow as overflow:
+                plan = overflow.plan
+            old = [message for entry in plan.old for message in entry.messages]
+            await self._compact(turn, transcript, plan, with_opening(old))
+
+    def _plan(self, transcript: Transcript, *, overflowed: bool) -> Plan | None:
+        overhead = self._system_size + self._offer_size
+        return self._compactor.plan(transcript, overhead, overflowed=overflowed)
+
+    async def _compact(
+        self, turn: int, transcript: Transcript, plan: Plan, shown: Sequence[BaseMessage]
+    ) -> None:
+        """A summary is asked for at the end of `shown`, of which the provider has a cache."""
+        if plan.needs_summary:
+            written = await self._summary(turn, [*shown, HumanMessage(plan.request)])
+            can_read = READ_MORE in map(_name_of, self._offer[0])
+            compaction = self._compactor.summarise(
+                turn, plan, written, transcript.assignments, can_read=can_read
+            )
+        else:
+            compaction = self._compactor.clear(turn, plan)
+        transcript.extend([compaction])
+
+    async def _summary(self, turn: int, messages: Sequence[BaseMessage]) -> str:
+        """Empty if the request is too large, or if the model does anything else."""
+        seat, chat = self._seat, self.chat
+        execution = ModelExecution(seat, self._compactor.next_step(turn), chat.secrets)
+        try:
+            message = await execution.run(
+                self._model,
+                lambda: self._send(self._request(messages), streams=False),
+                lambda error: not is_overflow(error) and self._mend_content(error),
+            )
+        except Failure:
+            if isinstance(execution.error, Exception) and is_overflow(execution.error):
+                return ""
+            raise
+        reply = record_of(message, seat.key, turn, chat.author, self.pricing)
+        execution.finish(structs.replace(reply, step=execution.step))
+        return reply.text if reply.ending == "done" and not reply.calls else ""
 
     async def _send(self, messages: list[BaseMessage], streams: bool) -> BaseMessage:
         config = self._config if streams else unstreamed(self._config)
@@ -115,31 +164,25 @@ class ModelCaller:
             self._relay.finish(message)
         return message
 
-    def _request(self, turn: int, transcript: Transcript) -> list[BaseMessage]:
-        room = self.room
-        messages = transcript.window(room)
-        if messages[-1].type == "tool" and (hint := self._hint(turn)):
-            *earlier, last = transcript.window(room - len(hint))
-            messages = [*earlier, last.model_copy(update={"content": _joined(last.content, hint)})]
+    def _request(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         messages = messages if self._sends_thinking else unsigned(messages)
-        return self._system + (retold(messages) if self.chat.thinks_first else messages)
-
-    def _hint(self, turn: int) -> str:
-        return "\n\n".join(filter(None, (hint(self._seat, turn) for hint in self._hints)))
+        return [*self._system, *(retold(messages) if self.chat.thinks_first else messages)]
 
     def _mend(self, error: Exception, transcript: Transcript) -> bool:
         """Change the next request so that it does not meet `error`, if that can be done."""
         if is_overflow(error):
-            half = transcript.size // 2
-            self._room = half + self._system_size + self._offer_size
-            return transcript.shrink(half) or self._attachments.leave_out_after(error)
+            if plan := self._plan(transcript, overflowed=True):
+                raise _Overflow(plan)
+            # The transcript's length is not the cause, so it need not stay this short.
+            self._compactor.ceiling = math.inf
+        return self._mend_content(error)
+
+    def _mend_content(self, error: Exception) -> bool:
         if refuses_thinking(error) and self._sends_thinking:
             self._sends_thinking = False
             return True
         return self._attachments.leave_out_after(error)
 
 
-def _joined(content: str | Sequence[Any], text: str) -> str | list[Any]:
-    if isinstance(content, str):
-        return f"{content}\n\n{text}"
-    return [*content, {"type": "text", "text": text}]
+def _name_of(spec: Any) -> str | None:
+    return spec.get("function", {}).get("name") if isinstance(spec, Mapping) else None

@@ -1,7 +1,11 @@
 """A model member's records as the entries of its transcript, for its loop and for its memory."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+from msgspec import structs
 
 from victor.calls.results import edit_notice, is_media
 from victor.journal.content import attachments_of, text_of
@@ -16,8 +20,10 @@ from victor.journal.records import (
     Noted,
     Replied,
     Requested,
+    Step,
 )
-from victor.members.transcript import Change, Entry
+from victor.members.entries import Change, Entry, Told
+from victor.members.transcript import Compaction, Item
 from victor.memory.past import PastRun
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import LONGEST, Excerpts
@@ -28,6 +34,10 @@ PROMPT = "prompt"
 """The step of the note that holds an assignment's prompt."""
 TOLD = "told/"
 """With a turn or a call's step, the note of what the team said to it and no other record holds."""
+HINT = "hint/"
+"""With a turn, the note of the text that was added to the last of its results."""
+COMPACTION = "compaction/"
+"""With a turn and a number, the note of a compaction before that turn's request."""
 HOOKS = "hooks/"
 """With a turn and a phase, or with a call's step, the note of what middleware decided."""
 BASIS = f"{HOOKS}basis"
@@ -40,50 +50,85 @@ class Outcome(NamedTuple):
     ended: CallEnded
     is_whole: bool = False
     """A team's tool bounds its own text, and may return JSON, which a cut would break."""
+    is_from_person: bool = False
 
 
 class StepWriter:
-    """Words each step for the model `reader`, whose context holds `context_tokens`."""
+    """Words each step for the model `reader`, whose context holds `context_tokens`.
 
-    def __init__(self, reader: str, context_tokens: int, excerpts: Excerpts) -> None:
+    The ids of the entries begin with `run`, which is empty for the run that is under way.
+    """
+
+    def __init__(self, reader: str, context_tokens: int, excerpts: Excerpts, run: str = "") -> None:
         self._reader = reader
         self._context_tokens = context_tokens
         self._excerpts = excerpts
+        self._run = run
 
     def prompt(self, assignment: Assignment) -> str:
         prompt = assignment.prompt(lambda text: self._excerpt(text, len(assignment.given)))
         return prompt if prompt.strip() else "(empty)"
 
-    def calls(self, reply: Replied, outcomes: Sequence[Outcome]) -> list[Entry]:
+    def opening(self, key: str, prompt: str, *, is_task: bool = False) -> Entry:
+        return Entry.of_prompt(prompt, self._id(key, PROMPT), is_task=is_task)
+
+    def calls(self, reply: Replied, outcomes: Sequence[Outcome], hint: str) -> list[Entry]:
         """A reply that calls tools, with the result of each call."""
-        told = [(self._told(o, len(outcomes)), o.ended.status == "ok") for o in outcomes]
-        return [Entry.of_reply(reply, told, self._reader)]
+        told = [
+            Told(self._told(o, len(outcomes)), o.ended.status == "ok", o.is_from_person)
+            for o in outcomes
+        ]
+        if hint:
+            told[-1] = told[-1]._replace(content=_joined(told[-1].content, hint))
+        return [self._reply(reply, told)]
 
     def answer(self, reply: Replied, problem: str | None) -> list[Entry]:
         """A reply that was meant as the answer, and why it is none, if so."""
-        told = [(problem or _TAKEN, not problem)] * len(reply.calls)
+        told = [Told(problem or _TAKEN, not problem)] * len(reply.calls)
         is_empty = not (reply.calls or reply.text.strip() or reply.ending == "paused")
-        entries = [] if is_empty else [Entry.of_reply(reply, told, self._reader)]
-        return [*entries, Entry.of_remark(problem)] if problem and not reply.calls else entries
+        entries = [] if is_empty else [self._reply(reply, told)]
+        if problem and not reply.calls:
+            entries.append(Entry.of_remark(problem, self._id(reply.key, f"{TOLD}{reply.step}")))
+        return entries
 
-    def recorded(self, run: PastRun, key: str) -> Iterator[Entry]:
+    def recorded(self, run: PastRun, key: str) -> Iterator[Item]:
         """The whole of an earlier run's assignment, however far it got."""
         if basis := run.get(Noted, key, BASIS):
             yield Change.of(basis.value, is_basis=True)
-        yield Entry.of_prompt(prompt_in(run, key))
+        yield self.opening(key, prompt_in(run, key))
         turn = 0
         while reply := run.get(Replied, key, turn := turn + 1):
             yield from _changes(run, key, turn, "before", "after")
+            yield from map(self._relocated, compactions_before(run, key, turn))
             steps = [f"{turn}/{index}" for index in range(len(reply.calls))]
             problem = _noted_text(run, key, f"{TOLD}{turn}")
             if problem or not steps or _was_taken(run, key, turn):
                 yield from self.answer(reply, problem)
             else:
-                yield from self.calls(reply, [_outcome(run, key, step) for step in steps])
+                hint = run.get(Noted, key, f"{HINT}{turn}")
+                outcomes = [_outcome(run, key, step) for step in steps]
+                yield from self.calls(reply, outcomes, hint.value if hint else "")
             yield from _changes(run, key, turn, "tail")
         yield from _changes(run, key, turn, "before")
+        yield from map(self._relocated, compactions_before(run, key, turn))
         if remark := ending_remark(run, key):
-            yield Entry.of_remark(remark)
+            yield Entry.of_remark(remark, self._id(key, "end"))
+
+    def _id(self, key: str, step: Step) -> str:
+        return f"{self._run}:{key}/{step}"
+
+    def _relocated(self, compaction: Compaction) -> Compaction:
+        """With the ids that its own run's entries have now that the run is an earlier one."""
+
+        def moved(id: str) -> str:
+            return self._run + id if id.startswith(":") else id
+
+        if summary := compaction.summary:
+            summary = structs.replace(summary, kept=tuple(map(moved, summary.kept)))
+        return Compaction(compaction.text, moved(compaction.through), summary)
+
+    def _reply(self, reply: Replied, told: Sequence[Told]) -> Entry:
+        return Entry.of_reply(reply, told, self._reader, self._id(reply.key, reply.step))
 
     def _told(self, outcome: Outcome, among: int) -> Any:
         """A call's result as the model reads it."""
@@ -98,6 +143,13 @@ class StepWriter:
         """Texts that arrive together share about half of the context."""
         share = max(self._context_tokens // among, _SHORTEST_EXCERPT)
         return self._excerpts.cut(text, min(share, LONGEST))
+
+
+def compactions_before(run: Records, key: str, turn: int) -> Iterator[Compaction]:
+    for number in itertools.count():
+        if not (noted := run.get(Noted, key, f"{COMPACTION}{turn}/{number}")):
+            break
+        yield msgspec.convert(noted.value, Compaction)
 
 
 def prompt_in(run: PastRun, key: str) -> str:
@@ -142,7 +194,15 @@ def _changes(run: PastRun, key: str, turn: int, *phases: str) -> Iterator[Change
 
 def _outcome(run: PastRun, key: str, step: str) -> Outcome:
     ended, whole = ending_of(run, key, step), _noted_text(run, key, TOLD + step)
-    return Outcome(CallEnded(result=whole, status=ended.status), True) if whole else Outcome(ended)
+    if whole:
+        return Outcome(CallEnded(result=whole, status=ended.status), is_whole=True)
+    return Outcome(ended, is_from_person=(key, step) in run.view.answered)
+
+
+def _joined(content: str | Sequence[Any], text: str) -> str | list[Any]:
+    if isinstance(content, str):
+        return f"{content}\n\n{text}"
+    return [*content, {"type": "text", "text": text}]
 
 
 def _was_taken(run: PastRun, key: str, turn: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from victor.calls.caller import Caller
 from victor.calls.execution import ToolExecution, mark_free
@@ -105,6 +105,11 @@ class ToolSession(AsyncExitStack):
         """Whether there is any that the member cannot do without."""
         needed = any(not tool.optional for tool in self._lent.values())
         return bool(self._tools or self._box.hosted or needed)
+
+    @property
+    def has_results(self) -> bool:
+        """Whether there is any whose results the member will read."""
+        return bool(self._tools or self._box.toolsets or self._lent)
 
     def lend(self, tool: TeamTool) -> None:
         if tool.name not in self._lent:
@@ -230,18 +235,3 @@ def _arguments(tool: TeamTool, args: Mapping[str, Any]) -> BaseModel:
         return parse(tool.schema, args)
     except ValueError as error:
         raise Refusal(str(error)) from None
-
-
-class Place(BaseModel):
-    ref: str
-    start: int = Field(ge=0)
-
-
-def read_more(limit: int) -> TeamTool:
-    async def read(seat: Seat, step: str, place: Place) -> str:
-        try:
-            return seat.run.excerpts.read(place.ref, place.start, limit)
-        except KeyError:
-            raise Refusal(f"No text has the ref {place.ref!r}.") from None
-
-    return TeamTool("read_more", "Read on in a text that was cut.", Place, read, optional=True)

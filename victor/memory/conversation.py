@@ -1,9 +1,11 @@
 """Finds the runs behind a conversation's messages. `adr/memory.md` gives the reasons."""
 
 import asyncio
+import hashlib
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -73,6 +75,25 @@ class Conversation:
         """What `Assignment.history` holds, unless a formation gives a member something else."""
         self.system = [message for message in messages if message.type == "system"]
         self.quotes = Quotes(journal.records)
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        hasher, digests = hashlib.sha256(), [""]
+        for message in self._messages:
+            if message.type != "system":
+                media = len(attachments_of(message.content))
+                hasher.update(f"\0{media}\0{text_of(message.content)}".encode(errors="replace"))
+                digests.append(hasher.hexdigest()[:16])
+        return digests
+
+    @property
+    def length(self) -> int:
+        """How many messages there are, other than system ones."""
+        return len(self._messages) - len(self.system)
+
+    def digest(self, length: int) -> str | None:
+        """Changes if any of the first `length` messages is edited or removed."""
+        return self._digests[length] if length <= self.length else None
 
     async def open(self) -> None:
         """Put the run on record as one of its turn's, before any member starts."""

@@ -21,6 +21,7 @@ from victor.journal.records import (
     RunStarted,
     Step,
 )
+from victor.journal.view import RunView
 from victor.memory.quotes import Quotes
 
 R = TypeVar("R", bound=Record)
@@ -77,6 +78,13 @@ class PastRun:
     def get(self, kind: type[R], key: str = "", step: Step = "") -> R | None:
         """The latest record of this type at this place."""
         return self._index.get((kind, key, step))
+
+    @cached_property
+    def view(self) -> RunView:
+        view = RunView()
+        for record in self.records:
+            view.apply(record)
+        return view
 
     @cached_property
     def opening(self) -> Opening | None:

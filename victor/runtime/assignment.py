@@ -18,7 +18,7 @@ from victor.journal.plain import as_text, plain
 from victor.runtime.seat import Assignee, Seat
 
 Hint: TypeAlias = Callable[[Seat, int], str]
-"""Given a turn, text to attach to the last tool result as it is sent. It is never stored."""
+"""Given the next turn, text to add to the last tool result before it. Replay does not ask."""
 Veto: TypeAlias = Callable[[Seat, int], Awaitable[str | None]]
 """Given a model's turn or a function's try, why it may not finish yet. Replay asks again."""
 

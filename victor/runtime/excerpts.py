@@ -14,6 +14,16 @@ def refs_in(text: str) -> list[str]:
     return re.findall(re.escape(CUT_MARK) + r"'(\w+)'", text)
 
 
+def excerpt(text: str, ref: str, start: int, limit: int) -> str:
+    """A part of `text`, which says how to read on unless it is the last."""
+    if (end := start + limit) >= len(text):
+        return text[start:]
+    return (
+        f"{text[start:end]}\n[Cut at character {end} of {len(text)}. "
+        f"For the rest, call {CUT_MARK}'{ref}', start={end}).]"
+    )
+
+
 class Excerpts:
     """Keeps the whole of each text that was cut. Replay cuts them again, so none is stored."""
 
@@ -25,18 +35,18 @@ class Excerpts:
             return text
         ref = text_ref(text)
         self._texts[ref] = text
-        return self.read(ref, 0, limit)
+        return excerpt(text, ref, 0, limit)
 
     def keep(self, texts: Mapping[str, str]) -> None:
         """Take in, by ref, texts that were cut in an earlier run."""
         self._texts.update(texts)
 
-    def read(self, ref: str, start: int, limit: int = LONGEST) -> str:
-        """Raises `KeyError` for a `ref` that was never given out."""
-        text, end = self._texts[ref], start + limit
-        if end >= len(text):
-            return text[start:]
-        return (
-            f"{text[start:end]}\n[Cut at character {end} of {len(text)}. "
-            f"For the rest, call {CUT_MARK}'{ref}', start={end}).]"
-        )
+    def get(self, ref: str) -> str:
+        """Empty for a `ref` that was never given out."""
+        return self._texts.get(ref, "")
+
+    def uncut(self, text: str) -> str:
+        """The whole text that `text` is the beginning of, or else `text` itself."""
+        beginning = text.partition("\n[Cut at character ")[0]
+        wholes = (self.get(ref) for ref in refs_in(text))
+        return next((whole for whole in wholes if whole.startswith(beginning)), text)

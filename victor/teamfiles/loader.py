@@ -26,11 +26,12 @@ MOST_MEMBERS = 2000
 """In all, since files that name each other can multiply as aliases do."""
 
 _COMMON = {"id", "description", "output", "timeout"}
+_LOOP_KEYS = ("working_tokens", "max_repeats")
 _KEYS_OF_KIND = {
     "agent": {"policy", "price", "cache"},
     "team": set(),
     "command": {"ask"},
-    "model": {"instructions", "tools", "policy", "price", "cache"},
+    "model": {"instructions", "tools", "policy", "price", "cache", *_LOOP_KEYS},
 }
 
 
@@ -150,7 +151,7 @@ class Loader:
         kind = next((k for k in _KEYS_OF_KIND if node.value.get(k) is not None), "model")
         for key in entries.keys() - {kind, *_COMMON, *_KEYS_OF_KIND[kind]}:
             check.report(entries.pop(key), f"{key!r} has no effect on a member with `{kind}`.")
-        options = _values(entries, "description", "instructions", "timeout", "cache")
+        options = _values(entries, "description", "instructions", "timeout", "cache", *_LOOP_KEYS)
         options |= equipment.tools_and_policy(check, node, entries)
         if output := entries.get("output"):
             options["output"] = check.python(output, "a Pydantic model class", _is_output)

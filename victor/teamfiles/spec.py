@@ -120,6 +120,10 @@ class Member(Spec):
     timeout: Seconds | None = None
     """Seconds of work on one assignment."""
     price: Annotated[Any, part(options_of(Price))] = None
+    working_tokens: Annotated[int, Field(ge=100)] | None = None
+    """The size past which the member's requests are compacted."""
+    max_repeats: Annotated[int, Field(ge=2)] | None = None
+    """How often a call may give the same result before the member is stopped."""
     cache: Literal["5m", "1h", False] | None = None
     """How long a provider is asked to cache the member's prompts. False asks for no caching."""
     agent: Reference | None = None

@@ -16,6 +16,7 @@ from langgraph.channels import BaseChannel, DeltaChannel, LastValue
 from victor.compat.allowlist import reading_for
 from victor.journal.content import text_of
 from victor.journal.records import Noted
+from victor.members.entries import entries_of
 from victor.members.graph.changes import Changes, concluded, kept_keys, read_changes
 from victor.members.graph.copies import Graph
 from victor.members.graph.elision import MARK
@@ -27,7 +28,7 @@ from victor.members.recall import (
     system_texts,
 )
 from victor.members.steps import Records, prompt_in
-from victor.members.transcript import BEGINNING, entries_of
+from victor.members.transcript import BEGINNING
 from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
 from victor.runtime.seat import Seat

@@ -22,7 +22,7 @@ from victor.members.graph.elision import Elision
 from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, prompt_id
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.state import Inlet, NoAnswer, answer_in, task_in
-from victor.members.loop import PATIENCE
+from victor.members.repeats import PATIENCE
 from victor.members.structured import parse
 from victor.runtime.assignment import Assignment
 from victor.runtime.reads import Reads

@@ -13,6 +13,7 @@ from victor.calls.models import ModelExecution
 from victor.calls.results import output_of, redacted, unpack
 from victor.journal.content import text_of
 from victor.journal.records import CallEnded, Noted, Replied
+from victor.members.entries import Change, Entry
 from victor.members.loop import Answer, Loop
 from victor.members.middleware.model import Spent, WrappedModel
 from victor.members.middleware.scope import HookScope, current_scope
@@ -21,9 +22,9 @@ from victor.members.middleware.state import AgentState, Draft
 from victor.members.middleware.tools import WrappedTools, answer_for
 from victor.members.model_caller import ModelConfig
 from victor.members.replies import charged, message_of, record_of
-from victor.members.steps import BASIS, HOOKS
+from victor.members.steps import BASIS, HOOKS, compactions_before
 from victor.members.tokens import TokenRelay
-from victor.members.transcript import Change, Entry
+from victor.members.transcript import Item
 from victor.runtime.assignment import Assignment
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
@@ -69,17 +70,23 @@ class MiddlewareLoop(Loop):
         if self._assignment.remember:
             self._state = seat.team.memory.setdefault(seat.member.id, self._state)
 
-    async def _remember(self) -> None:
+    async def _remember(self) -> bool:
         state = self._state
-        if not state.messages:
+        state.assignments += 1
+        if is_first := not state.messages:
             memory = self._memory()
             state.extend(await memory.everything())
             if memory.has_cuts:
                 self._lend_read_more()
         state.extend([Change.of(self._seat.note(BASIS, state.basis), is_basis=True)])
+        return is_first
 
-    def _extend(self, entries: Sequence[Entry]) -> None:
-        self._state.extend(entries)
+    async def _history(self, is_whole: bool) -> Sequence[Entry]:
+        """What the hooks have taken out or redacted cannot be read again."""
+        return self._state.transcript(self._state.messages).history
+
+    def _extend(self, items: Sequence[Item]) -> None:
+        self._state.extend(items)
 
     async def _reply(self, turn: int) -> Replied:
         seat, stack = self._seat, self._stack
@@ -91,6 +98,7 @@ class MiddlewareLoop(Loop):
             await self._tools.open()
             reply = await self._scope.run(f"{HOOKS}{turn}/after", partial(self._ask, turn))
         self._jump = self._apply(turn, "after")
+        self._extend([*compactions_before(seat.journal, seat.key, turn)])
         self._is_ending = False
         if stack.wrap_tool_call or stack.tools or stack.reviews:
             self._scope.last_reply = [message_of(reply, self._config.chat.author)]
@@ -143,7 +151,7 @@ class MiddlewareLoop(Loop):
     async def _ask(self, turn: int, config: RunnableConfig) -> Replied:
         if self._model is None:
             system = await self._system()
-            self._model = WrappedModel(self._tools, self._config, system, self._assignment.hints)
+            self._model = WrappedModel(self._tools, self._config, system)
         draft, spent = self._state.draft(), Spent(turn)
         try:
             await self._model.reply(draft, spent)

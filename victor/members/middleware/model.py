@@ -1,6 +1,5 @@
 """A member's model call inside `wrap_model_call` hooks."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +16,6 @@ from victor.members.middleware.state import Draft
 from victor.members.middleware.tools import WrappedTools
 from victor.members.model_caller import ModelCaller, ModelConfig
 from victor.providers.prices import Pricing
-from victor.runtime.assignment import Hint
 from victor.runtime.signals import Failure
 
 
@@ -37,14 +35,11 @@ class Spent:
 class WrappedModel:
     """Calls the member's model, or one that a hook puts in its place, inside `wrap_model_call`."""
 
-    def __init__(
-        self, tools: WrappedTools, config: ModelConfig, system: str, hints: Sequence[Hint]
-    ) -> None:
+    def __init__(self, tools: WrappedTools, config: ModelConfig, system: str) -> None:
         self._tools = tools
         self._scope: HookScope = tools.scope
         self._config = config
         self._system = system
-        self._hints = hints
         self._model = config.chat.model
         self._callers = [(self._model, self._caller_of(config.chat))]
 
@@ -97,7 +92,7 @@ class WrappedModel:
         ]
         caller.instruct(system)
         others = [message for message in request.messages if message.type != "system"]
-        transcript = scope.state.transcript(others, caller.room)
+        transcript = scope.state.transcript(others)
         streams = not tools.stack.holds_replies and not _is_hidden(ensure_config())
         self.charge(spent)
         execution = ModelExecution(scope.seat, spent.turn, caller.chat.secrets)
@@ -126,7 +121,7 @@ class WrappedModel:
     def _caller_of(self, chat: Chat) -> ModelCaller:
         caller = self._scope.caller
         caller.secrets = [*{*caller.secrets, *chat.secrets}]
-        return ModelCaller(self._scope.seat, chat, self._config.price, "", self._hints)
+        return ModelCaller(self._scope.seat, chat, self._config, "")
 
 
 def _is_hidden(config: RunnableConfig) -> bool:

@@ -1,5 +1,6 @@
 """The state that a member's hooks see. Their changes are recorded as differences."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,14 @@ from langgraph.types import Command
 
 from victor.calls.results import UNSTORED, pack, redacted, unpack
 from victor.journal.content import text_of
+from victor.members.entries import Change, Entry
 from victor.members.middleware.schema import Schema, copied
-from victor.members.transcript import Change, Entry, Transcript
+from victor.members.transcript import Compaction, Item, Transcript
 from victor.runtime.signals import Failure
-from victor.text import digest
+from victor.text import digest, text_ref
 
 _ID = "victor-message-"
+_FROM_HOOK = Entry(0, list)
 _JUMPS = ("model", "tools", "end")
 
 
@@ -63,7 +66,11 @@ class AgentState:
         self.values = schema.initial()
         self._schema = schema
         self._serde = serde
-        self._prompts: set[str | None] = set()
+        self.assignments = 0
+        self._origins: dict[str, Entry] = {}
+        """By its id, the entry that a message came from."""
+        self._compactions: dict[int, list[Compaction]] = {}
+        """By how many messages had been added before them. Hooks see none of them."""
         self._count = 0
         self._history = ""
         self._noted_count = 0
@@ -75,14 +82,20 @@ class AgentState:
         """Tells the history so far from one in which a turn has been forgotten or edited."""
         return [self._count, self._history]
 
+    @property
+    def _next_id(self) -> str:
+        return f"{_ID}{self._count}"
+
     def draft(self) -> Draft:
         return Draft(self._schema, self.messages, self.values)
 
-    def extend(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            if not isinstance(entry, Change):
+    def extend(self, items: Iterable[Item]) -> None:
+        for entry in items:
+            if isinstance(entry, Compaction):
+                self._compactions.setdefault(self._count, []).append(entry)
+            elif not isinstance(entry, Change):
                 for message in entry.messages:
-                    self._add(message, entry.is_prompt)
+                    self._add(message, entry)
             elif entry.is_basis:
                 self._begin(entry.value)
             elif entry.value:
@@ -122,8 +135,8 @@ class AgentState:
         if "values" in change and keeps_values:
             self.values = _patched(self.values, change["values"])
 
-    def transcript(self, messages: Sequence[BaseMessage], room: int) -> Transcript:
-        """The part of `messages` that fits. It moves only in large steps, so it can be cached."""
+    def transcript(self, messages: Sequence[BaseMessage]) -> Transcript:
+        """`messages`, which hooks may have changed, with the compactions so far."""
         groups: list[list[BaseMessage]] = []
         for message in messages:
             if message.type == "tool" and groups:
@@ -131,17 +144,21 @@ class AgentState:
             else:
                 groups.append([message])
         transcript = Transcript()
+        transcript.assignments = self.assignments
+        waiting = deque(self._compactions.items())
         for group in groups:
-            is_prompt = group[0].id in self._prompts or (not transcript and group[0].type != "ai")
-            transcript.extend([Entry.of_messages(group, is_prompt)])
-            transcript.fit(room)
+            id = group[0].id or text_ref(text_of(group[0].content))
+            while waiting and _is_due(waiting[0][0], id):
+                transcript.extend(waiting.popleft()[1])
+            entry = self._origins.get(id, _FROM_HOOK).with_messages(group, id)
+            entry.is_prompt |= not transcript and group[0].type != "ai"
+            transcript.extend([entry])
+        transcript.extend(compaction for _, compactions in waiting for compaction in compactions)
         return transcript
 
-    def _add(self, message: BaseMessage, is_prompt: bool) -> None:
-        id = f"{_ID}{self._count}"
-        self.messages.append(message.model_copy(update={"id": id}, deep=True))
-        if is_prompt:
-            self._prompts.add(id)
+    def _add(self, message: BaseMessage, origin: Entry) -> None:
+        self.messages.append(message.model_copy(update={"id": self._next_id}, deep=True))
+        self._origins[self._next_id] = origin
         # How much of a result is shown depends on the model, which is free to change.
         text = "" if message.type == "tool" else text_of(message.content)
         self._count, self._history = self._count + 1, digest(self._history, message.type, text)
@@ -167,6 +184,12 @@ class AgentState:
                 "Mark that key as an UntrackedValue."
             )
         return packed
+
+
+def _is_due(count: int, id: str) -> bool:
+    """Whether the message `id` came after the first `count`."""
+    number = id.removeprefix(_ID)
+    return number.isdecimal() and int(number) >= count
 
 
 def _message_changes(old: list[BaseMessage], new: list[BaseMessage]) -> dict[str, Any]:

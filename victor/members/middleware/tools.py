@@ -38,9 +38,12 @@ class WrappedTools(ToolSession):
 
     @property
     def offered(self) -> list[Any]:
-        """As hooks expect them: the member's own as tools, and the rest as dicts."""
+        """As hooks expect them: the member's own as tools, and the rest as dicts.
+
+        The tools come last, since caching middleware marks the last one only if it is no dict.
+        """
         own = [tool.source for tool in self._tools.values()]
-        return [*own, *self.specs[len(own) :]]
+        return [*self.specs[len(own) :], *own]
 
     def spec_of(self, tool: Any) -> Any:
         own = self._tools.get(getattr(tool, "name", ""))

@@ -32,7 +32,6 @@ class Board:
         self._cursors: dict[str, int] = {}
 
     def __call__(self, seat: Seat, turn: int) -> str:
-        """A request that is sent again carries the same delivery."""
         delivery = _delivered(seat, turn) or self._deliver(seat, turn)
         if not delivery:
             return ""
