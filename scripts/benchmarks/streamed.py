@@ -1,0 +1,91 @@
+"""CPU for a streamed turn through a provider's real client, over that of the client alone."""
+
+import asyncio
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from statistics import median
+from typing import Any
+
+from langchain.chat_models import init_chat_model
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from scripts.benchmarks.measuring import cpu, scratch_file, show
+from scripts.benchmarks.rivals import CONFIG, TASK, Shape, fetcher, open_saver, victor_graph
+from tests.support.loopback import PROVIDERS, Loopback, Reply, Request
+from victor.testing import call
+
+SHAPE = Shape(members=1, turns=20, size=4000)
+INSTRUCTIONS = "Work with care. " * 400
+
+
+def serve(pipe: Connection, chunks: int) -> None:
+    def reply(request: Request) -> Reply:
+        server.requests.clear()
+        is_last = request.turn + 1 == SHAPE.turns
+        return Reply("a piece " * chunks, [] if is_last else [call("fetch", page=request.turn)])
+
+    with Loopback(always=reply, keep_alive=True) as server:
+        pipe.send({api: (server.name(api), server.options(api)) for api in PROVIDERS})
+        pipe.recv()
+
+
+@contextmanager
+def served_elsewhere(chunks: int) -> Iterator[dict[str, Any]]:
+    """Each provider's model, whose server has a process of its own so that it is not counted."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(theirs, chunks), daemon=True)
+    process.start()
+    yield {
+        api: init_chat_model(name, stream_usage=True, **options)
+        for api, (name, options) in ours.recv().items()
+    }
+    ours.send(None)
+    process.join()
+
+
+async def client_alone(model: Any) -> float:
+    """The same requests, with no tool call, listener or store."""
+    bound = model.bind_tools([fetcher(SHAPE.size)])
+
+    async def converse() -> None:
+        messages: list[BaseMessage] = [SystemMessage(INSTRUCTIONS), HumanMessage(TASK["task"])]
+        while (reply := await bound.ainvoke(messages, stream=True)).tool_calls:
+            result = ToolMessage("x" * SHAPE.size, tool_call_id=reply.tool_calls[0]["id"])
+            messages += [reply, result]
+        assert len(messages) == 2 * SHAPE.turns
+
+    return await cpu(converse())
+
+
+async def through_victor(model: Any, chunks: int) -> float:
+    async def watch(graph: Any) -> None:
+        events = graph.astream(TASK, CONFIG, stream_mode="custom")
+        assert sum([event.kind == "token" async for event in events]) == SHAPE.turns * chunks
+
+    with scratch_file() as path:
+        async with open_saver("own", path) as saver:
+            return await cpu(
+                watch(victor_graph(SHAPE, saver, model=model, instructions=INSTRUCTIONS))
+            )
+
+
+async def report(quick: bool) -> None:
+    rows = []
+    for chunks in [100] if quick else [20, 100, 300]:
+        with served_elsewhere(chunks) as models:
+            for api, model in models.items():
+                rounds = [
+                    (await client_alone(model), await through_victor(model, chunks))
+                    for _ in range(3 if quick else 7)
+                ]
+                alone, own = (1e3 * median(s) / SHAPE.turns for s in zip(*rounds, strict=True))
+                rows.append([api, chunks, alone, own, median(b / a for a, b in rounds)])
+    header = ["client", "chunks a reply", "client alone", "Victor", "ratio"]
+    show("CPU for a streamed turn, in milliseconds (medians)", header, rows)
+
+
+def main(quick: bool) -> None:
+    asyncio.run(report(quick))
