@@ -150,7 +150,9 @@ class ModelCaller:
                 return ""
             raise
         reply = record_of(message, seat.key, turn, chat.author, self.pricing)
-        execution.finish(structs.replace(reply, step=execution.step))
+        execution.finish(
+            structs.replace(reply, step=execution.step, content="", calls=(), extras={})
+        )
         return reply.text if reply.ending == "done" and not reply.calls else ""
 
     async def _send(self, messages: list[BaseMessage], streams: bool) -> BaseMessage:

@@ -86,8 +86,7 @@ class Pricing:
     def _listed(
         self, tokens: Tokens, price_list: str, model: str, context: dict[str, str]
     ) -> float | None:
-        """An address that the list knows, such as Groq's, outranks the class of the client."""
-        if not price_list or not model:
+        if not (price_list and model and (source := _source(self.address, price_list, model))):
             return None
         prices = _prices()
         usage = prices.Usage(
@@ -97,11 +96,24 @@ class Pricing:
             cache_write_tokens=tokens.cache_write,
             cache_write_1h_tokens=tokens.cache_write_1h,
         )
-        for source in {"provider_api_url": self.address}, {"provider_id": price_list}:
-            with suppress(LookupError):
-                found = prices.calc_price(usage, model, price_context=context, **source)
-                return float(found.total_price)
+        with suppress(LookupError):
+            found = prices.calc_price(usage, model, price_context=context, **source)
+            return float(found.total_price)
         return None
+
+
+@functools.lru_cache(256)
+def _source(address: str, price_list: str, model: str) -> dict[str, str] | None:
+    """An address that the list knows, such as Groq's, outranks the class of the client.
+
+    The answer is kept, since a search that finds nothing goes through the whole list.
+    """
+    prices = _prices()
+    for source in {"provider_api_url": address}, {"provider_id": price_list}:
+        with suppress(LookupError):
+            prices.calc_price(prices.Usage(input_tokens=0), model, **source)
+            return source
+    return None
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from victor.journal.journal import Journal
 from victor.journal.records import Commit
 from victor.memory.conversation import Conversation
 from victor.runtime.desk import Desk
+from victor.runtime.events import EventWriter
 from victor.runtime.excerpts import Excerpts
 from victor.runtime.host.node import Host
 from victor.runtime.signals import Parked, Scope, Stop
@@ -43,6 +44,7 @@ class Run:
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
         self.desk = Desk(journal, nudge=self.activity.stir)
         self._projector = EventProjector(journal.run)
+        self._events = EventWriter(host.write)
         journal.active_time = self.activity.seconds
         journal.listeners.append(lambda _: host.runtime.heartbeat())
         if host.is_watched:
@@ -57,7 +59,7 @@ class Run:
 
     def emit(self, key: str, kind: str, text: str) -> None:
         """Show watchers something that is not recorded, such as a token."""
-        self.host.write(self._projector.aside(key, kind, text))
+        self._events.write_soon(self._projector.aside(key, kind, text))
 
     def halt(self, stop: Stop) -> None:
         """Let no further step start anywhere. Those under way finish and are recorded."""
@@ -124,4 +126,4 @@ class Run:
 
     def _tell(self, commit: Commit) -> None:
         for action in self._projector.project(commit):
-            self.host.write(action)
+            self._events.write(action)
