@@ -23,7 +23,7 @@ TRANSIENT = [
 def test_each_transient_failure_repeats_only_its_model_call(client):
     steps = [step for failure in TRANSIENT for step in (failure, ADD)]
     with Loopback(*steps, "Done") as server:
-        done = client.run(client.member(server))
+        done = client.run(client.member(server, max_repeats=20))
     server.assert_done()
     assert len(client.effects) == len(TRANSIENT)
     assert done["team_output"]["usage"]["model_calls"] == len(server.requests) == len(steps) + 1
