@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware
+from langchain_core.tools import tool
 from langgraph.graph import MessagesState
 from langgraph.types import interrupt
 
@@ -113,3 +114,27 @@ async def test_a_renamed_node_does_not_lose_its_answer(rig):
     with pytest.raises(TeamChangedError, match="no longer has the node 'ask'"):
         await rig.run(named("confirm"), answer(paused, respond(*requests(paused), "Yes")))
     assert (await rig.run(named("ask"), None))["result"] == "Yes"
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+async def test_a_nodes_own_stream_is_retried_and_replayed(rig, blocking, monkeypatch):
+    monkeypatch.setattr("victor.runtime.retries._FIRST_DELAY", 0)
+    model = ScriptedModel(ConnectionResetError(), "the first reply", "another")
+
+    @tool
+    def post(text: str) -> str:
+        """Post."""
+        rig.effects.append(text)
+        return "Posted"
+
+    def node(state):
+        return {"result": post.invoke("".join(chunk.text for chunk in model.stream("Go")))}
+
+    async def anode(state):
+        return {"result": await post.ainvoke("".join([c.text async for c in model.astream("Go")]))}
+
+    members = [Member("m", agent=graph_of(node if blocking else anode), policy={"post": "ask"})]
+    paused = await rig.run(members)
+    done = await rig.run(members, answer(paused, approve(*requests(paused))))
+    assert (done["result"], rig.effects) == ("Posted", ["the first reply"])
+    assert done["team_output"]["usage"]["model_calls"] == 2

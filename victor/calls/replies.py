@@ -76,8 +76,12 @@ class ModelCalls:
 
     def store(self) -> None:
         seat = self._seat
-        while self._unstored:
+        for _ in range(len(self._unstored)):
             site, request, result = self._unstored.pop(0)
+            if not result.generations:
+                # It is a stream that has not ended yet.
+                self._keep(site, request, result)
+                continue
             replies = [
                 messages_to_dict([g.message for g in each if isinstance(g, ChatGeneration)])
                 for each in result.generations

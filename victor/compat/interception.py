@@ -20,6 +20,7 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 
 from victor.compat.check import private
+from victor.compat.streams import ModelStream
 from victor.compat.tools import CLEARED
 
 _METHODS = {"invoke": "input", "ainvoke": "input", "run": "tool_input", "arun": "tool_input"}
@@ -97,12 +98,19 @@ def install() -> None:
     for name, input in _METHODS.items():
         private("langchain-core", f"langchain_core.tools:BaseTool.{name}", input, "config")
     for name in ("generate", "agenerate"):
-        path = f"langchain_core.language_models:BaseChatModel.{name}"
-        setattr(BaseChatModel, name, _model_method(private("langchain-core", path, "messages")))
+        setattr(BaseChatModel, name, _model_method(_of_models(name, "messages")))
+    for name in ("stream", "astream"):
+        setattr(BaseChatModel, name, _stream_method(_of_models(name, "input")))
     base: Any = BaseTool
     base.__pydantic_init_subclass__ = classmethod(lambda kind, **_: _wrap_tools(kind))
     _wrap_tools(base)
     _follow_threads()
+
+
+def _of_models(name: str, parameter: str) -> Any:
+    return private(
+        "langchain-core", f"langchain_core.language_models:BaseChatModel.{name}", parameter
+    )
 
 
 def _follow_threads() -> None:
@@ -206,6 +214,24 @@ def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
         return await (models.acall(ModelRequest(self, messages, proceed)) if models else proceed())
 
     return functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else blocking)
+
+
+def _stream_method(method: Callable[..., Any]) -> Callable[..., Any]:
+    is_async = inspect.isasyncgenfunction(method)
+
+    def stream(self: BaseChatModel, input: Any, *args: Any, **kwargs: Any) -> Any:
+        models, options = _models(), {**kwargs, "stream": True, "async_api": is_async}
+        # A model that does not stream falls back on `generate`, which is wrapped already.
+        if not (models and _of_models("_should_stream", "async_api")(self, **options)):
+            return method(self, input, *args, **kwargs)
+        messages = _of_models("_convert_input", "model_input")(self, input).to_messages()
+        model = models.adapted(self)
+        call = ModelStream(functools.partial(method, model, input, *args, **kwargs))
+        if is_async:
+            return call.achunks(lambda: models.acall(ModelRequest(model, [messages], call.abegin)))
+        return call.chunks(lambda: models.call(ModelRequest(model, [messages], call.begin)))
+
+    return functools.wraps(method)(stream)
 
 
 def _edited(model: BaseChatModel, batch: Any, options: Any) -> tuple[PromptEditor, Any] | None:
