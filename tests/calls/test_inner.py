@@ -15,7 +15,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import interrupt
 
-from tests.calls.ways import ARGS, agent_of, as_a_tool, calls, graph_of, told
+from tests.calls.ways import ARGS, WAYS, agent_of, as_a_tool, calls, graph_of, told
 from tests.teams.kit import CONFIG, TASK, team_of
 from victor import ConfigurationError, Limits, Member, TeamError, answer, approve, requests, respond
 from victor.testing import ScriptedModel, call
@@ -335,3 +335,16 @@ def test_a_forked_process_may_call_only_what_is_allowed(deploy, rule, said):
         return "Nothing" if results.empty() else results.get()
 
     assert said in durable(agent=fork, policy={"deploy": rule}).invoke(TASK, CONFIG)["result"]
+
+
+@pytest.mark.parametrize(
+    ("way", "code"),
+    [("function", "m"), ("step", "go"), ("blocking_node", "work"), ("agent_in_a_tool", "consult")],
+)
+def test_a_request_says_which_code_its_answer_runs_again(deploy, way, code):
+    def description(way):
+        team = team_of(WAYS[way](deploy, {"deploy": "ask"}), checkpointer=InMemorySaver())
+        return requests(team.invoke(TASK, CONFIG))[0]["description"]
+
+    assert f"is made inside {code}. If the run has paused" in description(way)
+    assert description("tool_node") == "m wants to call deploy."

@@ -11,7 +11,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt
 
 from victor.calls.current import Call, ask_in_place, running
-from victor.calls.history import awaited_inside, unknown_outcome
+from victor.calls.history import awaited_inside, restart_warning, unknown_outcome
 from victor.calls.results import Output, class_of
 from victor.calls.traits import Args, Traits, Verdict
 from victor.compat.graphs import interruptible
@@ -62,6 +62,8 @@ class Effect:
     """It may repeat an earlier call that took effect, so it asks first."""
     secrets: Sequence[str] = ()
     """Kept out of the result, as the environment's API keys are."""
+    enclosing: Sequence[str] = ()
+    """The names of the code around it that may have effects, which a pause would repeat."""
 
 
 class _Unanswered(BaseException):
@@ -150,6 +152,12 @@ class ToolExecution:
         )
 
     @property
+    def enclosing(self) -> Sequence[str]:
+        """`Effect.enclosing` for the calls that this one makes."""
+        effect = self.effect
+        return effect.enclosing if effect.traits.idempotent else (*effect.enclosing, effect.name)
+
+    @property
     def was_skipped(self) -> bool:
         """Whether a person chose to go on without knowing if the call took effect."""
         ended, started = self.seat.get(CallEnded, self.step), self.seat.get(CallStarted, self.step)
@@ -205,6 +213,8 @@ class ToolExecution:
         effect = self.effect
         text = await effect.traits.description(plain(self.args), self.seat.config)
         text = text or f"{self.seat.path} wants to call {effect.name}."
+        if effect.enclosing:
+            text += f"\n{restart_warning(effect.enclosing)}"
         return Question(
             effect.name, self.args, text, allowed=effect.traits.decisions, schema=effect.schema
         )

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, TypeAlias
@@ -40,8 +40,15 @@ class Gate:
     """Stands around one attempt of some code: a tool, a function member, a step or a node."""
 
     def __init__(
-        self, caller: Caller, step: str, attempt: int, presence: Presence | None = None
+        self,
+        caller: Caller,
+        step: str,
+        attempt: int,
+        presence: Presence | None = None,
+        *,
+        enclosing: Sequence[str] = (),
     ) -> None:
+        """`enclosing` is `Effect.enclosing` for the calls that the code makes."""
         self.caller = caller
         self.seat = caller.seat
         self.running: dict[str, asyncio.Task[CallEnded]] = {}
@@ -49,6 +56,7 @@ class Gate:
         """The calls to make afresh if the code fails: those that raised, and idempotent ones."""
         self._step = step
         self._attempt = attempt
+        self._enclosing = enclosing
         self._presence = presence or Presence(caller.seat.shift)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
@@ -56,6 +64,11 @@ class Gate:
         self._signal: BaseException | None = None
         self._has_returned = False
         self._error: BaseException | None = None
+
+    @staticmethod
+    def around(caller: Caller, call: ToolExecution, presence: Presence | None = None) -> "Gate":
+        """The gate for the present attempt of `call`."""
+        return Gate(caller, call.step, call.attempt, presence, enclosing=call.enclosing)
 
     @cached_property
     def models(self) -> ModelCalls:
@@ -186,7 +199,8 @@ class Gate:
         self.models.store()
         step, repeats = self.claim(call)
         if step not in self.running:
-            execution = ToolExecution(self.seat, step, call.effect(in_doubt=repeats))
+            effect = call.effect(in_doubt=repeats, enclosing=self._enclosing)
+            execution = ToolExecution(self.seat, step, effect)
             if screen := self.screen_for(call):
                 execution.record = screen.take
                 if held := screen.held.get(step):
@@ -226,7 +240,7 @@ class Gate:
         args: Args,
         config: RunnableConfig,
     ) -> Output:
-        gate = Gate(self.caller, execution.step, execution.attempt)
+        gate = Gate.around(self.caller, execution)
         try:
             value = await gate.enclose(
                 lambda own: invoke(call.bound(args, own, self._loop)), config

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from victor.calls.results import UNSTORED
@@ -100,8 +100,19 @@ def unknown_outcome(name: str, args: Args, case: str) -> Question:
         text = f"Its code is running again, and has called {name} before. Approve to call it now, "
     text += "respond to supply its result, or reject to go on without it."
     if case == "inner":
-        text += " The code that called it then runs again, without repeating its finished tools."
+        text += (
+            "\nThe code around it then runs again, and repeats any effect that is not a tool call."
+        )
     return Question(name, args, text, "outcome_unknown", ("approve", "reject", "respond"))
+
+
+def restart_warning(enclosing: Sequence[str]) -> str:
+    """An answer is also the leave to run this code again, so the request has to say so."""
+    return (
+        f"The call is made inside {', inside '.join(reversed(enclosing))}. If the run has paused "
+        "by the time you answer, that code runs again from its start, and repeats any effect that "
+        "is not a tool call."
+    )
 
 
 def _places(step: str) -> Iterator[str]:

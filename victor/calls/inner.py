@@ -1,7 +1,7 @@
 """A tool call that code makes. The code gets what the tool returned or raised, on replay too."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -75,11 +75,13 @@ class InnerCall:
         own = self.request.config
         return {**own, "configurable": self._seat.config["configurable"] | own["configurable"]}
 
-    def effect(self, *, in_doubt: bool) -> Effect:
+    def effect(self, *, in_doubt: bool, enclosing: Sequence[str]) -> Effect:
         async def judge(args: Args) -> Verdict:
             return await self.tool.judge(self._seat.run, self._actual(args))
 
-        return self.tool.effect(self.args, judge, in_doubt=in_doubt, secrets=self._secrets)
+        return self.tool.effect(
+            self.args, judge, in_doubt=in_doubt, secrets=self._secrets, enclosing=enclosing
+        )
 
     def bound(
         self, args: Args, config: RunnableConfig, loop: asyncio.AbstractEventLoop

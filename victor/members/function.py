@@ -104,7 +104,7 @@ async def run_body(
 
     async def run(args: Args, config: RunnableConfig) -> Output:
         presence = Presence(seat.shift, is_spending=False)
-        gate = Gate(caller, execution.step, execution.attempt, presence)
+        gate = Gate.around(caller, execution, presence)
         return Output(await gate.enclose(code, config), is_whole=True)
 
     body = Effect(name=seat.member.id, args={}, traits=Traits(idempotent), origin="body")
@@ -212,7 +212,7 @@ class MemberContext:
             return storable(await settled(await call_user(function, **args)))
 
         async def run(args: Args, config: RunnableConfig) -> Output:
-            gate = Gate(self._caller, step, execution.attempt)
+            gate = Gate.around(self._caller, execution)
             return Output(await gate.enclose(partial(call, args), config), is_whole=True)
 
         return await execution.run(run)

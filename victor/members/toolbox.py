@@ -189,7 +189,7 @@ class ToolSession(AsyncExitStack):
             )
 
         async def run(args: Args, config: RunnableConfig) -> Output:
-            gate = Gate(self._caller, execution.step, execution.attempt)
+            gate = Gate.around(self._caller, execution)
             returned = await gate.enclose(partial(invoke, args), config)
             return with_updates(output_of(returned, call.id), returned, self._caller)
 

@@ -42,7 +42,10 @@ def body(request: Request) -> Iterator[RenderableType]:
     if reason := look.flat(request.reason):
         # Cut short, so that a wordy model cannot push the call itself out of sight.
         yield from (Aside("» ", reason, f"italic {MUTED}", 2), Gap())
-    description = _UNKNOWN if request.kind == "outcome_unknown" else request.description
+    description = request.description
+    if request.kind == "outcome_unknown":
+        # Its first line lists the decisions, for which there are keys here.
+        description = "\n".join([_UNKNOWN, *description.split("\n")[1:]])
     if _HUNK.search(description):
         for line in description.rstrip("\n").split("\n"):
             yield Aside(visible(line[:1], one_line=True), line[1:], _DIFF_STYLES.get(line[:1], ""))

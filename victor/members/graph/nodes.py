@@ -47,7 +47,7 @@ class Nodes:
         is_stock, traits = isinstance(node, ToolNode) or graphs.is_stock(node), traits_of(node)
         # A team keeps its own journal, in which it finds what it has done.
         if is_stock or traits.idempotent or hasattr(node, "formation"):
-            output = await self._invoke(node, input, config, step, 0)
+            output = await self._invoke(node, input, config, step)
             if is_stock and graphs.has_unused_answer(config):
                 raise changed(seat, f"no longer asks in its node {name!r}")
             return output
@@ -59,7 +59,7 @@ class Nodes:
                 return None
         # Its end is not recorded: only the checkpoint keeps a node from running again.
         try:
-            return await self._invoke(node, input, config, step, execution.attempt)
+            return await self._invoke(node, input, config, step, execution)
         except (asyncio.CancelledError, Overdue, Parked, StoreError):
             raise
         except BaseException:
@@ -67,8 +67,14 @@ class Nodes:
             raise
 
     async def _invoke(
-        self, node: Node, input: Any, config: RunnableConfig, step: str, attempt: int
+        self,
+        node: Node,
+        input: Any,
+        config: RunnableConfig,
+        step: str,
+        own: ToolExecution | None = None,
     ) -> Any:
+        """`own` is the node as a call, if it may have effects."""
         is_tools, middleware = isinstance(node, ToolNode), graphs.middleware_of(node)
         holds_results = is_tools and may_redact(middleware, "wrap_tool_call")
         is_model = config["metadata"]["langgraph_node"] == "model"
@@ -77,19 +83,20 @@ class Nodes:
             config = unstreamed(config)
         node = graphs.with_async_middleware(node, in_thread) if isinstance(node, ToolNode) else node
         invoke = node.invoke if graphs.only_blocks(node) else node.ainvoke
-        gate = _NodeGate(self, step, attempt, is_tools)
+        gate = _NodeGate(self, step, own, is_tools)
         if is_tools and middleware:
             seat, serde = self.caller.seat, self.caller.serde
             gate.screen = ResultScreen(seat, serde, pii_filters(middleware), holds=holds_results)
         async with self.caller.seat.shift.deadline(outer=True):
             return await gate.enclose(
-                lambda own: gate.screened(call_user(invoke, input, own)), config
+                lambda inner: gate.screened(call_user(invoke, input, inner)), config
             )
 
 
 class _NodeGate(Gate):
-    def __init__(self, nodes: Nodes, step: str, attempt: int, is_tools: bool) -> None:
-        super().__init__(nodes.caller, step, attempt, nodes.presence)
+    def __init__(self, nodes: Nodes, step: str, own: ToolExecution | None, is_tools: bool) -> None:
+        attempt, enclosing = (own.attempt, own.enclosing) if own else (0, ())
+        super().__init__(nodes.caller, step, attempt, nodes.presence, enclosing=enclosing)
         self.running = nodes.running
         self._pauses = nodes.pauses
         self._is_tools = is_tools
