@@ -14,6 +14,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from pydantic import BaseModel, field_validator
 
 from tests.calls.ways import calls
 from tests.teams.kit import CONFIG, TASK, graph_of, team_of
@@ -190,3 +191,30 @@ def test_a_command_updates_the_graphs_state_when_the_team_ends():
     done = graph.invoke(answer(paused, approve(*requests(paused))), CONFIG)
     assert (done["result"], refunds) == ("success: Refunded. success: Done.", [1, 2])
     assert (done["refunded"], done["last"]) == ([0, 1, 2], 2)
+
+
+@pytest.mark.parametrize("injects", [False, True])
+def test_a_rule_sees_what_the_schemas_validators_make_of_the_arguments(team_with, injects):
+    class Target(BaseModel):
+        name: str
+
+        @field_validator("name")
+        @classmethod
+        def tidy(cls, name):
+            return name.strip().lower()
+
+    class Tracked(Target):
+        id: Annotated[str, InjectedToolCallId]
+
+    @tool(args_schema=Tracked if injects else Target)
+    def drop(name: str, id: str = "") -> str:
+        """Drop a database."""
+        return f"Dropped {name}"
+
+    def result(name):
+        team = team_with(
+            drop, {"name": name}, lambda a: "deny" if a == {"name": "prod"} else "allow"
+        )
+        return team.invoke(TASK, CONFIG)["result"]
+
+    assert (result(" PROD"), result(" QA")) == ("Policy forbids this call of drop.", "Dropped qa")

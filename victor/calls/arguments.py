@@ -8,12 +8,12 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from langchain_core.tools import Tool as SimpleTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import BaseModel, PydanticInvalidForJsonSchema, ValidationError
+from pydantic import BaseModel, PydanticInvalidForJsonSchema, ValidationError, create_model
 
 from victor.calls.traits import Args
 from victor.journal.decisions import schema_problem, unknown_argument
 from victor.runtime.assignment import Refusal
-from victor.text import shorten
+from victor.text import describe, shorten
 
 
 class Signature:
@@ -25,6 +25,8 @@ class Signature:
         self._is_simple = isinstance(tool, SimpleTool) and tool.args_schema is None
         shown = None if self._is_simple else tool.tool_call_schema
         self._model = shown if isinstance(shown, type) and issubclass(shown, BaseModel) else None
+        self._fields = {*self._model.model_fields} if self._model else set()
+        self._checker = self._model and _with_validators(self._model, tool.args_schema)
         # A server's own schema is kept whole, since conversion for models simplifies it.
         self.schema: dict[str, Any] = shown if isinstance(shown, dict) else self._converted(tool)
         self.properties: dict[str, Any] = self.schema.get("properties", {})
@@ -56,13 +58,16 @@ class Signature:
         Defaults are filled in. Raises `Refusal` if they do not fit.
         """
         problem = unknown_argument(self.schema, args)
-        if self._model is None:
+        if self._checker is None:
             problem = problem or schema_problem(self.schema, args)
         elif not problem:
             try:
-                return self._model.model_validate(args).model_dump(by_alias=True)
+                valid = self._checker.model_validate(args)
+                return valid.model_dump(by_alias=True, include=self._fields)
             except ValidationError as error:
                 problem = problems_in(error)
+            except Exception as error:
+                problem = describe(error)
         if problem:
             raise Refusal(f"The arguments do not fit {self._name}. {problem}")
         schemas = self.properties.items()
@@ -87,6 +92,24 @@ class Signature:
         if choices := schema.get("anyOf") or schema.get("oneOf"):
             return any(self._takes_text(choice, depth - 1) for choice in choices)
         return "string" in schema.get("type", "string")
+
+
+def _with_validators(shown: type[BaseModel], own: object) -> type[BaseModel]:
+    """LangChain shows a model the tool's schema without its validators, which may change values.
+
+    A validator of the whole schema may need the injected arguments, which are not yet at hand.
+    """
+    if not (isinstance(own, type) and issubclass(own, BaseModel)):
+        return shown
+    validators = own.__pydantic_decorators__
+    hidden: dict[str, Any] = {
+        name: (Any, None) for name in own.model_fields.keys() - shown.model_fields.keys()
+    }
+    if not hidden and (validators.field_validators or validators.model_validators):
+        return own
+    if validators.field_validators and not validators.model_validators:
+        return create_model(own.__name__, __base__=own, **hidden)
+    return shown
 
 
 def problems_in(error: ValidationError) -> str:
