@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, PIIMiddleware, ToolRetryMiddleware
 from langchain_core.tools import tool
 from langgraph.graph import MessagesState
 from langgraph.types import interrupt
 
-from tests.calls.ways import graph_of
+from tests.calls.ways import as_a_tool, calls, graph_of
 from tests.members.graph_rig import Rig, agent, gated, last_result
 from victor import Member, TeamChangedError, answer, approve, idempotent, reject, requests, respond
 from victor.testing import ScriptedModel, call
@@ -78,7 +78,27 @@ async def test_a_node_without_effects_runs_again_unasked(rig, build):
     assert "Posted" in (await cut_off(rig, build))[1]["result"]
 
 
-@pytest.mark.parametrize("nested", [False, True])
+def in_a_node(graph):
+    async def node(state):
+        return {"result": (await graph.ainvoke({"messages": ["Go"]}))["messages"][-1].text}
+
+    return graph_of(node)
+
+
+def in_a_tool(graph):
+    retry = ToolRetryMiddleware(initial_delay=0)
+    return create_agent(calls("consult"), [as_a_tool(graph)], middleware=[retry])
+
+
+PLACES = {
+    "itself": lambda graph: graph,
+    "subgraph": lambda graph: Rig.chain(MessagesState, graph),
+    "in a node": in_a_node,
+    "two tools deep": lambda graph: in_a_tool(in_a_tool(graph)),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(
     ("mode", "redeployed", "decide"),
     [
@@ -88,9 +108,9 @@ async def test_a_node_without_effects_runs_again_unasked(rig, build):
     ],
     ids=["node gone", "rule gone", "wrapper gone"],
 )
-async def test_an_answer_is_never_dropped_by_a_redeployment(rig, mode, redeployed, decide, nested):
+async def test_an_answer_is_never_dropped_by_a_redeployment(rig, mode, redeployed, decide, place):
     def members(member):
-        return [Member("agent", agent=Rig.chain(MessagesState, member.agent)) if nested else member]
+        return [Member("agent", agent=PLACES[place](member.agent))]
 
     steps = call("send", to="a"), last_result
     before = members(gated(rig, mode, *steps))
@@ -98,6 +118,8 @@ async def test_an_answer_is_never_dropped_by_a_redeployment(rig, mode, redeploye
     after = members(agent(rig, *steps, middleware=redeployed))
     with pytest.raises(TeamChangedError, match="the graph of 'agent' no longer"):
         await rig.run(after, answer(paused, decide(*requests(paused))))
+    with pytest.raises(TeamChangedError):
+        await rig.run(after, None)
     assert rig.effects == []
     done = await rig.run(before, None)
     assert (done["team_output"]["status"], rig.effects) == (

@@ -102,9 +102,9 @@ def _with_validators(shown: type[BaseModel], own: object) -> type[BaseModel]:
     if not (isinstance(own, type) and issubclass(own, BaseModel)):
         return shown
     validators = own.__pydantic_decorators__
-    hidden: dict[str, Any] = {
-        name: (Any, None) for name in own.model_fields.keys() - shown.model_fields.keys()
-    }
+    hidden: dict[str, Any] = dict.fromkeys(
+        own.model_fields.keys() - shown.model_fields.keys(), (Any, None)
+    )
     if not hidden and (validators.field_validators or validators.model_validators):
         return own
     if validators.field_validators and not validators.model_validators:

@@ -14,6 +14,7 @@ from victor.calls.reach import reached
 from victor.calls.screening import pii_filters
 from victor.calls.tool import Tool
 from victor.compat.graphs import stable_namespace
+from victor.errors import TeamChangedError
 from victor.runtime.seat import Seat
 
 
@@ -33,6 +34,8 @@ class Caller:
         self.secrets = [*self.secrets, *self.seat.run.api_keys]
         self.serde: SerializerProtocol = self.seat.run.host.saver.serde
         """Records the results that are not plain data."""
+        self.changed: TeamChangedError | None = None
+        """Why the code cannot go on where it had stopped. Its graphs then store nothing more."""
         self._tools: dict[int, Tool] = {}
 
     def tool(self, source: BaseTool) -> Tool:

@@ -16,7 +16,7 @@ from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 
 from victor.calls.caller import Caller
 from victor.calls.execution import ToolExecution
-from victor.calls.history import CallLog, release
+from victor.calls.history import CallLog, changed, release
 from victor.calls.inner import InnerCall
 from victor.calls.replies import ModelCalls
 from victor.calls.results import Output
@@ -25,7 +25,7 @@ from victor.calls.tool import outer_policies
 from victor.calls.traits import Args
 from victor.compat import interception
 from victor.compat.interception import ToolRequest, interceptor
-from victor.errors import Rejected
+from victor.errors import Rejected, TeamChangedError
 from victor.journal.records import CallEnded, CallStarted
 from victor.runtime.bridge import in_thread, is_held_up, on_loop, serving
 from victor.runtime.presence import Presence
@@ -54,6 +54,8 @@ class Gate:
         self.running: dict[str, asyncio.Task[CallEnded]] = {}
         self.unsettled: list[str] = []
         """The calls to make afresh if the code fails: those that raised, and idempotent ones."""
+        self.owed: dict[str, TeamChangedError] = {}
+        """What the code has yet to take up, with the error for returning without it."""
         self._step = step
         self._attempt = attempt
         self._enclosing = enclosing
@@ -91,6 +93,8 @@ class Gate:
         try:
             with self._in_force(config):
                 result = await code(config)
+            for unmet in self.owed.values():
+                self.abort(unmet)
             self._has_returned = True
             return result
         except BaseException as error:
@@ -102,6 +106,12 @@ class Gate:
             if self._signal and not is_cancelled:
                 raise self._signal
             self._release_if_failed()
+
+    def abort(self, error: TeamChangedError) -> TeamChangedError:
+        """Run no further call, and raise `error` past all the code around, without a result."""
+        self._signal = self._signal or error
+        self.caller.changed = error
+        return error
 
     async def close(self, is_cancelled: bool) -> None:
         """Leave no call of the code running."""
@@ -194,6 +204,8 @@ class Gate:
             # The code is being left, to go on later. Its `finally` must not act yet.
             raise self._signal
         call = InnerCall(self.caller, request)
+        if call.is_overruled:
+            raise self.abort(changed(self.seat, f"no longer asks before it calls {call.tool.name}"))
         if problem := call.problem:
             return call.returned(CallEnded(result=problem, status="error"))
         self.models.store()
@@ -219,6 +231,8 @@ class Gate:
             async with self._presence.away():
                 ended = await execution.run(run, call.config, in_graph=in_graph)
         except Suspended as suspended:
+            if isinstance(suspended.args[0], TeamChangedError):
+                self.abort(suspended.args[0])
             raise suspended.args[0] from None
         except BaseException as error:
             if not isinstance(error, Exception | asyncio.CancelledError):
@@ -253,6 +267,8 @@ class Gate:
             # Only the graph can hand an answer on to a subgraph that this tool runs.
             raise Suspended(bubble) from None
         except Exception as error:
+            if error is gate._signal:
+                raise Suspended(error) from None
             call.error = error
             raise
         return call.output(value)

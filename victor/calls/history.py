@@ -7,6 +7,7 @@ from typing import Any
 
 from victor.calls.results import UNSTORED
 from victor.calls.traits import Args
+from victor.errors import TeamChangedError
 from victor.journal.records import CallEnded, CallStarted, CallSuspended, Noted, Question, Requested
 from victor.runtime.seat import Seat
 from victor.text import digest
@@ -112,6 +113,13 @@ def restart_warning(enclosing: Sequence[str]) -> str:
         f"The call is made inside {', inside '.join(reversed(enclosing))}. If the run has paused "
         "by the time you answer, that code runs again from its start, and repeats any effect that "
         "is not a tool call."
+    )
+
+
+def changed(seat: Seat, difference: str) -> TeamChangedError:
+    return TeamChangedError(
+        f"Run {seat.journal.run} cannot go on: the graph of {seat.path!r} {difference}, where it "
+        "had stopped. Undo the change to resume the run, or start afresh on a new thread."
     )
 
 

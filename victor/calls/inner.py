@@ -39,6 +39,17 @@ def _problem_step(id: str | None, args: Args) -> str:
     return f"problem/{digest(id, args)}"
 
 
+def note_review(seat: Seat, id: str, args: Args, *, is_overruled: bool) -> None:
+    """Record whether a person has told a graph's own review not to make this call."""
+    step = _review_step(id, args)
+    if is_overruled or seat.get(Noted, step):
+        seat.journal.append(Noted(key=seat.key, step=step, value=is_overruled))
+
+
+def _review_step(id: str | None, args: Args) -> str:
+    return f"overruled/{digest(id, args)}"
+
+
 class InnerCall:
     """A call with an id is a model's, and gives a message. Any other gives the tool's own value."""
 
@@ -68,6 +79,12 @@ class InnerCall:
         id = self.request.id
         noted = self._seat.get(Noted, _problem_step(id, self.written)) if id else None
         return noted.value if noted else ""
+
+    @property
+    def is_overruled(self) -> bool:
+        id = self.request.id
+        noted = self._seat.get(Noted, _review_step(id, self.written)) if id else None
+        return bool(noted and noted.value)
 
     @property
     def config(self) -> RunnableConfig:

@@ -5,7 +5,7 @@ import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +23,7 @@ _STOCK = (
 )
 _DECORATED = "langchain.agents.middleware.types"
 _BRANCH = "branch:to:"
+_ADDED = ("__pregel_", "checkpoint_")
 
 
 def _key(name: str) -> Any:
@@ -81,11 +82,11 @@ def interruptible(config: RunnableConfig, answers: Sequence[Any]) -> RunnableCon
     return {**config, "configurable": {**config["configurable"], **own}}
 
 
-def has_unused_answer(config: RunnableConfig) -> bool:
-    """Whether a node that has just returned left a decision of the human-in-the-loop protocol."""
-    scratchpad = config["configurable"][_key("CONFIG_KEY_SCRATCHPAD")]
-    unused = scratchpad.resume[scratchpad.interrupt_counter() :]
-    return any(isinstance(answer, dict) and "decisions" in answer for answer in unused)
+def own_settings(configurable: Mapping[str, Any]) -> dict[str, Any]:
+    """The caller's part of `config["configurable"]`, without what LangGraph adds for a task."""
+    if not _key("CONFIG_KEY_SEND").startswith(_ADDED):
+        raise unsupported("langgraph", "it names its part of a config in another way")
+    return {key: value for key, value in configurable.items() if not key.startswith(_ADDED)}
 
 
 def stable_namespace(config: RunnableConfig, checkpointed: Collection[str]) -> str:

@@ -17,6 +17,7 @@ from langgraph.pregel import Pregel
 from victor.compat.graphs import middleware_of, nodes_due
 from victor.journal.journal import Journal
 from victor.journal.pages import store_errors
+from victor.members.graph.resumes import ResumeCheck
 from victor.runtime.retries import reason_for
 
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
@@ -96,6 +97,7 @@ def guarded(
     journal: Journal,
     on_write: Callable[[], None],
     due: dict[str, set[str]],
+    check: ResumeCheck,
 ) -> BaseCheckpointSaver[Any]:
     """A copy that stores no API key, and no step whose records are not yet in the journal.
 
@@ -103,8 +105,10 @@ def guarded(
     """
 
     def seen(config: RunnableConfig, saved: CheckpointTuple | None) -> CheckpointTuple | None:
-        namespace = config["configurable"].get("checkpoint_ns", "")
+        namespace = _namespace(config)
         due[namespace] = nodes_due(saved.checkpoint) if saved else set()
+        if saved:
+            check.loaded(namespace, saved)
         return saved
 
     async def aget_tuple(config: RunnableConfig) -> CheckpointTuple | None:
@@ -116,25 +120,42 @@ def guarded(
             return await method(*args)
 
     def put_writes(config: RunnableConfig, writes: Any, task_id: str, task_path: str = "") -> None:
+        check.storing(_namespace(config), task_id, task_path, writes)
         on_write()
         saver.put_writes(config, _redacted(writes), task_id, task_path)
 
     async def aput_writes(
         config: RunnableConfig, writes: Any, task_id: str, task_path: str = ""
     ) -> None:
+        check.storing(_namespace(config), task_id, task_path, writes)
         on_write()
         await write(saver.aput_writes, config, _redacted(writes), task_id, task_path)
+
+    def put(config: RunnableConfig, *args: Any) -> RunnableConfig:
+        check.storing(_namespace(config))
+        return saver.put(config, *args)
+
+    async def aput(config: RunnableConfig, *args: Any) -> Any:
+        check.storing(_namespace(config))
+        return await write(saver.aput, config, *args)
 
     twin = copy.copy(saver)
     vars(twin).update(
         put_writes=put_writes,
         aput_writes=aput_writes,
-        aput=functools.partial(write, saver.aput),
+        put=put,
+        aput=aput,
         get_tuple=lambda config: seen(config, saver.get_tuple(config)),
         aget_tuple=aget_tuple,
-        with_allowlist=lambda types: guarded(saver.with_allowlist(types), journal, on_write, due),
+        with_allowlist=lambda types: guarded(
+            saver.with_allowlist(types), journal, on_write, due, check
+        ),
     )
     return twin
+
+
+def _namespace(config: RunnableConfig) -> str:
+    return str(config["configurable"].get("checkpoint_ns", ""))
 
 
 def _redacted(writes: Sequence[tuple[str, Any]]) -> list[tuple[str, Any]]:

@@ -10,6 +10,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 from victor.calls.caller import Caller
+from victor.calls.history import changed
 from victor.calls.policy import Policy
 from victor.calls.results import messages_of
 from victor.compat.graphs import graph_config, task_namespace
@@ -23,7 +24,8 @@ from victor.members.graph.hooks import BlockingCall
 from victor.members.graph.memory import namespace
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.nodes import Nodes
-from victor.members.graph.pauses import Pauses, changed
+from victor.members.graph.pauses import Pauses
+from victor.members.graph.resumes import ResumeCheck
 from victor.runtime.retries import failure_of
 from victor.runtime.seat import Seat
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Overdue, Parked, Stop
@@ -53,9 +55,9 @@ class Drive:
         caller = Caller(seat, policy, retry=meter.retry, checkpointed=self._due)
         caller.serde = elision.within(caller.serde)
         self._pauses = Pauses(caller, {tool.name: tool for tool in tools_in(graph)})
-        self._nodes = Nodes(caller, self._pauses, middleware)
+        self._nodes = Nodes(caller, middleware)
         on_write = self._pauses.unstored.clear
-        saver = guarded(seat.run.host.saver, seat.journal, on_write, self._due)
+        saver = guarded(seat.run.host.saver, seat.journal, on_write, self._due, ResumeCheck(caller))
         self._saver = elision.around(saver)
 
     async def run(self, round: int, opening: Any, sequel: Any) -> Any:

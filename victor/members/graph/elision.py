@@ -37,31 +37,36 @@ class Elision:
     def around(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
         """A copy of `saver` that shortens what it writes and restores what it reads."""
 
-        def put(method: Callable[..., Any], config: Any, checkpoint: Any, *more: Any) -> Any:
-            values = self.shorten(checkpoint["channel_values"])
-            return method(config, {**checkpoint, "channel_values": values}, *more)
-
-        def put_writes(method: Callable[..., Any], config: Any, writes: Any, *more: Any) -> Any:
-            return method(config, self.shorten(list(writes)), *more)
-
-        async def aput(config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
-            return await put(saver.aput, config, checkpoint, metadata, new_versions)
+        def put_writes(config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
+            saver.put_writes(config, self.shorten(list(writes)), task_id, task_path)
 
         async def aput_writes(config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
-            await put_writes(saver.aput_writes, config, writes, task_id, task_path)
+            await saver.aput_writes(config, self.shorten(list(writes)), task_id, task_path)
 
-        async def aget_tuple(config: Any) -> CheckpointTuple | None:
-            if (saved := await saver.aget_tuple(config)) is None:
+        async def aput(config: Any, checkpoint: Any, *more: Any) -> Any:
+            values = self.shorten(checkpoint["channel_values"])
+            return await saver.aput(config, {**checkpoint, "channel_values": values}, *more)
+
+        def restored(saved: CheckpointTuple | None) -> CheckpointTuple | None:
+            if saved is None:
                 return None
             checkpoint, writes = self.restore((saved.checkpoint, saved.pending_writes))
             return saved._replace(checkpoint=checkpoint, pending_writes=writes)
+
+        async def aget_tuple(config: Any) -> CheckpointTuple | None:
+            return restored(await saver.aget_tuple(config))
+
+        def get_delta_channel_history(**where: Any) -> Any:
+            return self.restore(dict(saver.get_delta_channel_history(**where)))
 
         async def aget_delta_channel_history(**where: Any) -> Any:
             return self.restore(dict(await saver.aget_delta_channel_history(**where)))
 
         twin = copy.copy(saver)
         vars(twin).update(
-            put_writes=functools.partial(put_writes, saver.put_writes),
+            put_writes=put_writes,
+            get_tuple=lambda config: restored(saver.get_tuple(config)),
+            get_delta_channel_history=get_delta_channel_history,
             aput=aput,
             aput_writes=aput_writes,
             aget_tuple=aget_tuple,

@@ -21,7 +21,6 @@ from victor.compat.interception import ToolRequest
 from victor.errors import StoreError
 from victor.journal.records import CallEnded, Noted
 from victor.members.graph.copies import Node
-from victor.members.graph.pauses import Pauses, changed
 from victor.members.tokens import unstreamed
 from victor.runtime.bridge import call_user, in_thread
 from victor.runtime.presence import Presence
@@ -30,13 +29,12 @@ from victor.text import digest
 
 
 class Nodes:
-    def __init__(self, caller: Caller, pauses: Pauses, middleware: Sequence[Any]) -> None:
+    def __init__(self, caller: Caller, middleware: Sequence[Any]) -> None:
         """`middleware` is that of all the agents in the graph."""
         self.edits_later = may_redact(middleware, "after_model", "after_agent")
         """Whether a reply may yet be redacted after an agent's model node has returned it."""
         self._holds_replies = self.edits_later or may_redact(middleware, "wrap_model_call")
         self.caller = caller
-        self.pauses = pauses
         self.presence = Presence(caller.seat.shift)
         self.running: dict[str, asyncio.Task[CallEnded]] = {}
         """Tool calls by step. They outlive their nodes, which LangGraph cancels if one fails."""
@@ -47,10 +45,7 @@ class Nodes:
         is_stock, traits = isinstance(node, ToolNode) or graphs.is_stock(node), traits_of(node)
         # A team keeps its own journal, in which it finds what it has done.
         if is_stock or traits.idempotent or hasattr(node, "formation"):
-            output = await self._invoke(node, input, config, step)
-            if is_stock and graphs.has_unused_answer(config):
-                raise changed(seat, f"no longer asks in its node {name!r}")
-            return output
+            return await self._invoke(node, input, config, step)
         execution = ToolExecution(
             seat, step, Effect(name=name, args={}, traits=traits, origin="node")
         )
@@ -98,7 +93,6 @@ class _NodeGate(Gate):
         attempt, enclosing = (own.attempt, own.enclosing) if own else (0, ())
         super().__init__(nodes.caller, step, attempt, nodes.presence, enclosing=enclosing)
         self.running = nodes.running
-        self._pauses = nodes.pauses
         self._is_tools = is_tools
         self.screen: ResultScreen | None = None
         self._calls: dict[str, InnerCall] = {}
@@ -138,8 +132,6 @@ class _NodeGate(Gate):
         id, name = call.request.id, call.tool.name
         if not self._is_tools or id is None:
             return super().claim(call)
-        if self._pauses.overruled.get(id) == call.written:
-            raise changed(self.seat, f"no longer asks before it calls {name}")
         task = call.request.config["configurable"]["checkpoint_ns"]
         # A graph that makes a call again after its error has a retry policy of its own.
         steps = tries(f"tool/{digest(task, id, call.written)}/{name}")

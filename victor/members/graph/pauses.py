@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from victor.calls.caller import Caller
 from victor.calls.execution import open_question
 from victor.calls.history import tries
-from victor.errors import TeamChangedError
+from victor.calls.inner import note_review
 from victor.journal.decisions import schema_problem
 from victor.journal.plain import as_text, plain
 from victor.journal.records import Decided, DecisionType, Noted, Question
@@ -28,8 +28,6 @@ class Pauses:
         self._asked: dict[str, asyncio.Task[Any]] = {}
         self.unstored: set[str] = set()
         """The interrupts that were answered since the graph last stored anything."""
-        self.overruled: dict[str, Any] = {}
-        """By call id, the arguments with which a person has told the graph not to call a tool."""
 
     def unanswered(self, stored: Iterable[Interrupt]) -> list[Interrupt]:
         """Those whose answers the graph cannot have kept. It would give one to the next in line."""
@@ -92,8 +90,9 @@ class Pauses:
         question = Question(name, args, text, allowed=tuple(allowed), schema=schema)
         decided = await self._seat.ask(place, question)
         decision: dict[str, Any] = {"type": decided.type}
-        if "tool_call_id" in action and decided.type != "approve" and decided.args != args:
-            self.overruled[action["tool_call_id"]] = args
+        if "tool_call_id" in action:
+            is_overruled = decided.type != "approve" and decided.args != args
+            note_review(self._seat, action["tool_call_id"], args, is_overruled=is_overruled)
         if "id" in action:
             decision["id"] = action["id"]
         if decided.args is not None:
@@ -113,13 +112,6 @@ class Pauses:
             text = f"{question.description} The last answer did not fit. {problem}"
             asked = replace(question, description=text)
         return answer
-
-
-def changed(seat: Seat, difference: str) -> TeamChangedError:
-    return TeamChangedError(
-        f"Run {seat.journal.run} cannot go on: the graph of {seat.path!r} {difference}, where it "
-        "had stopped. Undo the change to resume the run, or start afresh on a new thread."
-    )
 
 
 async def _insist(seat: Seat, place: str, question: Question) -> Decided:

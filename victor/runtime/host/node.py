@@ -16,6 +16,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 
+from victor.compat.graphs import own_settings
 from victor.compat.tasks import config_key, enclosing_tasks
 from victor.journal.pages import PageStore, open_pages
 from victor.journal.records import Visit
@@ -60,11 +61,7 @@ class Host:
         self.pages = open_pages(saver, self.thread)
 
         self.is_watched = task.is_streamed
-        self.settings = {
-            key: value
-            for key, value in conf.items()
-            if not key.startswith(("__pregel_", "checkpoint_"))
-        }
+        self.settings = own_settings(conf)
         """The caller's own part of `config["configurable"]`."""
         self.named_run: str | None = self.settings.pop("victor_run", None)
         """The run that the caller wants, in place of the one that its input leads to."""
