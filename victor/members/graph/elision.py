@@ -45,7 +45,8 @@ class Elision:
 
         async def aput(config: Any, checkpoint: Any, *more: Any) -> Any:
             values = self.shorten(checkpoint["channel_values"])
-            return await saver.aput(config, {**checkpoint, "channel_values": values}, *more)
+            shortened: Any = {**checkpoint, "channel_values": values}
+            return await saver.aput(config, shortened, *more)
 
         def restored(saved: CheckpointTuple | None) -> CheckpointTuple | None:
             if saved is None:
