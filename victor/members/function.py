@@ -45,6 +45,7 @@ class FunctionWorker:
     kind = "function"
     tool_names = None
     reads = Reads()
+    input_filters = ()
 
     def __init__(self, member: Member) -> None:
         self._function: Callable[..., Any] = member.agent

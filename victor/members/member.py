@@ -2,10 +2,8 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, Protocol, cast, runtime_checkable
 
 from langchain_core.language_models import BaseChatModel
@@ -14,8 +12,6 @@ from pydantic import BaseModel
 
 from victor.calls.caching import PromptCache
 from victor.calls.policy import Rule
-from victor.calls.reach import reached
-from victor.calls.screening import input_filters
 from victor.errors import ConfigurationError
 from victor.journal.records import Shape
 from victor.members.function import FunctionWorker
@@ -52,6 +48,10 @@ class Worker(Protocol):
     @property
     def reads(self) -> Reads:
         """What it is handed of the graph's state and runtime context."""
+
+    @property
+    def input_filters(self) -> Sequence[Any]:
+        """Its middleware that redacts input, which must then stay out of the journal too."""
 
     async def prepare(self) -> None:
         """Raise `ConfigurationError` now, before anything is spent, if no work could be done."""
@@ -129,17 +129,6 @@ class Member:
         if team := self.team:
             return Shape(self.id, team.shape.kind, team.shape.members, team.shape.roles)
         return Shape(self.id, self.worker.kind)
-
-    @cached_property
-    def input_filters(self) -> list[Any]:
-        """Its `PIIMiddleware` for input, or that of the agents in its graph."""
-        pii = sys.modules.get("langchain.agents.middleware.pii")
-        if pii is None:  # Then nobody has any, and its slow import is spared.
-            return []
-        is_graph = self.worker.kind == "graph"
-        return input_filters(
-            reached([self.agent], pii.PIIMiddleware) if is_graph else self.middleware
-        )
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:
         if self.output and not assignment.output:

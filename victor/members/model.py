@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from langgraph.pregel import Pregel
 
 from victor.calls.policy import Policy
+from victor.calls.screening import input_filters
 from victor.errors import ConfigurationError
 from victor.journal.records import Noted
 from victor.members.chat import Chat, may_be_listed
@@ -47,6 +48,7 @@ class ModelWorker:
                     "string. Set them on the model object."
                 )
         self._member = member
+        self.input_filters = input_filters(member.middleware) if member.middleware else []
         self._stack: MiddlewareStack | None = None
         policy, more = Policy(member.id, member.policy), []
         if member.middleware:
@@ -102,7 +104,7 @@ class ModelWorker:
                 member.price,
                 member.working_tokens,
                 member.max_repeats or MOST_REPEATS,
-                member.input_filters,
+                self.input_filters,
             )
 
     async def work(self, seat: Seat, assignment: Assignment) -> Any:

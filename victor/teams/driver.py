@@ -49,8 +49,7 @@ async def drive(team: TeamDefinition, host: Host, job: TeamInput) -> Returned:
         require_unchanged(journal, team.shape, team.everyone)
         async with journal.entered():
             require_standing(team.name, journal)
-            filters = {id(f): f for m in team.everyone.values() for f in m.input_filters}
-            driver = _Driver(team, Run(journal, host, partial(shown, filters.values())), job)
+            driver = _Driver(team, Run(journal, host, partial(shown, team.input_filters)), job)
             try:
                 return await driver.go()
             except asyncio.CancelledError:

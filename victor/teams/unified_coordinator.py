@@ -91,6 +91,12 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     def reads(self) -> Reads:
         return reduce(or_, (member.worker.reads for member in self.members))
 
+    @cached_property
+    def input_filters(self) -> Sequence[Any]:
+        return [
+            *{id(f): f for member in self.members for f in member.worker.input_filters}.values()
+        ]
+
     def graph(
         self, checkpointer: BaseCheckpointSaver[Any] | None = None
     ) -> CompiledStateGraph[Any, Any, Any, Any]:

@@ -11,12 +11,13 @@ from langgraph.pregel import Pregel
 
 from victor.calls.caller import Caller
 from victor.calls.policy import OTHERS, Policy
+from victor.calls.screening import input_filters
 from victor.calls.traits import traits_of
 from victor.errors import ConfigurationError
 from victor.journal.pages import store_errors
 from victor.journal.records import Noted, Replied
 from victor.members.function import run_body, usable
-from victor.members.graph.copies import Graph, has_breakpoints, tools_in
+from victor.members.graph.copies import Graph, has_breakpoints, middleware_in, tools_in
 from victor.members.graph.drive import Drive
 from victor.members.graph.elision import Elision
 from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, prompt_id
@@ -55,6 +56,7 @@ class GraphWorker:
                 f"The graph of {member.id!r} has interrupt_before or interrupt_after, which show "
                 "a person nothing to decide on. Use the member's `policy`, or call interrupt()."
             )
+        self.input_filters = input_filters(middleware_in(graph)) if graph else []
         self.reads = Reads(keys=Inlet(graph).reads if graph else frozenset())
         self._tool_names = [*{tool.name: None for tool in tools_in(graph)}] if graph else []
         self._policy = Policy(member.id, member.policy)
