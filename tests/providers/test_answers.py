@@ -4,9 +4,11 @@ import json
 
 import pytest
 from langchain_core.messages import AIMessage
+from langchain_core.output_parsers import StrOutputParser
+from langgraph.graph import START, MessagesState, StateGraph
 
 from tests.support.loopback import Loopback, Reply
-from victor import Member, UnifiedTeamCoordinator
+from victor import Member, TeamError, UnifiedTeamCoordinator
 from victor.formations.consensus import loosely
 from victor.members.replies import message_of, record_of
 from victor.testing import ScriptedModel
@@ -95,3 +97,24 @@ def test_thinking_between_calls_goes_back_in_its_order():
     content = payload["messages"][1]["content"]
     assert [block["type"] for block in content] == ["thinking", "tool_use"] * 2
     assert json.dumps(content[1]["input"]) == '{"city": "a"}'
+
+
+def test_a_parser_does_not_make_an_answer_of_half_a_sentence_or_a_thought():
+    with Loopback(Reply("The capital is", end="cut_off"), "<think>Hm.</think>Oslo") as server:
+        chain = server.model("openai") | StrOutputParser()
+        team = UnifiedTeamCoordinator("pipeline", [Member("m", agent=chain)])
+        with pytest.raises(TeamError, match="cut off"):
+            team.invoke({"task": "Go"})
+        assert team.invoke({"task": "Go"})["result"] == "Oslo"
+
+
+def test_a_node_that_copies_the_text_of_half_a_sentence_is_asked_again():
+    def speak(state):
+        return {"messages": [AIMessage(model.invoke(state["messages"]).text)]}
+
+    graph = StateGraph(MessagesState).add_node(speak).add_edge(START, "speak").compile()
+    with Loopback(Reply("The capital is", finish="error"), "Oslo") as server:
+        model = server.model("openai")
+        team = UnifiedTeamCoordinator("pipeline", [Member("m", agent=graph)])
+        assert team.invoke({"task": "Go"})["result"] == "Oslo"
+    server.assert_done()

@@ -45,6 +45,7 @@ class ModelMeter(Hooks, CallCheck):
         self._replies: list[tuple[ModelExecution, Replied]] = []
         self.error: BaseException | None = None
         """What the last failed call raised."""
+        self.last_reply: AIMessage | None = None
 
     def attached(self, config: RunnableConfig) -> RunnableConfig:
         return heard_by(config, _Admission(self._start), self, self._relay)
@@ -109,7 +110,7 @@ class ModelMeter(Hooks, CallCheck):
         self._running[run_id] = execution
 
     def _end(self, call: UUID, message: AIMessage, is_hidden: bool, pricing: Pricing) -> None:
-        execution = self._running.pop(call)
+        execution, self.last_reply = self._running.pop(call), message
         turn = execution.step if isinstance(execution.step, int) else 0
         reply = record_of(message, self._seat.key, turn, "", pricing)
         note_problems(self._seat, reply.calls)

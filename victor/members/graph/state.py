@@ -83,8 +83,20 @@ class NoAnswer(ValueError):
         self.faulty = [message.id, str(message.text)] if message.id else []
 
 
-def answer_in(output: Any) -> Any:
-    """As plain data. Raises `NoAnswer` if a message is no answer."""
+def answer_in(output: Any, last_reply: AIMessage | None = None) -> Any:
+    """As plain data. Raises `NoAnswer` if a message is no answer.
+
+    A parser or a node may pass on the text of the model's `last_reply` without its ending. Such
+    text is judged as that reply would be.
+    """
+    answer = _answer_in(output)
+    if last_reply and isinstance(answer, str) and answer.strip() == last_reply.text.strip():
+        judged = _answer_in(last_reply.model_copy(update={"id": None}))
+        return answer if judged == last_reply.text else judged
+    return answer
+
+
+def _answer_in(output: Any) -> Any:
     if isinstance(output, Mapping):
         for key in ("structured_response", "result"):
             if output.get(key) is not None:

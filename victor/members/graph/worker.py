@@ -84,7 +84,7 @@ class GraphWorker:
         async def invoke(config: RunnableConfig) -> Any:
             try:
                 output = await self._agent.ainvoke(task_in(assignment), meter.attached(config))
-                return usable(answer_in(output), assignment, is_idempotent)
+                return usable(answer_in(output, meter.last_reply), assignment, is_idempotent)
             except Exception as error:
                 if error is not meter.error:
                     raise
@@ -117,7 +117,7 @@ class GraphWorker:
                     with seat.run.activity.working():
                         drive, opening = await self._open(seat, assignment, graph, meter, before)
                 output = await drive.run(round, opening, remark or opening)
-                answer = seat.note(step, _judged(output))
+                answer = seat.note(step, _judged(output, meter))
             try:
                 value = _usable(answer, assignment)
                 break
@@ -165,9 +165,9 @@ async def _owner(seat: Seat) -> str:
     return run
 
 
-def _judged(values: Any) -> dict[str, Any]:
+def _judged(values: Any, meter: ModelMeter) -> dict[str, Any]:
     try:
-        return {"value": answer_in(values)}
+        return {"value": answer_in(values, meter.last_reply)}
     except NoAnswer as error:
         return {"problem": str(error), "faulty": error.faulty}
 
