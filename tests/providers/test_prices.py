@@ -3,8 +3,9 @@
 import pytest
 from genai_prices import Usage, calc_price
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelFallbackMiddleware, before_model
 
-from tests.support.loopback import Loopback, Reply
+from tests.support.loopback import HttpError, Loopback, Reply
 from victor import ConfigurationError, Limits, Member, Price, TeamError, UnifiedTeamCoordinator
 from victor.cli.formatting import spent
 from victor.streaming.lanes import RunState
@@ -101,13 +102,27 @@ def test_a_limit_that_goes_blind_stops_the_run_until_that_is_mended(client, kind
 
 
 @pytest.mark.parametrize(("provider", "streamed"), [("openai", False)])
-@pytest.mark.parametrize(
-    ("kind", "error", "calls"), [("model", ConfigurationError, 0), ("graph", TeamError, 1)]
-)
-def test_max_cost_needs_a_price(client, kind, error, calls):
+@pytest.mark.parametrize(("kind", "error"), [("model", ConfigurationError), ("graph", TeamError)])
+def test_max_cost_needs_a_price(client, kind, error):
     with Loopback(always=ADD) as server, pytest.raises(error, match=r"'m' has no (known )?price"):
         client.run(member_on(client, server, kind, "unlisted"), limits=Limits(max_cost=1))
-    assert len(server.requests) == calls
+    assert not server.requests
+
+
+@pytest.mark.parametrize(("name", "cost"), [("gpt-4.1", 0.002), ("gpt-4o", 1), ("unlisted", 1)])
+@pytest.mark.parametrize("use", ["fallback", "helper"])
+def test_a_members_price_is_not_that_of_another_listed_model(use, name, cost):
+    @before_model(can_jump_to=["end"])
+    async def consult(state, runtime):
+        return {"messages": [await other.ainvoke("Any advice?")], "jump_to": "end"}
+
+    refusal = [HttpError(404)] if use == "fallback" else []
+    with Loopback(*refusal, Reply("Fine", input_tokens=1000, output_tokens=0)) as server:
+        own, other = server.model("openai", "gpt-4o"), server.model("openai", name)
+        middleware = ModelFallbackMiddleware(other) if refusal else consult
+        member = Member("m", model=own, middleware=[middleware], price=Price(1000, 0))
+        done = UnifiedTeamCoordinator("pipeline", [member]).invoke({"task": "Go"})
+    assert done["team_output"]["usage"]["cost"] == pytest.approx(cost)
 
 
 async def test_watchers_are_shown_the_cached_share_and_what_is_unknown():

@@ -56,7 +56,7 @@ class ModelCaller:
     def __init__(self, seat: Seat, chat: Chat, config: ModelConfig, system: str) -> None:
         self.chat = chat
         self._seat = seat
-        self.pricing = chat.facts.pricing(config.price)
+        self.pricing = chat.facts.pricing(config.price, config.chat.facts)
         self._attachments = Attachments(chat.facts.provider)
         self._compactor = Compactor(seat, chat.context_tokens, config.working_tokens)
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None

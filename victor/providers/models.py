@@ -42,5 +42,11 @@ class ModelFacts:
         name = (event.get("metadata") or {}).get("ls_model_name", "")
         return cls.of(model_type, name, (serialized or {}).get("kwargs", {}))
 
-    def pricing(self, given: GivenPrice | None) -> Pricing:
+    def pricing(self, given: GivenPrice | None, meant_for: "ModelFacts | None" = None) -> Pricing:
+        """A price that is `meant_for` another model applies only where this one's is unknown."""
+        if meant_for and (meant_for.provider, meant_for.listed.model) != (
+            self.provider,
+            self.listed.model,
+        ):
+            return replace(self.listed, otherwise=given)
         return replace(self.listed, given=given)

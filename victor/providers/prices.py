@@ -41,12 +41,16 @@ def tokens_of(message: AIMessage) -> Tokens:
 
 @dataclass(frozen=True)
 class Pricing:
-    """How to price the replies of one model. A price that is `given` comes before all else."""
+    """How to price the replies of one model. A price that is `given` comes before all else.
+
+    `otherwise` is for a model that neither its provider nor the list prices.
+    """
 
     given: GivenPrice | None = None
     price_list: str = ""
     model: str = ""
     address: str = ""
+    otherwise: GivenPrice | None = None
 
     async def load(self) -> None:
         """Call this before the rest, since reading the list would hold up the event loop."""
@@ -55,9 +59,9 @@ class Pricing:
 
     @property
     def is_known(self) -> bool:
-        return (
-            bool(self.given) or self._listed(Tokens(), self.price_list, self.model, {}) is not None
-        )
+        if self.given or self.otherwise:
+            return True
+        return self._listed(Tokens(), self.price_list, self.model, {}) is not None
 
     def cost(self, message: AIMessage, tokens: Tokens) -> float | None:
         """None if the price is unknown, or if the reply does not say what it used."""
@@ -81,7 +85,7 @@ class Pricing:
         ):
             if (cost := self._listed(tokens, price_list, model, context)) is not None:
                 return cost
-        return None
+        return self.otherwise.of(*tokens[:4]) if self.otherwise else None
 
     def _listed(
         self, tokens: Tokens, price_list: str, model: str, context: dict[str, str]

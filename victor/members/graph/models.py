@@ -14,6 +14,7 @@ from victor.calls.inner import note_problems
 from victor.calls.models import ModelExecution, may_retry
 from victor.journal.content import text_of
 from victor.journal.records import Replied, Step
+from victor.journal.view import Uncounted
 from victor.members.graph.hooks import Hooks
 from victor.members.replies import record_of
 from victor.members.tokens import CallCheck, TokenRelay, heard_by, is_unstreamed
@@ -27,11 +28,22 @@ from victor.runtime.seat import Seat
 class ModelMeter(Hooks, CallCheck):
     """It checks calls itself, since no other handler is sure to see a reply before it does."""
 
-    def __init__(self, seat: Seat, price: Price | None, *, is_private: bool = False) -> None:
-        """A private call is counted, but is no turn of the member's, and its words are not kept."""
+    def __init__(
+        self,
+        seat: Seat,
+        price: Price | None,
+        priced: ModelFacts | None = None,
+        *,
+        is_private: bool = False,
+    ) -> None:
+        """`price` is that of the model `priced`, or else of all.
+
+        A private call is counted, but is no turn of the member's, and its words are not kept.
+        """
         super().__init__()
         self._seat = seat
         self._price = price
+        self._priced = priced
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
         steps: Iterator[Step] = itertools.count(1)
         steps = (f"private/{number}" for number in steps) if is_private else steps
@@ -94,7 +106,7 @@ class ModelMeter(Hooks, CallCheck):
             # The graph keeps this very message, so its answer is judged by the same ending.
             message.response_metadata["finish_reason"] = UNREPORTED
         is_hidden = self._is_private or is_unstreamed(kwargs)
-        self.tell(self._end, run_id, message, is_hidden, facts.pricing(self._price))
+        self.tell(self._end, run_id, message, is_hidden, facts.pricing(self._price, self._priced))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._facts.pop(run_id, None)
@@ -102,8 +114,12 @@ class ModelMeter(Hooks, CallCheck):
 
     async def _start(self, serialized: Any, *args: Any, run_id: UUID, **kwargs: Any) -> None:
         facts = self._facts[run_id] = ModelFacts.of_call(serialized, **kwargs)
-        await facts.pricing(self._price).load()
+        pricing = facts.pricing(self._price, self._priced)
+        await pricing.load()
         self.record_replies()
+        for _, limits in self._seat.team.bounds:
+            if limits.max_cost is not None and not pricing.is_known:
+                limits.require_count(Uncounted(self._seat.path, has_tokens=True))
         failed = self._failed
         execution = failed.pop() if failed else ModelExecution(self._seat, next(self._free))
         await execution.begin()

@@ -48,9 +48,7 @@ class MiddlewareLoop(Loop):
         tools = WrappedTools(seat, config.toolbox, config.chat.secrets, stack)
         self._stack = stack
         super().__init__(config, seat, assignment, tools)
-        self._scope = tools.scope = HookScope(
-            seat, self._state, config.toolbox.policy, config.price, config.chat.secrets
-        )
+        self._scope = tools.scope = HookScope(seat, self._state, config)
         self._model: WrappedModel | None = None
         self._updates: list[tuple[str, Any]] = []
         """What tools have returned in a `Command`. It joins the next change that is recorded."""

@@ -14,7 +14,6 @@ from langgraph.prebuilt import ToolRuntime
 
 from victor.calls.caller import Caller
 from victor.calls.gate import Gate
-from victor.calls.policy import Policy
 from victor.calls.traits import Args
 from victor.compat.graphs import interruptible
 from victor.compat.interception import interceptor
@@ -23,8 +22,8 @@ from victor.members.graph.hooks import BlockingCall
 from victor.members.graph.models import ModelMeter
 from victor.members.middleware.stack import Hook, call_hook
 from victor.members.middleware.state import AgentState, Draft
+from victor.members.model_caller import ModelConfig
 from victor.members.tokens import unstreamed
-from victor.runtime.limits import Price
 from victor.runtime.presence import Presence
 from victor.runtime.retries import failure_of
 from victor.runtime.seat import Seat
@@ -39,21 +38,16 @@ current_scope: ContextVar["HookScope"] = ContextVar("victor_hook_scope")
 class HookScope:
     """Serves one assignment."""
 
-    def __init__(
-        self,
-        seat: Seat,
-        state: AgentState,
-        policy: Policy,
-        price: Price | None,
-        secrets: Sequence[str],
-    ) -> None:
+    def __init__(self, seat: Seat, state: AgentState, member: ModelConfig) -> None:
         self.seat = seat
         self.state = state
         self.last_reply: list[Any] = []
         """The message whose calls are running, which joins the state with their results."""
-        self.meter = ModelMeter(seat, price, is_private=True)
+        self.meter = ModelMeter(seat, member.price, member.chat.facts, is_private=True)
         self.config = unstreamed(self.meter.attached(seat.config))
-        self.caller = Caller(seat, policy, secrets, retry=self.meter.retry)
+        self.caller = Caller(
+            seat, member.toolbox.policy, member.chat.secrets, retry=self.meter.retry
+        )
         self.runtime = seat.run.host.runtime.override(stream_writer=seat.run.host.write)
 
     async def run(self, step: str, code: Callable[[RunnableConfig], Awaitable[T]]) -> T:
