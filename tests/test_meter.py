@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import anthropic
 import pytest
@@ -66,6 +67,19 @@ def test_an_entry_is_found_within_twenty_blocks_of_a_breakpoint(api):
     assert api.send(blocks(35, 35)) == (0, 35, 0)
     assert api.send(blocks(54, 54)) == (35, 19, 0)
     assert api.send(blocks(80, 54, 80)) == (54, 26, 0)
+
+
+@pytest.mark.parametrize(("strict", "read"), [(False, 300), (True, 0)])
+def test_a_run_of_calls_or_of_results_is_one_block_of_the_look_back(strict, read):
+    ids = [f"call{n}" for n in range(12)]
+    calls = [{"type": "tool_use", "id": id, "name": "look", "input": {}} for id in ids]
+    results = [{"type": "tool_result", "tool_use_id": id, "content": "Seen."} for id in ids]
+    turns = zip(("user", "assistant", "user"), (blocks(3), calls, results), strict=True)
+    messages = [{"role": role, "content": content} for role, content in turns]
+    meter = Meter(lambda _: Reply("Done"), minimum=BLOCK, strict=strict)
+    for sent in (messages[:1], messages):
+        meter(SimpleNamespace(body={"model": "one", "messages": sent, "cache_control": MARK}))
+    assert meter.bills[1].read == read
 
 
 def test_what_stands_before_a_changing_breakpoint_is_never_read(api):

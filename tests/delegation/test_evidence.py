@@ -246,6 +246,16 @@ async def test_after_a_resume_reads_and_deliveries_stay_as_they_were():
     assert resumed[: len(before)] == before
 
 
+async def test_a_later_turn_of_a_conversation_keeps_the_pointers_where_they_were():
+    lead = scripted("lead", delegate(a="x"), "Done.", "You are welcome.")
+    app = team_of(lead, scripted("a", note("fact"), "Done.")).graph(Run().saver)
+    for text in ("Go.", "Thanks."):
+        await app.ainvoke({"messages": [("user", text)]}, {"configurable": {"thread_id": "chat"}})
+    _, hinted, later = (request.messages for request in lead.model.calls)
+    assert "[Team board" in hinted[-1].text
+    assert later[: len(hinted)] == hinted
+
+
 async def test_a_request_that_is_sent_again_carries_the_same_delivery():
     lead, run = scripted("lead", delegate(a="x"), ValueError("Outage."), "Done."), Run()
     team = team_of(lead, scripted("a", note("fact"), "Done."))

@@ -6,12 +6,14 @@ import threading
 import pytest
 from langchain.agents import create_agent
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_openai import ChatOpenAI
 
 from tests.support.loopback import HttpError, Loopback, Reply
 from tests.support.meter import Meter
 from tests.teams.kit import team_of
 from victor import ConfigurationError, Member
+from victor.providers.base import Prompt
 from victor.providers.openai import OpenAI
 from victor.testing import call
 
@@ -31,7 +33,7 @@ def reading(request, calls=1):
 
 def run(build, script=reading, task=TASK):
     """Gives the bills and the requests of the member that `build` makes from the server."""
-    meter = Meter(script)
+    meter = Meter(script, strict=True)
     with Loopback(always=meter) as server:
         assert team_of(build(server)).invoke(task)["result"] == "Done"
     server.assert_done()
@@ -176,3 +178,17 @@ def test_openai_itself_gets_one_cache_key_for_all_of_an_assignment(api, monkeypa
     server.assert_done()
     first, second, third, fourth = [r.body["prompt_cache_key"] for r in server.requests]
     assert first == second != third == fourth
+
+
+def test_openais_client_at_openrouter_asks_for_anthropics_models():
+    def model(name):
+        address, more = "https://openrouter.ai/api/v1", {"transforms": []}
+        return ChatOpenAI(model=name, base_url=address, api_key="unused", extra_body=more)
+
+    claude = model("anthropic/claude-sonnet-4.5")
+    assert (OpenAI().caches(claude), OpenAI().caches(model("qwen/qwen3-32b"))) == (True, False)
+    prompt = OpenAI().with_caching(claude, Prompt([HumanMessage(LONG)], {}, "5m", True))
+    assert prompt.options["extra_body"] == {
+        "transforms": [],
+        "cache_control": {"type": "ephemeral"},
+    }

@@ -1,7 +1,6 @@
 """Bills the loopback server's Anthropic requests by the rules of Anthropic's prompt caching guide.
 
-It is a simulation. A token is four characters of JSON, and every attachment has one size. The
-look-back counts each block, which is the strictest reading of the guide.
+It is a simulation. A token is four characters of JSON, and every attachment has one size.
 """
 
 import hashlib
@@ -9,7 +8,7 @@ import json
 import threading
 import time
 from dataclasses import astuple, dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from tests.support.replies import Reply, require
 
@@ -52,6 +51,7 @@ class Bill:
 @dataclass(frozen=True)
 class _Block:
     text: str
+    kind: str
     tokens: int
     ttl: str | None
     can_be_marked: bool
@@ -61,13 +61,15 @@ class Meter:
     """A step for `Loopback(always=...)`. `script` gives the `Reply` to each `Request`.
 
     An entry exists only once `script` has returned, which stands for the start of the reply.
-    `minimum` is the fewest tokens that the model caches.
+    `minimum` is the fewest tokens that the model caches. Anthropic's own API counts a run of calls,
+    or of results, as one block of the look-back. A meter that is `strict` counts each.
     """
 
-    def __init__(self, script, *, minimum=1024, clock=time.monotonic):
+    def __init__(self, script, *, minimum=1024, strict=False, clock=time.monotonic):
         self.bills = []
         self._script = script
         self._minimum = minimum
+        self._joined = () if strict else ("tool_use", "tool_result")
         self._clock = clock
         self._entries = {}
         self._lock = threading.Lock()
@@ -82,7 +84,7 @@ class Meter:
         ends = [*accumulate(block.tokens for block in blocks)]
         marks = _breakpoints(blocks, request.body.get("cache_control"))
         marks = {at: ttl for at, ttl in marks.items() if ends[at] >= self._minimum}
-        hit = self._look_up(keys, marks)
+        hit = self._look_up(blocks, keys, marks)
         reply = self._script(request)
         if not isinstance(reply, Reply):
             return reply
@@ -104,9 +106,13 @@ class Meter:
             cache_write_1h=bill.written_for_an_hour,
         )
 
-    def _look_up(self, keys, marks):
+    def _look_up(self, blocks, keys, marks):
         """The last block of the longest prefix that is found. Finding it renews its entry."""
-        places = {at for mark in marks for at in range(max(mark + 1 - LOOK_BACK, 0), mark + 1)}
+        steps = (not (a.kind == b.kind in self._joined) for a, b in pairwise(blocks))
+        depths = [*accumulate(steps, initial=0)]
+        places = {
+            at for mark in marks for at in range(mark + 1) if depths[mark] - depths[at] < LOOK_BACK
+        }
         with self._lock:
             for at in sorted(places, reverse=True):
                 used, lifetime = self._entries.get(keys[at], (0, 0))
@@ -160,7 +166,7 @@ def _block(place, block):
     )
     ttl = _ttl(block["cache_control"]) if block.get("cache_control") else None
     can_be_marked = block.get("type") != "thinking" and block.get("text") != ""
-    return _Block(place + "".join(texts), tokens, ttl, can_be_marked)
+    return _Block(place + "".join(texts), block.get("type", ""), tokens, ttl, can_be_marked)
 
 
 def _listed(content):

@@ -1,10 +1,12 @@
 """OpenAI, the servers that speak its API, and Azure."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from victor.providers.addresses import addresses_in
 from victor.providers.base import (
+    CACHE_CONTROL,
     COMMON_IMAGES,
     TIMEOUT,
     Block,
@@ -16,6 +18,7 @@ from victor.providers.base import (
     is_from,
     with_defaults,
 )
+from victor.providers.breakpoints import has_breakpoints
 from victor.text import digest
 
 _ADDRESS_VARIABLES = ("OPENAI_API_BASE", "OPENAI_BASE_URL")
@@ -69,14 +72,20 @@ class OpenAI(ChatCompletions):
         return settings
 
     def caches(self, model: Any) -> bool:
-        """Other servers may refuse the key."""
-        return self.owns(str(getattr(model.root_async_client, "base_url", "")))
+        """Other servers may refuse what they do not know."""
+        return self.owns(_address(model)) or _is_claude_at_openrouter(model)
 
     def with_caching(self, model: Any, prompt: Prompt) -> Prompt:
         """OpenAI caches unasked, but a key sends requests that begin alike to the same machine."""
+        if not prompt.is_reused or prompt.sets(model, CACHE_CONTROL) or has_breakpoints(prompt):
+            return prompt
+        if _is_claude_at_openrouter(model):
+            body = prompt.options.get("extra_body") or model.extra_body or {}
+            body = {**body, CACHE_CONTROL: prompt.cache_control}
+            return replace(prompt, options={**prompt.options, "extra_body": body})
         first = prompt.messages[: 2 if prompt.messages[0].type == "system" else 1]
         key = digest([message.text for message in first])
-        return prompt.with_default(model, "prompt_cache_key", key) if prompt.is_reused else prompt
+        return prompt.with_default(model, "prompt_cache_key", key)
 
     def read_error(self, error: BaseException) -> ErrorReport | None:
         if not is_from(error, "openai"):
@@ -108,3 +117,12 @@ class Azure(ChatCompletions):
 
     def without_ambient_keys(self, options: Options) -> dict[str, Any]:
         return {"azure_ad_token": None, **super().without_ambient_keys(options)}
+
+
+def _address(model: Any) -> str:
+    return str(getattr(model.root_async_client, "base_url", ""))
+
+
+def _is_claude_at_openrouter(model: Any) -> bool:
+    is_there = _address(model).startswith("https://openrouter.ai/")
+    return is_there and bool(model.model_name.lstrip("~").startswith("anthropic/"))
