@@ -167,7 +167,7 @@ async def shapes(quick: bool) -> None:
     works = [
         Work("200-token results", result=200),
         Work("3,000-token results", turns=80, result=3000),
-        Work("12 calls a turn", turns=50, result=300, calls=12),
+        Work("12 calls a turn", turns=80, result=300, calls=12),
         Work("long replies", turns=120, result=100, said=1200),
         Work("a 30,000-token task", turns=100, task=30_000),
     ]

@@ -129,6 +129,9 @@ members:
   - &first
     id: a
     timeout: 30
+    cache: false
+    working_tokens: 4000
+    max_repeats: 9
     tools:
       - shell: {timeout: 5}
       - mcp: {command: [serve]}
@@ -151,6 +154,7 @@ def test_settings_reach_the_team_and_paths_are_relative_to_the_file(write):
     assert a.model_options == {"base_url": "http://127.0.0.1:1/v1", "temperature": 0}
     assert (d.model, d.price, d.context_tokens) == ("openai:local", Price(1, 2.5), 8000)
     assert (b.model, b.model_options, b.timeout, b.policy) == ("anthropic:far", {}, 30, {})
+    assert (a.cache, a.working_tokens, a.max_repeats) == (False, 4000, 9)
     assert "after 5 s" in a.tools[0].description
     assert a.tools[1].cwd == Path("sub").absolute()
 

@@ -27,7 +27,21 @@ _STREAM_STATUSES = {
 }
 
 
-class Anthropic(Provider):
+class MessagesApi(Provider):
+    """Anthropic's API at another host, such as Bedrock."""
+
+    model_types = "^anthropic-(bedrock|mantle)-chat$"
+
+    def caches(self, model: Any) -> bool:
+        return True
+
+    def with_caching(self, model: Any, prompt: Prompt) -> Prompt:
+        if prompt.sets(model, CACHE_CONTROL):
+            return prompt
+        return replace(prompt, messages=with_breakpoints(prompt))
+
+
+class Anthropic(MessagesApi):
     prefixes = ("anthropic",)
     model_types = "^anthropic-chat$"
     extra = "anthropic"
@@ -46,14 +60,6 @@ class Anthropic(Provider):
         """Given only a token, the client would add the key from the environment."""
         keyed = super().without_ambient_keys(options)
         return keyed if "anthropic_api_key" in keyed else {"api_key": "", **keyed}
-
-    def caches(self, model: Any) -> bool:
-        return True
-
-    def with_caching(self, model: Any, prompt: Prompt) -> Prompt:
-        if prompt.sets(model, CACHE_CONTROL):
-            return prompt
-        return replace(prompt, messages=with_breakpoints(prompt))
 
     def read_error(self, error: BaseException) -> ErrorReport | None:
         if not is_from(error, "anthropic"):

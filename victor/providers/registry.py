@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any
 
-from victor.providers.anthropic import Anthropic
+from victor.providers.anthropic import Anthropic, MessagesApi
 from victor.providers.base import TIMEOUT, Options, Provider, with_defaults
 from victor.providers.bedrock import Bedrock
 from victor.providers.gemini import Gemini
@@ -29,6 +29,7 @@ PROVIDERS = (
     OpenAI(),
     Azure(),
     Anthropic(),
+    MessagesApi(),
     Gemini(),
     Bedrock(),
     Ollama(),
