@@ -1,11 +1,9 @@
 """Finds the runs behind a conversation's messages. `adr/memory.md` gives the reasons."""
 
 import asyncio
-import hashlib
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -21,7 +19,7 @@ from victor.journal.superseding import UNDELIVERED
 from victor.memory.past import CACHED_BYTES, LINKS, OPENING, Link, Opening, PastRun, cached, keep
 from victor.memory.quotes import Quotes
 from victor.memory.turns import Turn, is_team_id, runs_named_in, turn_before
-from victor.text import digest
+from victor.text import digest, text_ref
 
 _AT_ONCE = 64
 
@@ -74,17 +72,8 @@ class Conversation:
         self.history = _history(messages)
         """What `Assignment.history` holds, unless a formation gives a member something else."""
         self.system = [message for message in messages if message.type == "system"]
+        self._digests: dict[int, str] = {0: ""}
         self.quotes = Quotes(journal.records)
-
-    @cached_property
-    def _digests(self) -> list[str]:
-        hasher, digests = hashlib.sha256(), [""]
-        for message in self._messages:
-            if message.type != "system":
-                media = len(attachments_of(message.content))
-                hasher.update(f"\0{media}\0{text_of(message.content)}".encode(errors="replace"))
-                digests.append(hasher.hexdigest()[:16])
-        return digests
 
     @property
     def length(self) -> int:
@@ -93,7 +82,11 @@ class Conversation:
 
     def digest(self, length: int) -> str | None:
         """Changes if any of the first `length` messages is edited or removed."""
-        return self._digests[length] if length <= self.length else None
+        if length not in self._digests and length <= self.length:
+            contents = [m.content for m in self._messages if m.type != "system"][:length]
+            texts = (c if isinstance(c, str) else digest(c) for c in contents)
+            self._digests[length] = text_ref("\0".join(texts))
+        return self._digests.get(length)
 
     async def open(self) -> None:
         """Put the run on record as one of its turn's, before any member starts."""
