@@ -50,7 +50,7 @@ def test_a_chat_has_each_effect_once(tmp_path, monkeypatch):
         return (tmp_path / "effects.txt").read_text().splitlines()
 
     def outage():
-        return HttpError(503, retry_after=0)
+        return HttpError(500, retry_after=0)
 
     def kill():
         child.kill()
@@ -64,7 +64,7 @@ def test_a_chat_has_each_effect_once(tmp_path, monkeypatch):
 
         after_a_tool = outage
         for _ in range(2):
-            with pytest.raises(TeamError, match="503"):
+            with pytest.raises(TeamError, match="500"):
                 say("Refund order 7")
         after_a_tool = None
         assert say("Did that work?")["result"] == "It worked."

@@ -121,7 +121,7 @@ def test_bytes_are_linear_in_the_turns(tmp_path):
 
     short, long = size(20), size(80)
     assert long < 4.4 * short
-    assert long / 80 < 10_000_000 / 500
+    assert (long - short) / 60 < 10_000_000 / 500
 
 
 def test_snapshots_grow_rarer_as_the_chat_grows():

@@ -20,8 +20,7 @@ from victor.teamfiles.references import Modules
 from victor.text import shorten
 
 if TYPE_CHECKING:
-    from victor.runs.compare import Spread
-from victor.runs.compare import Standing, Trial
+    from victor.runs.compare import Spread, Standing, Trial
 
 _HEADER = ("TEAM", "PASSED", "95% INTERVAL", "CALLS", "TOKENS", "COST", "SECONDS", "UNFINISHED")
 

@@ -1,6 +1,7 @@
 """The embedded checkpointer: LangGraph's SQLite queries, run on a `Database`."""
 
 import os
+import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from sqlite3 import Connection
 from typing import Any, Self
@@ -184,8 +185,12 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
         )
 
     def get_next_version(self, current: str | None, channel: None) -> str:
-        """The stock saver's versions, since either may go on from the other's checkpoint."""
-        return self._stock.get_next_version(current, channel)
+        """The stock saver's count, since either may go on from the other's checkpoint.
+
+        Its random part is cut short, as every checkpoint holds several versions.
+        """
+        count = self._stock.get_next_version(current, channel).partition(".")[0]
+        return f"{count}.{secrets.token_hex(4)}"
 
     def _history(
         self, config: RunnableConfig, channels: Sequence[str]

@@ -172,9 +172,9 @@ class _Driver:
         is_mistake = isinstance(outcome.cause, ConfigurationError)
         is_result = not is_mistake and status not in ("paused", "cancelled")
         final = status == "completed" or (is_result and self._team.on_failure == "return")
-        by = host.visit if final else None
         text = outcome.error or outcome.text
         answers = host.answers_taken or 0
+        by = host.visit if final and answers else None
         ended = RunEnded(status=status, text=text, final=final, by=by, answers=answers)
         self._journal.append(ended)
         await self._journal.flush()

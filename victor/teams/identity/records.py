@@ -36,7 +36,7 @@ class Position(Data, frozen=True, array_like=True):
     attempt: int = 1
 
 
-class RequestMark(Data, frozen=True, kw_only=True):
+class RequestMark(Data, frozen=True, kw_only=True, array_like=True):
     """Finds the human message that began a run again, in a conversation that has grown since."""
 
     id: str = ""
@@ -56,7 +56,7 @@ class RequestMark(Data, frozen=True, kw_only=True):
         return self.id or self.index
 
 
-class Pointer(Data, frozen=True, kw_only=True):
+class Pointer(Data, frozen=True, kw_only=True, array_like=True):
     run: str
     thread: str
     order: int
