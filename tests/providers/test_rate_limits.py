@@ -252,3 +252,32 @@ async def test_time_in_a_line_that_moves_does_not_use_up_the_patience(clock):
 
     await call.take_turn(check)
     assert looks[-1] == 55
+
+
+@pytest.mark.parametrize("kind", KINDS)
+async def test_a_waiting_member_lends_its_slot_and_takes_it_back(kind, clock):
+    async def other(task):
+        clock.now += 320
+        await asyncio.sleep(0.03)
+        return f"Requests so far: {len(server.requests)}"
+
+    with Loopback(LIMITED, "Done") as server:
+        team = team_of(member_of(kind, server.model("openai")), other, max_parallel=1)
+        done = await asyncio.wait_for(team.ainvoke(TASK), 30)
+    server.assert_done()
+    assert "Requests so far: 1" in done["result"]
+
+
+async def test_only_so_many_members_begin_on_lent_slots(clock, monkeypatch):
+    monkeypatch.setattr("victor.runtime.slots.MOST_LENT", 2)
+    waiting, begun = set(), []
+    with Loopback(LIMITED, always="Done") as server:
+        members = [Member(f"m{n}", model=server.model("openai")) for n in range(5)]
+        async for event in team_of(*members, max_parallel=1).astream(TASK, stream_mode="custom"):
+            if event.kind == "turn_wait":
+                waiting.add(event.member)
+                if len(waiting) == 3 and not begun:
+                    await asyncio.sleep(0.03)
+                    begun.append(len(server.requests))
+                    clock.now += 320
+    assert (event.data["status"], begun, len(waiting)) == ("completed", [1], 3)

@@ -14,8 +14,8 @@ from victor.runtime.signals import Failure
 T = TypeVar("T")
 
 _ONE_CALL = Usage(model_calls=1)
-_WORTH_TELLING = 1.0
-"""Watchers are told of a wait from this many seconds."""
+_LONG_WAIT = 1.0
+"""From this many seconds, watchers are told of a wait, and other members may have the slot."""
 
 
 class ModelExecution:
@@ -83,17 +83,17 @@ class ModelExecution:
             nonlocal is_told
             seat.check()
             seat.team.admit(_ONE_CALL)
-            if not is_told:
-                cause, seconds = paced.obstacle()
-                if is_told := bool(cause) and waited + seconds >= _WORTH_TELLING:
-                    seat.journal.append(
-                        ModelWaiting(
-                            key=seat.key, step=self.step, cause=cause, seconds=round(seconds)
-                        )
-                    )
+            cause, seconds = paced.obstacle()
+            if seconds >= _LONG_WAIT and paced.has_patience():
+                seat.shift.lend()
+            if not is_told and (is_told := bool(cause) and waited + seconds >= _LONG_WAIT):
+                seat.journal.append(
+                    ModelWaiting(key=seat.key, step=self.step, cause=cause, seconds=round(seconds))
+                )
 
         with seat.shift.untimed():
-            await paced.take_turn(check)
+            while not await paced.take_turn(check, lambda: not seat.shift.is_lent):
+                await seat.begin()
 
     async def _start(self) -> None:
         seat, paced = self.seat, paced_call.get()

@@ -70,6 +70,7 @@ class PacedCall:
         self.wake: Callable[[], None] = lambda: None
         self._patience = patience
         self._arrival = next(self._arrivals)
+        self._since = clock()
         self._refused_at: float | None = None
         self._attempt: Attempt | None = None
         self._is_tapped = self.line.is_remote and responses.tap(model, blocking=blocking)
@@ -95,17 +96,21 @@ class PacedCall:
         """Take the turn if that needs no wait."""
         self.is_claimed = True
         with self.line.lock:
-            now = clock()
+            now = self._since = clock()
             if not self.line.calls and not self.line.throttle.delay(now):
                 self._attempt = self.line.throttle.send(now)
         return self._attempt is not None
 
-    async def take_turn(self, check: Callable[[float], None]) -> None:
+    async def take_turn(
+        self, check: Callable[[float], None], is_ready: Callable[[], bool] = lambda: True
+    ) -> bool:
         """Wait until the request may be sent, or the patience is over and it gets a last try.
 
         `check` is given the seconds waited so far, several times a second. It raises to give up.
+        A call that is not ready when its turn comes lets others pass, and False is returned. It
+        has its old place when it asks again.
         """
-        line, loop, woken, since = self.line, asyncio.get_running_loop(), asyncio.Event(), clock()
+        line, loop, woken = self.line, asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
             loop.call_soon_threadsafe(woken.set)
@@ -115,16 +120,14 @@ class PacedCall:
             bisect.insort(line.calls, self, key=lambda call: call._arrival)
         try:
             while True:
-                check(clock() - since)
+                check(clock() - self._since)
                 woken.clear()
                 with line.lock:
                     now = clock()
                     delay = line.throttle.delay(now) if line.calls[0] is self else math.inf
-                    # A long line that moves is no reason to give up.
-                    start = self._refused_at or max(since, line.throttle.last_success)
-                    if (delay := min(delay, start + self._patience - now)) <= 0:
-                        self._attempt = line.throttle.send(now)
-                        return
+                    if (delay := min(delay, self._last_try() - now)) <= 0:
+                        self._attempt = line.throttle.send(now) if is_ready() else None
+                        return self._attempt is not None
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(delay, _POLL)):
                         await woken.wait()
@@ -142,6 +145,14 @@ class PacedCall:
         if throttle.is_overloaded:
             return f"{model}, which is overloaded", seconds
         return f"the rate limit of {model}" if seconds or throttle.has_refused else "", seconds
+
+    def has_patience(self) -> bool:
+        return clock() < self._last_try()
+
+    def _last_try(self) -> float:
+        """A long line that moves is no reason to give up."""
+        start = self._refused_at or max(self._since, self.line.throttle.last_success)
+        return start + self._patience
 
     def _hear(self, response: Any) -> None:
         if (attempt := self._attempt) is None:

@@ -3,11 +3,15 @@
 import asyncio
 import heapq
 import itertools
+import math
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 from victor.runtime.signals import Overdue
+
+MOST_LENT = 64
+"""Without a bound, a map over many items would start them all, only to have them wait."""
 
 
 class Activity:
@@ -59,11 +63,13 @@ class Slots:
     """A semaphore that admits the lowest `priority` first, and equals in order of arrival."""
 
     def __init__(self, size: int) -> None:
+        self.lent = 0
+        """How many members have given theirs up to wait for a provider."""
         self._free = size
-        self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._queue: list[tuple[float, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
 
-    async def acquire(self, priority: int) -> None:
+    async def acquire(self, priority: float) -> None:
         if self._free:
             self._free -= 1
             return
@@ -100,6 +106,7 @@ class Shift:
         self._priority = priority
         self._timeout = self._left = timeout
         self._held: list[Slots] = []
+        self.is_lent = False
         self._lock = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
         self._deadlines: dict[asyncio.Timeout, bool] = {}
@@ -117,15 +124,26 @@ class Shift:
             taken: list[Slots] = []
             try:
                 for pool in self._pools:
-                    await pool.acquire(self._priority)
+                    await pool.acquire(-math.inf if self.is_lent else self._priority)
                     taken.append(pool)
             except BaseException:
                 self._give_back(taken)
                 raise
+            self._end_loan()
             self._held = taken
             self._start_clock()
 
+    def lend(self) -> None:
+        """Give up the slots until the next `hold`, which goes first, and still count as work."""
+        if self._held and all(pool.lent < MOST_LENT for pool in self._pools):
+            self._activity.begin()
+            self.release()
+            self.is_lent = True
+            for pool in self._pools:
+                pool.lent += 1
+
     def release(self) -> None:
+        self._end_loan()
         if self._held:
             self._stop_clock()
             held, self._held = self._held, []
@@ -184,6 +202,13 @@ class Shift:
         self._left, self.overdue = self._timeout, False
         if self._held:
             self._start_clock()
+
+    def _end_loan(self) -> None:
+        if self.is_lent:
+            self.is_lent = False
+            for pool in self._pools:
+                pool.lent -= 1
+            self._activity.end()
 
     def _give_back(self, pools: list[Slots]) -> None:
         for pool in pools:
