@@ -231,3 +231,17 @@ def test_an_attachment_that_the_provider_refuses_does_not_hold_up_the_run(client
     assert len(server.problems) == 1
     assert (PNG in sent(server), JUNK in sent(server)) == (True, False)
     assert "the provider refused" in sent(server)
+
+
+@whole
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_no_attachment_holds_up_a_graph(client):
+    photo = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}}
+    task = {"messages": [HumanMessage([{"type": "text", "text": "Compare."}, photo])]}
+    tools = looking_at({"type": "image", "base64": JUNK, "mime_type": "image/png"})
+    with Loopback(call("look"), ADD, "Seen") as server:
+        agent = create_agent(server.model(client.provider), [*tools, *client.member(server).tools])
+        assert client.run(Member("m", agent=agent), task)["result"] == "Seen"
+    assert (PNG in sent(server), JUNK in sent(server)) == (True, False)
+    assert "the provider refused" in sent(server)
+    assert server.requests[-1].messages[:3] == server.requests[-2].messages[:3]

@@ -36,6 +36,7 @@ class Caller:
         """Records the results that are not plain data."""
         self.changed: TeamChangedError | None = None
         """Why the code cannot go on where it had stopped. Its graphs then store nothing more."""
+        self.refused_attachments: dict[str, list[Any]] = {}
         self._tools: dict[int, Tool] = {}
 
     def tool(self, source: BaseTool) -> Tool:

@@ -15,7 +15,9 @@ from victor.calls.pacing import PacedCall
 from victor.calls.results import UNSTORED, pack, unpack
 from victor.compat.interception import ModelRequest
 from victor.journal.records import Noted
+from victor.providers.attachments import AttachmentsOnRefusal
 from victor.providers.models import adapted_model
+from victor.providers.registry import provider_of
 from victor.runtime.bridge import block_on, is_current, on_loop
 from victor.text import digest
 
@@ -35,6 +37,7 @@ class ModelCalls:
         self._loop = loop
         self._site = caller.site
         self._retry = caller.retry
+        self._refused = caller.refused_attachments
         self._seen: Counter[str] = Counter()
         self._unstored: list[tuple[str, ModelRequest, LLMResult]] = []
         self._stored: list[str] = []
@@ -45,12 +48,15 @@ class ModelCalls:
     def call(self, request: ModelRequest) -> LLMResult:
         site, retries = self._site(ensure_config()), itertools.count()
         paced = self._paced(request, blocking=True)
+        attachments = self._attachments(request.model)
         while not (result := self._recall(site, request)):
             try:
                 with paced.attempt() if paced else nullcontext():
-                    return self._keep(site, request, request.proceed())
+                    result = request.proceed(attachments.fit(request.messages))
+                attachments.note_accepted()
+                return self._keep(site, request, result)
             except Exception as error:
-                if paced and paced.is_patient:
+                if paced and (paced.is_patient or attachments.mend(error, request.messages)):
                     continue
                 if not self._retry or is_current(self._loop):
                     raise
@@ -61,12 +67,15 @@ class ModelCalls:
     async def acall(self, request: ModelRequest) -> LLMResult:
         site, retries = self._site(ensure_config()), itertools.count()
         paced = self._paced(request, blocking=False)
+        attachments = self._attachments(request.model)
         while not (result := self._recall(site, request)):
             try:
                 with paced.attempt() if paced else nullcontext():
-                    return self._keep(site, request, await request.proceed())
+                    result = await request.proceed(attachments.fit(request.messages))
+                attachments.note_accepted()
+                return self._keep(site, request, result)
             except Exception as error:
-                if paced and paced.is_patient:
+                if paced and (paced.is_patient or attachments.mend(error, request.messages)):
                     continue
                 if not self._retry:
                     raise
@@ -101,6 +110,10 @@ class ModelCalls:
         patience = self._seat.team.limits.rate_limit_patience
         return PacedCall(request.model, patience, blocking=blocking) if self._retry else None
 
+    def _attachments(self, model: BaseChatModel) -> AttachmentsOnRefusal:
+        kind = model._llm_type
+        return AttachmentsOnRefusal(provider_of(kind), f"{kind}:{_name_of(model)}", self._refused)
+
     def _recall(self, site: str, request: ModelRequest) -> LLMResult | None:
         name = self._name(site, request) if self._has_stored else ""
         noted = self._seat.get(Noted, f"{name}/{self._seen[name]}")
@@ -120,6 +133,10 @@ class ModelCalls:
         return self._stored[-1]
 
     def _name(self, site: str, request: ModelRequest) -> str:
-        model = getattr(request.model, "model_name", None) or getattr(request.model, "model", "")
         sent = [[(m.type, m.content) for m in messages] for messages in request.messages]
-        return f"{self._prefix}/{digest(site, model if isinstance(model, str) else '', sent)}"
+        return f"{self._prefix}/{digest(site, _name_of(request.model), sent)}"
+
+
+def _name_of(model: BaseChatModel) -> str:
+    name = getattr(model, "model_name", None) or getattr(model, "model", "")
+    return name if isinstance(name, str) else ""

@@ -48,7 +48,8 @@ class ToolRequest:
 class ModelRequest:
     model: BaseChatModel
     messages: Any
-    proceed: Callable[[], Any]
+    proceed: Callable[[Any], Any]
+    """Makes the call with the messages that it is given."""
 
 
 class ModelInterceptor(Protocol):
@@ -192,17 +193,17 @@ def _models() -> ModelInterceptor | None:
 
 def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
     def blocking(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        def proceed() -> Any:
+        def proceed(messages: Any) -> Any:
             if edited := _edited(self, messages, kwargs):
                 return method(self, [edited[1].messages], *args, **edited[1].options)
             return method(self, messages, *args, **kwargs)
 
         models = _models()
         self = models.adapted(self) if models else self
-        return models.call(ModelRequest(self, messages, proceed)) if models else proceed()
+        return models.call(ModelRequest(self, messages, proceed)) if models else proceed(messages)
 
     async def awaited(self: BaseChatModel, messages: Any, *args: Any, **kwargs: Any) -> Any:
-        async def proceed() -> Any:
+        async def proceed(messages: Any) -> Any:
             if not (edited := _edited(self, messages, kwargs)):
                 return await method(self, messages, *args, **kwargs)
             by, prompt = edited
@@ -211,7 +212,8 @@ def _model_method(method: Callable[..., Any]) -> Callable[..., Any]:
 
         models = _models()
         self = models.adapted(self) if models else self
-        return await (models.acall(ModelRequest(self, messages, proceed)) if models else proceed())
+        request = ModelRequest(self, messages, proceed)
+        return await (models.acall(request) if models else proceed(messages))
 
     return functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else blocking)
 
@@ -226,7 +228,7 @@ def _stream_method(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(self, input, *args, **kwargs)
         messages = _of_models("_convert_input", "model_input")(self, input).to_messages()
         model = models.adapted(self)
-        call = ModelStream(functools.partial(method, model, input, *args, **kwargs))
+        call = ModelStream(lambda sent: method(model, sent, *args, **kwargs))
         if is_async:
             return call.achunks(lambda: models.acall(ModelRequest(model, [messages], call.abegin)))
         return call.chunks(lambda: models.call(ModelRequest(model, [messages], call.begin)))

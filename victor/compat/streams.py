@@ -16,19 +16,19 @@ class ModelStream:
     stream, as often as it takes, or gives a recorded result, which then comes as one chunk.
     """
 
-    def __init__(self, open: Callable[[], Any]) -> None:
+    def __init__(self, open: Callable[[Any], Any]) -> None:
         self._open = open
         self._chunks: list[Any] = []
         self._rest: Any = None
         self._result = LLMResult(generations=[])
 
-    def begin(self) -> LLMResult:
-        self._rest = self._open()
+    def begin(self, batch: Any) -> LLMResult:
+        self._rest = self._open(batch[0])
         self._chunks = [*islice(self._rest, 1)]
         return self._result
 
-    async def abegin(self) -> LLMResult:
-        self._rest = self._open()
+    async def abegin(self, batch: Any) -> LLMResult:
+        self._rest = self._open(batch[0])
         first = await anext(self._rest, None)
         self._chunks = [] if first is None else [first]
         return self._result

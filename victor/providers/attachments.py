@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from victor.journal.content import attachments_of
 from victor.providers.base import Block, Provider
-from victor.providers.errors import classify
+from victor.providers.errors import Fault, classify
 
 _MEDIA = ("image", "file", "audio", "video")
 _REFUSED = "the provider refused a request that held it"
@@ -22,11 +22,11 @@ _NOT_ABOUT_CONTENT = (401, 403, 404)
 class Attachments:
     """Serves one assignment. Where an attachment is left out, a note tells the model why."""
 
-    def __init__(self, provider: Provider) -> None:
+    def __init__(self, provider: Provider, refused: Sequence[Block] = ()) -> None:
         self._provider = provider
         self._sent: list[list[Block]] = []
         """The attachments of the last request, by message."""
-        self._refused: list[Block] = []
+        self.refused = [*refused]
         self._has_tried_newest = False
 
     def fit(self, messages: Iterable[BaseMessage]) -> list[BaseMessage]:
@@ -54,11 +54,10 @@ class Attachments:
         No provider says reliably which one it refused, so first the newest go, and then all.
         """
         fault = classify(error)
-        is_refusal = fault.kind == "permanent" and fault.status not in _NOT_ABOUT_CONTENT
-        if not self._sent or not (is_refusal or fault.kind == "overflow"):
+        if not self._sent or not (_may_be_about_content(fault) or fault.kind == "overflow"):
             return False
         suspects = self._sent if self._has_tried_newest else self._sent[-1:]
-        self._refused += [block for blocks in suspects for block in blocks]
+        self.refused += [block for blocks in suspects for block in blocks]
         self._has_tried_newest = True
         return True
 
@@ -71,7 +70,7 @@ class Attachments:
         for block in content:
             if attachments_of([block]):
                 standard: Block = dict(HumanMessage([block]).content_blocks[0])
-                if problem := _REFUSED if block in self._refused else self._problem(standard):
+                if problem := _REFUSED if block in self.refused else self._problem(standard):
                     kind = standard.get("mime_type") or block.get("type")
                     block = _text(f"[An attachment ({kind}) is left out here, since {problem}.]")
                 else:
@@ -92,6 +91,41 @@ class Attachments:
         elif "url" in block and not provider.takes_links:
             return f"this model cannot open a link such as {block['url'][:200]}"
         return ""
+
+
+class AttachmentsOnRefusal:
+    """Serves one call that a graph makes, whose messages go as they are until they are refused.
+
+    `refused` tells, by model, what earlier calls had to leave out before they were answered.
+    """
+
+    def __init__(self, provider: Provider, model: str, refused: dict[str, list[Block]]) -> None:
+        self._model = model
+        self._refused = refused
+        self._is_needed = model in refused
+        self._attachments = Attachments(provider, refused.get(model, ()))
+
+    def fit(self, batch: list[list[BaseMessage]]) -> list[list[BaseMessage]]:
+        return [*map(self._attachments.fit, batch)] if self._is_needed else batch
+
+    def mend(self, error: BaseException, batch: list[list[BaseMessage]]) -> bool:
+        """Whether `fit` will now give something else. An overflow is left to the graph."""
+        fault = classify(error)
+        if not (_may_be_about_content(fault) or fault.status == 413):
+            return False
+        if not self._is_needed:
+            self._is_needed = True
+            if self.fit(batch) != batch:
+                return True
+        return self._attachments.leave_out_after(error)
+
+    def note_accepted(self) -> None:
+        if self._is_needed:
+            self._refused[self._model] = self._attachments.refused
+
+
+def _may_be_about_content(fault: Fault) -> bool:
+    return fault.kind == "permanent" and fault.status not in _NOT_ABOUT_CONTENT
 
 
 def _text(text: str) -> Block:
