@@ -131,3 +131,12 @@ def test_ollama_is_asked_for_the_context_that_victor_fills():
         ask(server.model("ollama"), {})
     server.assert_done()
     assert [r.body["options"]["num_ctx"] for r in server.requests] == [32768, 9000, 32768]
+
+
+def test_a_key_among_anthropics_headers_in_the_environment_is_refused(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"x-team: blue\nX-Gateway-Key: {AMBIENT}")
+    with Loopback("Fine") as server:
+        with pytest.raises(ConfigurationError, match="would send X-Gateway-Key"):
+            ask("anthropic:local", {"base_url": server.url})
+        ask("anthropic:local", {"base_url": server.url, "default_headers": {"X-Gateway-Key": KEY}})
+    assert AMBIENT not in json.dumps([request.headers for request in server.requests])

@@ -1,5 +1,6 @@
 """Anthropic."""
 
+import os
 import re
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from victor.providers.base import (
 from victor.providers.breakpoints import with_breakpoints
 
 _QUOTA = re.compile(r"credit balance is too low|reached your specified .*usage limits")
+_KEY_HEADER = re.compile(r"(?im)^\s*([\w-]*(?:key|token|auth|secret)[\w-]*)\s*:")
 _STREAM_STATUSES = {
     "rate_limit_error": 429,
     "api_error": 500,
@@ -58,6 +60,13 @@ class Anthropic(MessagesApi):
 
     def without_ambient_keys(self, options: Options) -> dict[str, Any]:
         """Given only a token, the client would add the key from the environment."""
+        given = {name.lower() for name in options.get("default_headers") or ()}
+        for name in _KEY_HEADER.findall(os.getenv("ANTHROPIC_CUSTOM_HEADERS", "")):
+            if name.lower() not in given:
+                raise ValueError(
+                    f"ANTHROPIC_CUSTOM_HEADERS would send {name} to a custom address. If that is "
+                    "meant, give that header in `default_headers`. If not, unset the variable."
+                )
         keyed = super().without_ambient_keys(options)
         return keyed if "anthropic_api_key" in keyed else {"api_key": "", **keyed}
 
