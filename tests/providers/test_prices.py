@@ -3,13 +3,13 @@
 import pytest
 from genai_prices import Usage, calc_price
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, before_model
+from langchain.agents.middleware import ModelFallbackMiddleware, ToolRetryMiddleware, before_model
 
 from tests.support.loopback import HttpError, Loopback, Reply
 from victor import ConfigurationError, Limits, Member, Price, TeamError, UnifiedTeamCoordinator
 from victor.cli.formatting import spent
 from victor.streaming.lanes import RunState
-from victor.testing import call
+from victor.testing import ScriptedModel, call
 from victor.tui import look
 
 ADD = call("add", a=1, b=2)
@@ -139,3 +139,20 @@ async def test_watchers_are_shown_the_cached_share_and_what_is_unknown():
     assert spent(local) == "10,005 tokens, cost unknown"
     assert look.spent(whole).plain == f"20.0k tok · 45% cached · ${whole.cost:.3f}+?"
     assert look.spent(local).plain == "10.0k tok · $?"
+
+
+@pytest.mark.parametrize("hooks", [[], [ToolRetryMiddleware()]], ids=["plain", "middleware"])
+@pytest.mark.parametrize("way", ["invoke", "stream"])
+def test_a_model_inside_a_tool_counts_towards_max_cost(way, hooks):
+    def consult(number: int):
+        """Ask an expert."""
+        return str([*expert.stream("Well?")] if way == "stream" else expert.invoke("Well?"))
+
+    with Loopback(always=Reply("Fine", input_tokens=100_000, output_tokens=0)) as server:
+        expert = server.model("openai", "gpt-4.1")
+        model = ScriptedModel(*(call("consult", number=n) for n in range(5)), "Done")
+        member = Member("m", model=model, tools=[consult], price=Price(0, 0), middleware=hooks)
+        team = UnifiedTeamCoordinator("pipeline", [member], limits=Limits(max_cost=0.3))
+        with pytest.raises(TeamError, match=r"max_cost=0\.3 is used up") as stopped:
+            team.invoke({"task": "Go"})
+    assert (len(server.requests), stopped.value.outcome["usage"]["cost"]) == (2, 0.4)

@@ -1,10 +1,13 @@
 """A member as the maker of calls."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -37,6 +40,8 @@ class Caller:
         self.changed: TeamChangedError | None = None
         """Why the code cannot go on where it had stopped. Its graphs then store nothing more."""
         self.refused_attachments: dict[str, list[Any]] = {}
+        self.uncharged: deque[tuple[BaseChatModel, LLMResult]] | None = None
+        """Where to put the replies that its code gets, if no meter hears of them."""
         self._tools: dict[int, Tool] = {}
 
     def tool(self, source: BaseTool) -> Tool:

@@ -38,6 +38,7 @@ class ModelCalls:
         self._site = caller.site
         self._retry = caller.retry
         self._refused = caller.refused_attachments
+        self._uncharged = caller.uncharged
         self._seen: Counter[str] = Counter()
         self._unstored: list[tuple[str, ModelRequest, LLMResult]] = []
         self._stored: list[str] = []
@@ -54,7 +55,7 @@ class ModelCalls:
                 with paced.attempt() if paced else nullcontext():
                     result = request.proceed(attachments.fit(request.messages))
                 attachments.note_accepted()
-                return self._keep(site, request, result)
+                return self._answered(site, request, result)
             except Exception as error:
                 if paced and (paced.is_patient or attachments.mend(error, request.messages)):
                     continue
@@ -73,7 +74,7 @@ class ModelCalls:
                 with paced.attempt() if paced else nullcontext():
                     result = await request.proceed(attachments.fit(request.messages))
                 attachments.note_accepted()
-                return self._keep(site, request, result)
+                return self._answered(site, request, result)
             except Exception as error:
                 if paced and (paced.is_patient or attachments.mend(error, request.messages)):
                     continue
@@ -122,6 +123,11 @@ class ModelCalls:
         self._take(name)
         replies = map(messages_from_dict, unpack(self._serde, noted.value))
         return LLMResult(generations=[[ChatGeneration(message=m) for m in ms] for ms in replies])
+
+    def _answered(self, site: str, request: ModelRequest, result: LLMResult) -> LLMResult:
+        if self._uncharged is not None:
+            self._uncharged.append((request.model, result))
+        return self._keep(site, request, result)
 
     def _keep(self, site: str, request: ModelRequest, result: LLMResult) -> LLMResult:
         self._unstored.append((site, request, result))

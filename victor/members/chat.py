@@ -31,7 +31,7 @@ class Chat:
         kind = getattr(client, "_llm_type", type(client).__name__)
         name = getattr(client, "model_name", None) or getattr(client, "model", "")
         self.author = f"{kind}:{name}" if isinstance(name, str) else kind
-        self.facts = ModelFacts.of(kind, name if isinstance(name, str) else "", vars(client))
+        self.facts = ModelFacts.of_model(client)
         self.context_tokens: int = (
             context_tokens or self.facts.provider.context_tokens(client) or DEFAULT_CONTEXT
         )

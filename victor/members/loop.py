@@ -45,6 +45,7 @@ class Loop:
         self._output = assignment.output
         self._tools = tools
         chat = config.chat
+        tools.charge_models(config.price, chat.facts)
         self._writer = StepWriter(chat.author, chat.context_tokens, seat.run.excerpts)
         self._caller: ModelCaller | None = None
         self._unusable = 0

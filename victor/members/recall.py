@@ -75,7 +75,8 @@ def answer_in_records(run: Records, key: str) -> str:
         return ""
     if ended.text is not None:
         return ended.text
-    return next(r.text for r in reversed(run.records) if isinstance(r, Replied) and r.key == key)
+    replies = (r for r in reversed(run.records) if isinstance(r, Replied) and r.key == key)
+    return next(reply.text for reply in replies if isinstance(reply.step, int))
 
 
 def _before_prompt(

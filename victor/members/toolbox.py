@@ -22,8 +22,11 @@ from victor.calls.updates import with_updates
 from victor.errors import ConfigurationError
 from victor.journal.records import CallEnded, CallStarted, ToolCall
 from victor.members.structured import arguments_of, name_of, parse, plain_schema_of
+from victor.members.tool_usage import ToolUsage
+from victor.providers.models import ModelFacts
 from victor.runtime.assignment import Refusal, TeamTool
 from victor.runtime.bridge import call_user
+from victor.runtime.limits import Price
 from victor.runtime.reads import Reads
 from victor.runtime.seat import Seat
 from victor.text import nearest, shorten
@@ -90,6 +93,7 @@ class ToolSession(AsyncExitStack):
         self._seat = seat
         self._box = box
         self._caller = Caller(seat, box.policy, secrets)
+        self._usage: ToolUsage | None = None
         self._tools = box.tools
         self._unopened = box.toolsets
         self._lent: dict[str, TeamTool] = {}
@@ -110,6 +114,10 @@ class ToolSession(AsyncExitStack):
     def has_results(self) -> bool:
         """Whether there is any whose results the member will read."""
         return bool(self._tools or self._box.toolsets or self._lent)
+
+    def charge_models(self, price: Price | None, priced: ModelFacts) -> None:
+        """From now on, record the usage of the models that tools call. See `ToolUsage`."""
+        self._usage = ToolUsage(self._caller, price, priced)
 
     def lend(self, tool: TeamTool) -> None:
         if tool.name not in self._lent:
@@ -190,7 +198,11 @@ class ToolSession(AsyncExitStack):
 
         async def run(args: Args, config: RunnableConfig) -> Output:
             gate = Gate.around(self._caller, execution)
-            returned = await gate.enclose(partial(invoke, args), config)
+            try:
+                returned = await gate.enclose(partial(invoke, args), config)
+            finally:
+                if self._usage:
+                    await self._usage.record()
             return with_updates(output_of(returned, call.id), returned, self._caller)
 
         return await execution.run(run, self.config_for(tool))

@@ -36,6 +36,12 @@ class ModelFacts:
         return cls(provider, finishes, Pricing(None, provider.price_list, name, address))
 
     @classmethod
+    def of_model(cls, model: Any) -> "ModelFacts":
+        name = getattr(model, "model_name", None) or getattr(model, "model", "")
+        kind = getattr(model, "_llm_type", type(model).__name__)
+        return cls.of(kind, name if isinstance(name, str) else "", vars(model))
+
+    @classmethod
     def of_call(cls, serialized: Mapping[str, Any] | None, **event: Any) -> "ModelFacts":
         """From the arguments of the callback for the start of a model's call."""
         model_type = (event.get("invocation_params") or {}).get("_type", "")
