@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
 from langgraph.graph import START, MessagesState, StateGraph
 
-from tests.support.loopback import Loopback, Reply
+from tests.support.loopback import HttpError, Loopback, Reply
 from victor import Member, TeamError, UnifiedTeamCoordinator
 from victor.formations.consensus import loosely
 from victor.members.replies import message_of, record_of
@@ -118,3 +118,14 @@ def test_a_node_that_copies_the_text_of_half_a_sentence_is_asked_again():
         team = UnifiedTeamCoordinator("pipeline", [Member("m", agent=graph)])
         assert team.invoke({"task": "Go"})["result"] == "Oslo"
     server.assert_done()
+
+
+def test_a_fallbacks_ending_is_judged_by_its_own_provider():
+    def result_with(first, second):
+        member = Member("m", model=first.with_fallbacks([second]))
+        return UnifiedTeamCoordinator("pipeline", [member]).invoke({"task": "Go"})["result"]
+
+    with Loopback(HttpError(404), Reply("The capital is", end="early"), "Oslo") as server:
+        hosted = server.model("openai", streaming=True)
+        assert result_with(hosted, ScriptedModel("Bergen")) == "Bergen"
+        assert result_with(ScriptedModel(ValueError("Down")), hosted) == "Oslo"

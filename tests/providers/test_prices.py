@@ -156,3 +156,18 @@ def test_a_model_inside_a_tool_counts_towards_max_cost(way, hooks):
         with pytest.raises(TeamError, match=r"max_cost=0\.3 is used up") as stopped:
             team.invoke({"task": "Go"})
     assert (len(server.requests), stopped.value.outcome["usage"]["cost"]) == (2, 0.4)
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "price", "cost"),
+    [
+        ("anthropic", CLAUDE, Price(0, 0), 0.003),
+        ("openai", "gpt-4o-mini", Price(0, 0), 0.00015),
+        ("openai", "unlisted", None, None),
+    ],
+)
+def test_a_fallback_is_charged_at_its_own_price(api, name, price, cost):
+    with Loopback(HttpError(404), Reply("Fine", input_tokens=1000, output_tokens=0)) as server:
+        model = server.model("openai", "gpt-4o").with_fallbacks([server.model(api, name)])
+        team = UnifiedTeamCoordinator("pipeline", [Member("m", model=model, price=price)])
+        assert team.invoke({"task": "Go"})["team_output"]["usage"]["cost"] == cost

@@ -32,6 +32,8 @@ class Chat:
         name = getattr(client, "model_name", None) or getattr(client, "model", "")
         self.author = f"{kind}:{name}" if isinstance(name, str) else kind
         self.facts = ModelFacts.of_model(client)
+        self.all_facts = [*map(ModelFacts.of_model, _models_in(adapted))]
+        """Those of the model and of its fallbacks."""
         self.context_tokens: int = (
             context_tokens or self.facts.provider.context_tokens(client) or DEFAULT_CONTEXT
         )
@@ -55,6 +57,9 @@ class Chat:
         """The model to call on the running event loop. Ask again for each assignment."""
         return self._source.get()
 
+    def facts_of(self, reply: BaseMessage) -> ModelFacts:
+        return max(self.all_facts, key=lambda facts: facts.likeness(reply))
+
     async def received(self, call: Awaitable[object]) -> BaseMessage:
         """The reply to a call of this model. Raises if it broke off or is no message."""
         try:
@@ -67,7 +72,7 @@ class Chat:
                 f"The model returned a {type(message).__name__}, not a message. Give a chat "
                 "model, and the member's `output` for a typed answer."
             )
-        if self.facts.always_finishes and not reports_ending(message):
+        if self.facts_of(message).always_finishes and not reports_ending(message):
             raise IncompleteStreamError("The reply ended early.")
         return message
 
@@ -104,6 +109,13 @@ def _adapted(model: Any, context_tokens: int | None) -> Any:
     else:
         return adapted_model(model, context_tokens) if isinstance(model, BaseChatModel) else model
     return model.model_copy(update=updates) if updates else model
+
+
+def _models_in(model: Any) -> list[Any]:
+    client = _unwrapped(model)[0]
+    if isinstance(client, RunnableWithFallbacks):
+        return [inner for each in client.runnables for inner in _models_in(each)]
+    return [client]
 
 
 def _unwrapped(model: Any) -> tuple[Any, dict[str, Any]]:

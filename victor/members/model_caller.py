@@ -21,6 +21,7 @@ from victor.members.tokens import CallCheck, TokenRelay, heard_by, unstreamed
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript, with_opening
 from victor.providers.attachments import Attachments
+from victor.providers.prices import Pricing
 from victor.runtime.limits import Price
 from victor.runtime.retries import is_overflow, refuses_thinking
 from victor.runtime.seat import Seat
@@ -56,7 +57,7 @@ class ModelCaller:
     def __init__(self, seat: Seat, chat: Chat, config: ModelConfig, system: str) -> None:
         self.chat = chat
         self._seat = seat
-        self.pricing = chat.facts.pricing(config.price, config.chat.facts)
+        self._price = config.price, config.chat.facts
         self._attachments = Attachments(chat.facts.provider)
         self._compactor = Compactor(seat, chat.context_tokens, config.working_tokens)
         self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
@@ -87,13 +88,16 @@ class ModelCaller:
             if is_needed:
                 raise Failure(f"its model, {self.chat.author}, cannot call tools.") from None
 
+    def pricing_of(self, reply: BaseMessage) -> Pricing:
+        return self.chat.facts_of(reply).pricing(*self._price)
+
     async def reply(self, turn: int, transcript: Transcript, tools: ToolSession) -> Replied:
         """The model's next reply to `transcript`, on record."""
         await tools.open()
         self.offer(tools.specs, {}, is_needed=tools.has_tools)
         execution = ModelExecution(self._seat, turn, self.chat.secrets)
         message = await self.call(execution, transcript)
-        reply = record_of(message, self._seat.key, turn, self.chat.author, self.pricing)
+        reply = record_of(message, self._seat.key, turn, self.chat.author, self.pricing_of(message))
         execution.finish(reply)
         return reply
 
@@ -149,7 +153,7 @@ class ModelCaller:
             if isinstance(execution.error, Exception) and is_overflow(execution.error):
                 return ""
             raise
-        reply = record_of(message, seat.key, turn, chat.author, self.pricing)
+        reply = record_of(message, seat.key, turn, chat.author, self.pricing_of(message))
         execution.finish(
             structs.replace(reply, step=execution.step, content="", calls=(), extras={})
         )
@@ -157,7 +161,8 @@ class ModelCaller:
 
     async def _send(self, messages: list[BaseMessage], streams: bool) -> BaseMessage:
         config = self._config if streams else unstreamed(self._config)
-        await self.pricing.load()
+        for facts in self.chat.all_facts:
+            await facts.pricing(*self._price).load()
         message = await self.chat.received(
             self._model.ainvoke(self._attachments.fit(messages), config)
         )

@@ -16,7 +16,7 @@ from victor.providers.errors import Fault, classify
 _MEDIA = ("image", "file", "audio", "video")
 _REFUSED = "the provider refused a request that held it"
 _MOVED = "[The attachments of this result follow in the next message.]"
-_NOT_ABOUT_CONTENT = (401, 403, 404)
+_NOT_ABOUT_CONTENT = {401, 403, 404, *range(500, 600)}
 
 
 class Attachments:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 
 from victor.providers.addresses import addresses_in
 from victor.providers.base import Provider
 from victor.providers.prices import GivenPrice, Pricing
-from victor.providers.registry import provider_of
+from victor.providers.registry import provider_named, provider_of
 
 
 def adapted_model(model: BaseChatModel, context_tokens: int | None = None) -> BaseChatModel:
@@ -47,6 +48,16 @@ class ModelFacts:
         model_type = (event.get("invocation_params") or {}).get("_type", "")
         name = (event.get("metadata") or {}).get("ls_model_name", "")
         return cls.of(model_type, name, (serialized or {}).get("kwargs", {}))
+
+    def likeness(self, reply: BaseMessage) -> tuple[bool, int]:
+        """Highest for the one among several models that gave `reply`.
+
+        Providers that share an extra share a client, whose name their replies bear.
+        """
+        metadata, name = reply.response_metadata, self.listed.model
+        client = provider_named(metadata.get("model_provider", "")).extra
+        is_named = str(metadata.get("model_name")).startswith(name)
+        return client == self.provider.extra, len(name) * is_named
 
     def pricing(self, given: GivenPrice | None, meant_for: "ModelFacts | None" = None) -> Pricing:
         """A price that is `meant_for` another model applies only where this one's is unknown."""

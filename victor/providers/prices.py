@@ -72,17 +72,14 @@ class Pricing:
             return self.given.of(*tokens[:4])
         if metadata.get("model_provider") == "openrouter" and metadata.get("cost") is not None:
             return float(metadata["cost"])
-        # A fallback may have answered in the model's place, and the reply then says so.
-        answered = provider_named(metadata.get("model_provider", "")).price_list
         tier = metadata.get("service_tier") or metadata.get("serviceTier", {}).get("type")
         speed = metadata.get("speed") or metadata.get("usage", {}).get("speed")
         context = {name: v for name, v in (("service_tier", tier), ("speed", speed)) if v}
-        name = metadata.get("model_name") or self.model
-        for price_list, model in (
-            (self.price_list, name),
-            (answered, name),
-            (self.price_list, self.model),
-        ):
+        # A model of the user's own may pass on the reply of a known client.
+        price_list = (
+            self.price_list or provider_named(metadata.get("model_provider", "")).price_list
+        )
+        for model in metadata.get("model_name", ""), self.model:
             if (cost := self._listed(tokens, price_list, model, context)) is not None:
                 return cost
         return self.otherwise.of(*tokens[:4]) if self.otherwise else None

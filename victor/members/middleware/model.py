@@ -103,7 +103,7 @@ class WrappedModel:
             spent.failures.append((execution.error, failure))
             raise execution.error or failure from None
         spent.author, spent.was_streamed = caller.chat.author, streams
-        spent.pricing = caller.pricing
+        spent.pricing = caller.pricing_of(reply)
         return reply.model_copy()
 
     def charge(self, spent: Spent) -> None:
