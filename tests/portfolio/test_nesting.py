@@ -26,8 +26,10 @@ async def test_a_nested_team_works_for_a_charter_and_a_portfolio_for_another_tea
 async def test_a_portfolio_has_its_whole_budget_for_each_item_and_reads_no_commit_twice(
     monkeypatch,
 ):
-    told, tell = [], EventProjector.tell
-    monkeypatch.setattr(EventProjector, "tell", lambda self, c: told.append(c.seq) or tell(self, c))
+    told, tell = [], EventProjector.project
+    monkeypatch.setattr(
+        EventProjector, "project", lambda self, c: told.append(c.seq) or tell(self, c)
+    )
     inner = portfolio([worker(a=solve())], "a", budget=3, adaptive=False)
     output = await UnifiedTeamCoordinator("parallel", [inner]).ainvoke(TASK | {"items": [*"pqrs"]})
     assert output["result"].count("the cache") == 4

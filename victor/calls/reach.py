@@ -3,6 +3,7 @@
 import gc
 import inspect
 import logging
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Set
 from types import CodeType, FunctionType, ModuleType
@@ -12,6 +13,11 @@ from langchain_core.tools import BaseTool
 
 _MOST_OBJECTS = 200_000
 _LEADS_EVERYWHERE = (ModuleType, logging.Logger, CodeType, str, bytes, int, float)
+_FRAMEWORKS = {
+    *("langchain", "langchain_core", "langgraph", "langsmith", "pydantic", "pydantic_core"),
+    *("victor", *sys.stdlib_module_names),
+}
+"""Their globals hold none of a member's tools, but caches that lead to everybody else's."""
 
 
 def tools_reached(roots: Iterable[object], wanted: Set[str]) -> set[str]:
@@ -41,7 +47,8 @@ def reached(roots: Iterable[object], wanted: type) -> Iterator[Any]:
 def _referents(item: object) -> Iterator[object]:
     """Of a function's globals, and of the modules and classes there, only what its code names."""
     if type(item) is FunctionType:
-        words = [*_words(item.__code__)]
+        package = str(item.__globals__.get("__name__")).partition(".")[0]
+        words = [] if package in _FRAMEWORKS else [*_words(item.__code__)]
         cells = gc.get_referents(*item.__closure__ or ())
         for value in [*cells, *map(item.__globals__.get, words)]:
             yield value

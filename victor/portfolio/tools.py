@@ -28,10 +28,8 @@ def lend(ledger: Ledger, stint: Stint) -> list[TeamTool]:
     if ledger.state.head.policy.adaptive:
         runs[r.ProposeChange] = act
     own = [TeamTool(name_of(kind), kind.__doc__ or "", kind, run) for kind, run in runs.items()]
-    evidence_store = tools_for(
-        ledger.evidence_store, lambda _, item: ledger.may_read(stint.team, item.id)
-    )
-    return [*own, *(tool for tool in evidence_store if tool.name.endswith("_evidence"))]
+    lent = tools_for(ledger.evidence_store, lambda _, item: ledger.may_read(stint.team, item.id))
+    return [*own, *(tool for tool in lent if tool.name.endswith("_evidence"))]
 
 
 def author_of(ledger: Ledger, finding: str) -> str:
