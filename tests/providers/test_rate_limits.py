@@ -19,6 +19,7 @@ from tests.support.loopback import APIS, KEY, HttpError, Loopback, Reply
 from tests.support.stored import contents
 from victor import Limits, Member, SqliteCheckpointer, TeamError, UnifiedTeamCoordinator
 from victor.calls import pacing
+from victor.providers import prices
 from victor.streaming.lanes import RunState
 from victor.testing import ScriptedModel
 
@@ -254,7 +255,23 @@ async def test_time_in_a_line_that_moves_does_not_use_up_the_patience(clock):
     assert looks[-1] == 55
 
 
-@pytest.mark.parametrize("kind", KINDS)
+async def test_a_full_thread_pool_is_no_deadlock_for_prices_or_slots(clock):
+    prices._prices.cache_clear()
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+
+    async def watch(team):
+        async for event in team.astream(TASK, stream_mode="custom"):
+            if event.kind == "turn_wait":
+                await asyncio.sleep(0.03)
+                clock.now += 320
+        return event.data["status"]
+
+    with Loopback(LIMITED, always="Done") as server:
+        members = [member_of("blocking", server.model("openai"), id) for id in "ab"]
+        assert await asyncio.wait_for(watch(team_of(*members, max_parallel=1)), 10) == "completed"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "blocking"])
 async def test_a_waiting_member_lends_its_slot_and_takes_it_back(kind, clock):
     async def other(task):
         clock.now += 320

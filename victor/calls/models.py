@@ -84,7 +84,8 @@ class ModelExecution:
             seat.check()
             seat.team.admit(_ONE_CALL)
             cause, seconds = paced.obstacle()
-            if seconds >= _LONG_WAIT and paced.has_patience():
+            # A blocked thread may be of a pool that the borrower of the slot would wait for.
+            if seconds >= _LONG_WAIT and paced.has_patience() and not paced.is_blocking:
                 seat.shift.lend()
             if not is_told and (is_told := bool(cause) and waited + seconds >= _LONG_WAIT):
                 seat.journal.append(

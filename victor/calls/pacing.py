@@ -63,6 +63,7 @@ class PacedCall:
         while isinstance(model, RunnableBindingBase):
             model = model.bound
         self.line = line_of(model)
+        self.is_blocking = blocking
         self.is_claimed = False
         """Whether the attempt under way has asked for its turn."""
         self.is_patient = False

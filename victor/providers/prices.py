@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -55,7 +56,11 @@ class Pricing:
     async def load(self) -> None:
         """Call this before the rest, since reading the list would hold up the event loop."""
         if self.price_list and not self.given and not _prices.cache_info().currsize:
-            await asyncio.to_thread(_prices)
+            # The threads of the loop's own pool may all be in model calls that wait for this.
+            pool = ThreadPoolExecutor(1)
+            loading = asyncio.wrap_future(pool.submit(_prices))
+            pool.shutdown(wait=False)
+            await loading
 
     @property
     def is_known(self) -> bool:
