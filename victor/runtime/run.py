@@ -106,7 +106,7 @@ class Run:
             await self.journal.flush()
             match await desk.collect():
                 case "cancelled":
-                    raise Stop("cancelled", "it was cancelled on request. Resume it to go on.")
+                    raise Stop("cancelled", "it was cancelled on request.")
                 case "paused":
                     self.halt(Stop("paused", "paused on request"))
             self.heed_drain()
