@@ -105,7 +105,7 @@ def counting_writes(on_write):
             setattr(pages, name, lambda *args, method=method: on_write(lambda: method(*args)))
         return pages
 
-    with patch("victor.runtime.host.node.open_pages", opened):
+    with patch("victor.runtime.node.open_pages", opened):
         yield
 
 

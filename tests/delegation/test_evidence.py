@@ -143,7 +143,7 @@ async def test_simultaneous_writes_cannot_pass_a_quota(quota):
 
 async def test_a_hidden_item_cannot_be_read_or_listed():
     steps = note("A"), call("update_register", text="B"), call("read_evidence", id="e1")
-    results = await alone(*steps, call("read_register"), visible=lambda seat, item: False)
+    results = await alone(*steps, call("read_register"), visible=lambda ctx, item: False)
     assert results[2:] == ["There is no evidence or artifact with the id 'e1'.", {"entries": []}]
 
 

@@ -142,9 +142,9 @@ async def test_prompts_follow_the_context(rig):
     m = member("model", model, [prompt], instructions=lambda user: f"Serve {user.name}.")
     assert (await rig.run([m], context=User("Ada")))["result"] == "Serve Ada. Greet Ada."
     assert len(rig.texts("token")) > 1
-    assert m.worker.reads.context
-    assert Member("m", model=model, instructions=lambda user: "").worker.reads.context
-    assert not Member("m", model=model).worker.reads.context
+    assert m.adapter.reads.context
+    assert Member("m", model=model, instructions=lambda user: "").adapter.reads.context
+    assert not Member("m", model=model).adapter.reads.context
 
 
 async def test_call_limits_hold_for_a_run_and_for_a_thread(rig):

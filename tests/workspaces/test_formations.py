@@ -180,8 +180,8 @@ def test_a_formation_may_ask_a_participant_of_its_own(folder):
     class Reader:
         id, description, timeout = "reader", "", None
 
-        async def work(self, seat, assignment):
-            return sh("cat c", seat.config)
+        async def work(self, ctx, assignment):
+            return sh("cat c", ctx.config)
 
     class WriteThenRead(Formation):
         async def run(self, team):

@@ -13,8 +13,8 @@ from langchain_core.messages import BaseMessage
 from victor.compat import interception
 from victor.providers.base import Options, Prompt
 from victor.providers.registry import provider_of
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import is_current
-from victor.runtime.seat import Seat
 from victor.text import digest
 
 _SHORTEST = 1500
@@ -34,8 +34,10 @@ class PromptCache:
     `answer_tools` is the number of tools that only end the work.
     """
 
-    def __init__(self, seat: Seat, lifetime: str, *, is_shared: bool, answer_tools: int) -> None:
-        self._seat = seat
+    def __init__(
+        self, ctx: AssignmentContext, lifetime: str, *, is_shared: bool, answer_tools: int
+    ) -> None:
+        self._ctx = ctx
         self._lifetime = lifetime
         self._is_shared = is_shared
         self._answer_tools = answer_tools
@@ -74,7 +76,7 @@ class PromptCache:
         if not self._is_first or not is_current(self._loop):
             yield
             return
-        writes, done = self._seat.run.cache_writes, asyncio.Event()
+        writes, done = self._ctx.run.cache_writes, asyncio.Event()
         names = [*_beginnings(model, prompt)]
         others = {writes.setdefault(name, done) for name in names} - {done}
         try:
@@ -90,7 +92,7 @@ class PromptCache:
     @property
     def _patience(self) -> float:
         """The wait counts against the member's time-out, so it may take only a little of that."""
-        timeout = self._seat.member.timeout
+        timeout = self._ctx.member.timeout
         return min(_LONGEST_WAIT, timeout / 10) if timeout else _LONGEST_WAIT
 
 

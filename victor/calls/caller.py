@@ -18,14 +18,14 @@ from victor.calls.screening import pii_filters
 from victor.calls.tool import Tool
 from victor.compat.graphs import stable_namespace
 from victor.errors import TeamChangedError
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 
 
 @dataclass
 class Caller:
     """What all the code of one assignment has in common."""
 
-    seat: Seat
+    ctx: AssignmentContext
     policy: Policy
     secrets: Sequence[str] = ()
     retry: Callable[[Exception, int], Coroutine[Any, Any, bool]] | None = None
@@ -34,8 +34,8 @@ class Caller:
     """For a graph member, the namespaces of the graphs that resume from their checkpoints."""
 
     def __post_init__(self) -> None:
-        self.secrets = [*self.secrets, *self.seat.run.api_keys]
-        self.serde: SerializerProtocol = self.seat.run.host.saver.serde
+        self.secrets = [*self.secrets, *self.ctx.run.api_keys]
+        self.serde: SerializerProtocol = self.ctx.run.node.saver.serde
         """Records the results that are not plain data."""
         self.changed: TeamChangedError | None = None
         """Why the code cannot go on where it had stopped. Its graphs then store nothing more."""
@@ -54,7 +54,7 @@ class Caller:
         """The middleware that redacts results, in any agent that the member's code refers to."""
         from langchain.agents.middleware import PIIMiddleware
 
-        return pii_filters(reached([self.seat.member], PIIMiddleware))
+        return pii_filters(reached([self.ctx.member], PIIMiddleware))
 
     def site(self, config: RunnableConfig) -> str:
         """Where in a graph some code stands, as far as that is the same when it runs again."""

@@ -12,7 +12,7 @@ from langgraph.errors import GraphInterrupt
 
 from victor.calls.current import Call, ask_in_place, running
 from victor.calls.history import awaited_inside, restart_warning, unknown_outcome
-from victor.calls.results import Output, class_of
+from victor.calls.results import ToolOutput, class_of
 from victor.calls.traits import Args, Traits, Verdict
 from victor.compat.graphs import interruptible
 from victor.errors import StoreError, VictorError
@@ -27,20 +27,20 @@ from victor.journal.records import (
 )
 from victor.journal.view import Usage
 from victor.runtime.assignment import Refusal
-from victor.runtime.presence import Presence
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
+from victor.runtime.busy import BusySpan
 from victor.runtime.signals import (
     Failure,
     MemberApprovalPause,
     OutcomeUnknown,
-    Overdue,
     Parked,
     Suspended,
+    TimedOut,
 )
 from victor.text import describe, digest, redact
 
 T = TypeVar("T")
-Runner: TypeAlias = Callable[[Args, RunnableConfig], Awaitable[Output]]
+Runner: TypeAlias = Callable[[Args, RunnableConfig], Awaitable[ToolOutput]]
 
 _SKIPPED = "This call was interrupted and may have taken effect. It was not run again."
 _ONE_CALL = Usage(tool_calls=1)
@@ -77,14 +77,14 @@ class ToolExecution:
     unless that gave the outcome, `finish` or `abandon`.
     """
 
-    def __init__(self, seat: Seat, step: str, effect: Effect) -> None:
-        self.seat = seat
+    def __init__(self, ctx: AssignmentContext, step: str, effect: Effect) -> None:
+        self.ctx = ctx
         self.step = step
         self.effect = effect
         self.args = effect.args
         """The arguments to run with, which a person may have edited."""
         self.attempt = 0
-        self.record: Callable[[CallEnded], None] = seat.journal.append
+        self.record: Callable[[CallEnded], None] = ctx.journal.append
         """Takes the result of a call that ran. Middleware that may redact it puts this off."""
         self.error: Exception | None = None
         """What the last attempt raised."""
@@ -104,7 +104,7 @@ class ToolExecution:
         """
         while not (ended := await self.begin()):
             try:
-                own = config or self.seat.config
+                own = config or self.ctx.config
                 own = own if in_graph else interruptible(own, [a for _, a in self._responses])
                 if output := await self._attempt(runner, own):
                     return await self.finish(output)
@@ -114,10 +114,10 @@ class ToolExecution:
 
     async def begin(self) -> CallEnded | None:
         """The outcome, if the call is not to run. Otherwise it has a slot and a mark on disk."""
-        if ended := self.seat.get(CallEnded, self.step):
+        if ended := self.ctx.get(CallEnded, self.step):
             return ended
         if ended := await self._next_attempt():
-            self.seat.journal.append(ended)
+            self.ctx.journal.append(ended)
             return ended
         try:
             await self._admit()
@@ -127,15 +127,15 @@ class ToolExecution:
             raise
         return None
 
-    async def finish(self, output: Output) -> CallEnded:
+    async def finish(self, output: ToolOutput) -> CallEnded:
         """Record what the call gave, without secrets and within bounds."""
-        seat = self.seat
-        output = output.redacted([*self.effect.secrets, *seat.run.api_keys]).bounded()
-        ended = output.record(seat.key, self.step, self._edited)
+        ctx = self.ctx
+        output = output.redacted([*self.effect.secrets, *ctx.run.api_keys]).bounded()
+        ended = output.record(ctx.key, self.step, self._edited)
         try:
-            with seat.run.activity.working():
+            with ctx.run.activity.working():
                 await self.abandon()
-                for step in seat.after_call:
+                for step in ctx.after_call:
                     await step(self.effect.traits.read_only)
         finally:
             self.record(ended)
@@ -147,8 +147,8 @@ class ToolExecution:
 
     def suspend(self, question: Question | None = None) -> None:
         """Record that the attempt stopped at a known point, so that it may run again unasked."""
-        self.seat.journal.append(
-            CallSuspended(key=self.seat.key, step=self._place, question=question)
+        self.ctx.journal.append(
+            CallSuspended(key=self.ctx.key, step=self._place, question=question)
         )
 
     @property
@@ -160,8 +160,8 @@ class ToolExecution:
     @property
     def was_skipped(self) -> bool:
         """Whether a person chose to go on without knowing if the call took effect."""
-        ended, started = self.seat.get(CallEnded, self.step), self.seat.get(CallStarted, self.step)
-        is_known = started and self.seat.get(CallSuspended, f"{self.step}@{started.attempt}")
+        ended, started = self.ctx.get(CallEnded, self.step), self.ctx.get(CallStarted, self.step)
+        is_known = started and self.ctx.get(CallSuspended, f"{self.step}@{started.attempt}")
         return bool(ended and ended.status == "rejected" and not is_known)
 
     async def _next_attempt(self) -> CallEnded | None:
@@ -173,14 +173,14 @@ class ToolExecution:
             if (self.attempt or self.effect.in_doubt) and (ended := await self._settle()):
                 break
             self.attempt += 1
-            started = self.seat.get(CallStarted, self.step)
+            started = self.ctx.get(CallStarted, self.step)
             if started is None or started.attempt < self.attempt:
                 return await self._gate()
         return ended
 
     async def _gate(self) -> CallEnded | None:
         """Apply today's policy. An approval satisfies "ask" and never overrides "deny"."""
-        self.seat.scope.check()
+        self.ctx.scope.check()
         judge = self.effect.judge
         try:
             verdict = await self._busy(judge(self.args)) if judge else self.effect.traits.policy
@@ -197,22 +197,22 @@ class ToolExecution:
             self._shown = self._asked_before() or await self._busy(self._question())
         except Refusal as refusal:
             return self._ended(str(refusal), "error")
-        decision = await self.seat.ask(self.step, self._shown, call=self.step)
+        decision = await self.ctx.ask_person(self.step, self._shown, call=self.step)
         self._is_approved = True
         if decision.args is not None:
             self.args = decision.args
         return self._decided(decision, "A person rejected this call, so it did not run.")
 
     def _asked_before(self) -> Question | None:
-        if asked := self.seat.journal.view.asked:
-            id = self.seat.request_id(self.step, Question(self.effect.name, self.args))
+        if asked := self.ctx.journal.view.asked:
+            id = self.ctx.request_id(self.step, Question(self.effect.name, self.args))
             return asked[id].question if id in asked else None
         return None
 
     async def _question(self) -> Question:
         effect = self.effect
-        text = await effect.traits.description(plain(self.args), self.seat.config)
-        text = text or f"{self.seat.path} wants to call {effect.name}."
+        text = await effect.traits.description(plain(self.args), self.ctx.config)
+        text = text or f"{self.ctx.path} wants to call {effect.name}."
         if effect.enclosing:
             text += f"\n{restart_warning(effect.enclosing)}"
         return Question(
@@ -221,23 +221,23 @@ class ToolExecution:
 
     async def _busy(self, work: Awaitable[T]) -> T:
         """A slow policy is no lull in the run, and counts against the member's time-out."""
-        with self.seat.run.activity.working():
-            async with self.seat.shift.deadline():
+        with self.ctx.run.activity.working():
+            async with self.ctx.lease.deadline():
                 return await work
 
     async def _admit(self) -> None:
         if self._is_free:
             # The calls inside it do their own spending, and give up its slot when they wait.
-            await self.seat.begin()
-            self.seat.team.admit(Usage())
+            await self.ctx.begin()
+            self.ctx.team.admit(Usage())
         else:
-            await self._slot.enter_async_context(self.seat.spending(_ONE_CALL))
+            await self._slot.enter_async_context(self.ctx.spending(_ONE_CALL))
 
     async def _mark(self) -> None:
         is_named = self.effect.origin == "step"
-        self.seat.journal.append(
+        self.ctx.journal.append(
             CallStarted(
-                key=self.seat.key,
+                key=self.ctx.key,
                 step=self.step,
                 attempt=self.attempt,
                 name=self.effect.name if is_named else "",
@@ -247,16 +247,16 @@ class ToolExecution:
             )
         )
         try:
-            await self.seat.journal.flush()
+            await self.ctx.journal.flush()
         except asyncio.CancelledError:
             self.suspend()
             raise
 
-    async def _attempt(self, runner: Runner, config: RunnableConfig) -> Output | None:
+    async def _attempt(self, runner: Runner, config: RunnableConfig) -> ToolOutput | None:
         """None where the attempt stopped without a result."""
-        seat, is_idempotent = self.seat, self.effect.traits.idempotent
+        ctx, is_idempotent = self.ctx, self.effect.traits.idempotent
         try:
-            async with seat.shift.deadline(outer=self._is_free):
+            async with ctx.lease.deadline(outer=self._is_free):
                 return await _apart(self._call(runner, config))
         except (Parked, StoreError):
             raise
@@ -267,25 +267,23 @@ class ToolExecution:
         except Suspended:
             self.suspend()
             raise
-        except Overdue:
+        except TimedOut:
             if is_idempotent:
                 raise
-            seat.shift.renew()
+            ctx.lease.renew()
         except Exception as error:
             self.error = error
             if is_idempotent or not isinstance(error, OutcomeUnknown):
                 raised = "" if isinstance(error, Refusal) else class_of(error)
-                return Output(_reason(error), "error", raised=raised)
+                return ToolOutput(_reason(error), "error", raised=raised)
         return None
 
-    async def _call(self, runner: Runner, config: RunnableConfig) -> Output:
-        seat = self.seat
-        key = digest(seat.journal.run, seat.key, self.step.partition("#")[0], length=32)
+    async def _call(self, runner: Runner, config: RunnableConfig) -> ToolOutput:
+        ctx = self.ctx
+        key = digest(ctx.journal.run, ctx.key, self.step.partition("#")[0], length=32)
         config = {**config, "configurable": {**config["configurable"], "idempotency_key": key}}
         var_child_runnable_config.set(config)
-        running.set(
-            Call(key, seat.path, self.attempt, self._approved, self._shown, self._responses)
-        )
+        running.set(Call(key, ctx.path, self.attempt, self._approved, self._shown, self._responses))
         ask_in_place.set(self._ask_in_place)
         try:
             return await runner(plain(self.args), config)
@@ -296,32 +294,32 @@ class ToolExecution:
         """The journal gets what it would for `interrupt(value)`, so a resume can settle it."""
         question = open_question(self.effect.name, plain(value))
         self.suspend(question)
-        async with Presence(self.seat.shift).away():
+        async with BusySpan(self.ctx.lease).away():
             if await self._settle():
                 raise _Unanswered
-        self.seat.team.admit(_ONE_CALL)
+        self.ctx.team.admit(_ONE_CALL)
         self.attempt += 1
         await self._mark()
         return self._responses[-1][1]
 
     async def _settle(self) -> CallEnded | None:
         """Settle an attempt that has no result. None means that there is to be another."""
-        seat, effect = self.seat, self.effect
-        suspended = seat.get(CallSuspended, self._place)
+        ctx, effect = self.ctx, self.effect
+        suspended = ctx.get(CallSuspended, self._place)
         if suspended is None and not effect.traits.idempotent:
-            if requests := awaited_inside(seat, self.step, self.attempt):
+            if requests := awaited_inside(ctx, self.step, self.attempt):
                 # It stopped inside other calls. Once those are settled, it runs again around them.
-                await seat.team.gather(map(seat.decision, requests))
+                await ctx.team.gather(map(ctx.decision, requests))
                 self.suspend()
                 return None
             case = "repeat" if effect.origin == "step" and not self.attempt else effect.origin
             question = unknown_outcome(effect.name, self.args, case)
-            decision = await seat.ask(self._place, question, call=self.step)
+            decision = await ctx.ask_person(self._place, question, call=self.step)
             self._is_approved = True
             return self._decided(decision, _SKIPPED)
         if suspended is None or (asked := suspended.question) is None:
             return None
-        decision = await seat.ask(self._place, asked, call=self.step)
+        decision = await ctx.ask_person(self._place, asked, call=self.step)
         if "approve" not in asked.allowed and decision.type == "respond":
             self._responses.append((asked, decision.message))
             return None
@@ -335,7 +333,7 @@ class ToolExecution:
         return self._ended(decision.message, "ok") if decision.type == "respond" else None
 
     def _ended(self, result: Any, status: CallStatus) -> CallEnded:
-        return Output(result, status).record(self.seat.key, self.step, self._edited)
+        return ToolOutput(result, status).record(self.ctx.key, self.step, self._edited)
 
     @property
     def _place(self) -> str:
@@ -350,10 +348,10 @@ class ToolExecution:
         return None if self.args is self.effect.args else self.args
 
 
-def mark_free(seat: Seat, step: str, name: str = "", args: Args | None = None) -> None:
+def mark_free(ctx: AssignmentContext, step: str, name: str = "", args: Args | None = None) -> None:
     """Mark the start of a call of a team's own tool, which has no effect and needs no gate."""
-    seat.check()
-    seat.journal.append(CallStarted(key=seat.key, step=step, name=name, args=args, free=True))
+    ctx.check()
+    ctx.journal.append(CallStarted(key=ctx.key, step=step, name=name, args=args, free=True))
 
 
 async def _apart(call: Coroutine[Any, Any, T]) -> T:

@@ -19,7 +19,7 @@ from victor.calls.execution import ToolExecution
 from victor.calls.history import CallLog, changed, release
 from victor.calls.inner import InnerCall
 from victor.calls.replies import ModelCalls
-from victor.calls.results import Output
+from victor.calls.results import ToolOutput
 from victor.calls.screening import ResultScreen
 from victor.calls.tool import outer_policies
 from victor.calls.traits import Args
@@ -28,7 +28,7 @@ from victor.compat.interception import ToolRequest, interceptor
 from victor.errors import Rejected, TeamChangedError
 from victor.journal.records import CallEnded, CallStarted
 from victor.runtime.bridge import in_thread, is_held_up, on_loop, serving
-from victor.runtime.presence import Presence
+from victor.runtime.busy import BusySpan
 from victor.runtime.signals import Suspended
 from victor.text import digest
 
@@ -44,13 +44,13 @@ class Gate:
         caller: Caller,
         step: str,
         attempt: int,
-        presence: Presence | None = None,
+        span: BusySpan | None = None,
         *,
         enclosing: Sequence[str] = (),
     ) -> None:
         """`enclosing` is `Effect.enclosing` for the calls that the code makes."""
         self.caller = caller
-        self.seat = caller.seat
+        self.ctx = caller.ctx
         self.running: dict[str, asyncio.Task[CallEnded]] = {}
         self.unsettled: list[str] = []
         """The calls to make afresh if the code fails: those that raised, and idempotent ones."""
@@ -59,7 +59,7 @@ class Gate:
         self._step = step
         self._attempt = attempt
         self._enclosing = enclosing
-        self._presence = presence or Presence(caller.seat.shift)
+        self._span = span or BusySpan(caller.ctx.lease)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._process = os.getpid()
@@ -68,9 +68,9 @@ class Gate:
         self._error: BaseException | None = None
 
     @staticmethod
-    def around(caller: Caller, call: ToolExecution, presence: Presence | None = None) -> "Gate":
+    def around(caller: Caller, call: ToolExecution, span: BusySpan | None = None) -> "Gate":
         """The gate for the present attempt of `call`."""
-        return Gate(caller, call.step, call.attempt, presence, enclosing=call.enclosing)
+        return Gate(caller, call.step, call.attempt, span, enclosing=call.enclosing)
 
     @cached_property
     def models(self) -> ModelCalls:
@@ -158,7 +158,7 @@ class Gate:
             reason = "it was called in a forked process. Call it in the member's own."
         elif not self.is_open:
             reason = (
-                f"the code of {self.seat.path!r} that started its thread or task has ended. Wait "
+                f"the code of {self.ctx.path!r} that started its thread or task has ended. Wait "
                 "for the call there, or start a worker that others share outside any member."
             )
         return Rejected(f"{name} did not run, since it could not be gated: {reason}")
@@ -167,7 +167,7 @@ class Gate:
         """`PIIMiddleware` tags a tool whose result it is going to redact."""
         if call.request.id is None or TAG_NOSTREAM not in (call.request.tool.tags or ()):
             return None
-        return ResultScreen(self.seat, self.caller.serde, self.caller.filters)
+        return ResultScreen(self.ctx, self.caller.serde, self.caller.filters)
 
     def claim(self, call: InnerCall) -> tuple[str, bool]:
         """The step of `call`, and whether it may repeat an effect."""
@@ -179,15 +179,15 @@ class Gate:
             return step, False
         # Format 1 has such a call at this step, without a result that could be given back.
         old = digest(config.get("metadata", {}).get("langgraph_checkpoint_ns"), tool.name)
-        return step, repeats or bool(self.seat.get(CallStarted, f"direct/{old}/1"))
+        return step, repeats or bool(self.ctx.get(CallStarted, f"direct/{old}/1"))
 
     @cached_property
     def _log(self) -> CallLog:
-        return CallLog(self.seat, self._step, self._attempt)
+        return CallLog(self.ctx, self._step, self._attempt)
 
     @contextmanager
     def _in_force(self, config: RunnableConfig) -> Iterator[None]:
-        policies = (*outer_policies.get(), (self.seat.run, self.caller.policy))
+        policies = (*outer_policies.get(), (self.ctx.run, self.caller.policy))
         tokens: list[Any] = [
             interceptor.set(self),
             outer_policies.set(policies),
@@ -205,14 +205,14 @@ class Gate:
             raise self._signal
         call = InnerCall(self.caller, request)
         if call.is_overruled:
-            raise self.abort(changed(self.seat, f"no longer asks before it calls {call.tool.name}"))
+            raise self.abort(changed(self.ctx, f"no longer asks before it calls {call.tool.name}"))
         if problem := call.problem:
             return call.returned(CallEnded(result=problem, status="error"))
         self.models.store()
         step, repeats = self.claim(call)
         if step not in self.running:
             effect = call.effect(in_doubt=repeats, enclosing=self._enclosing)
-            execution = ToolExecution(self.seat, step, effect)
+            execution = ToolExecution(self.ctx, step, effect)
             if screen := self.screen_for(call):
                 execution.record = screen.take
                 if held := screen.held.get(step):
@@ -228,7 +228,7 @@ class Gate:
         in_graph = self.caller.checkpointed is not None
         run = partial(self._run, execution, call, invoke, in_graph)
         try:
-            async with self._presence.away():
+            async with self._span.away():
                 ended = await execution.run(run, call.config, in_graph=in_graph)
         except Suspended as suspended:
             if isinstance(suspended.args[0], TeamChangedError):
@@ -253,7 +253,7 @@ class Gate:
         in_graph: bool,
         args: Args,
         config: RunnableConfig,
-    ) -> Output:
+    ) -> ToolOutput:
         gate = Gate.around(self.caller, execution)
         try:
             value = await gate.enclose(
@@ -263,7 +263,7 @@ class Gate:
             if isinstance(bubble, GraphInterrupt) and not in_graph:
                 raise
             if isinstance(bubble, GraphDrained):
-                self.seat.check()
+                self.ctx.check()
             # Only the graph can hand an answer on to a subgraph that this tool runs.
             raise Suspended(bubble) from None
         except Exception as error:
@@ -277,5 +277,5 @@ class Gate:
         if isinstance(self._error, Exception) and not isinstance(self._error, GraphBubbleUp):
             self.models.forget()
             for step in self.unsettled:
-                if self.seat.get(CallEnded, step):
-                    release(self.seat, step)
+                if self.ctx.get(CallEnded, step):
+                    release(self.ctx, step)

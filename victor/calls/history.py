@@ -9,7 +9,7 @@ from victor.calls.results import UNSTORED
 from victor.calls.traits import Args
 from victor.errors import TeamChangedError
 from victor.journal.records import CallEnded, CallStarted, CallSuspended, Noted, Question, Requested
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 from victor.text import digest
 
 
@@ -19,13 +19,13 @@ def tries(place: str) -> Iterator[str]:
     yield from (f"{place}#{number}" for number in itertools.count(2))
 
 
-def current_try(seat: Seat, place: str) -> str:
-    return next(step for step in tries(place) if not seat.get(Noted, f"released/{step}"))
+def current_try(ctx: AssignmentContext, place: str) -> str:
+    return next(step for step in tries(place) if not ctx.get(Noted, f"released/{step}"))
 
 
-def release(seat: Seat, step: str) -> None:
+def release(ctx: AssignmentContext, step: str) -> None:
     """Have the call at `step` made afresh when its code next gets there."""
-    seat.note(f"released/{step}")
+    ctx.note(f"released/{step}")
 
 
 class CallLog:
@@ -35,23 +35,23 @@ class CallLog:
     order among the others.
     """
 
-    def __init__(self, seat: Seat, step: str, attempt: int) -> None:
-        self._seat = seat
+    def __init__(self, ctx: AssignmentContext, step: str, attempt: int) -> None:
+        self._ctx = ctx
         self._attempt = f"{step}@{attempt}"
-        entries = dict(_entries(seat, step))
+        entries = dict(_entries(ctx, step))
         self._places = itertools.islice(_places(step), len(entries), None)
         self._unclaimed: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._unrepeated: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """By site, the calls that may have taken effect and that this attempt has yet to make."""
         for place, entry in entries.items():
             self._unclaimed[entry["call"]][place] = entry
-            if seat.get(CallStarted, current_try(seat, place)) and not entry["idempotent"]:
+            if ctx.get(CallStarted, current_try(ctx, place)) and not entry["idempotent"]:
                 self._unrepeated[entry["site"]][place] = None
             self._unrepeated[entry["site"]].pop(entry["repeats"], None)
 
     def claim(self, site: str, args: Args, id: str | None, idempotent: bool) -> tuple[str, bool]:
         """The step of this call, and whether it may repeat an earlier one with other arguments."""
-        seat, call, unrepeated = self._seat, digest(site, args), self._unrepeated[site]
+        ctx, call, unrepeated = self._ctx, digest(site, args), self._unrepeated[site]
         same = self._unclaimed[call]
         if same:
             place = min(same, key=lambda place: same[place]["id"] != id)
@@ -61,33 +61,33 @@ class CallLog:
             entry = {"site": site, "call": call, "id": id, "repeats": next(iter(unrepeated), "")}
         unrepeated.pop(place, None)
         unrepeated.pop(entry["repeats"], None)
-        step = current_try(seat, place)
-        if (ended := seat.get(CallEnded, step)) and ended.value == UNSTORED and id is None:
+        step = current_try(ctx, place)
+        if (ended := ctx.get(CallEnded, step)) and ended.value == UNSTORED and id is None:
             # The call has been made, but its result cannot be given back.
-            release(seat, step)
-            step, entry = current_try(seat, place), {**entry, "repeats": place}
-        if not seat.get(CallEnded, step):
+            release(ctx, step)
+            step, entry = current_try(ctx, place), {**entry, "repeats": place}
+        if not ctx.get(CallEnded, step):
             entry = {**entry, "idempotent": idempotent, "by": self._attempt}
-            seat.journal.append(Noted(key=seat.key, step=place, value=entry))
+            ctx.journal.append(Noted(key=ctx.key, step=place, value=entry))
         return step, bool(entry["repeats"])
 
 
-def awaited_inside(seat: Seat, step: str, attempt: int) -> list[Requested]:
+def awaited_inside(ctx: AssignmentContext, step: str, attempt: int) -> list[Requested]:
     """The requests of the innermost calls in which this attempt stopped, answered or not."""
     requests: list[Requested] = []
-    for place, entry in _entries(seat, step):
-        inner = current_try(seat, place)
-        if entry["by"] != f"{step}@{attempt}" or seat.get(CallEnded, inner):
+    for place, entry in _entries(ctx, step):
+        inner = current_try(ctx, place)
+        if entry["by"] != f"{step}@{attempt}" or ctx.get(CallEnded, inner):
             continue
-        started = seat.get(CallStarted, inner)
-        if started is None or seat.get(CallSuspended, f"{inner}@{started.attempt}"):
-            asked = seat.journal.view.asked.values()
-            requests += [r for r in asked if (r.key, r.call) == (seat.key, inner)]
-        elif deeper := awaited_inside(seat, inner, started.attempt):
+        started = ctx.get(CallStarted, inner)
+        if started is None or ctx.get(CallSuspended, f"{inner}@{started.attempt}"):
+            asked = ctx.journal.view.asked.values()
+            requests += [r for r in asked if (r.key, r.call) == (ctx.key, inner)]
+        elif deeper := awaited_inside(ctx, inner, started.attempt):
             requests += deeper
         elif not entry["idempotent"]:
             question = unknown_outcome(started.name, started.args or {}, "inner")
-            requests.append(seat.request(f"{inner}@{started.attempt}", question, inner))
+            requests.append(ctx.request(f"{inner}@{started.attempt}", question, inner))
     return requests
 
 
@@ -116,9 +116,9 @@ def restart_warning(enclosing: Sequence[str]) -> str:
     )
 
 
-def changed(seat: Seat, difference: str) -> TeamChangedError:
+def changed(ctx: AssignmentContext, difference: str) -> TeamChangedError:
     return TeamChangedError(
-        f"Run {seat.journal.run} cannot go on: the graph of {seat.path!r} {difference}, where it "
+        f"Run {ctx.journal.run} cannot go on: the graph of {ctx.path!r} {difference}, where it "
         "had stopped. Undo the change to resume the run, or start afresh on a new thread."
     )
 
@@ -128,8 +128,8 @@ def _places(step: str) -> Iterator[str]:
     return (f"{prefix}/{number}" for number in itertools.count(1))
 
 
-def _entries(seat: Seat, step: str) -> Iterator[tuple[str, Any]]:
+def _entries(ctx: AssignmentContext, step: str) -> Iterator[tuple[str, Any]]:
     for place in _places(step):
-        if not (noted := seat.get(Noted, place)):
+        if not (noted := ctx.get(Noted, place)):
             return
         yield place, noted.value

@@ -14,36 +14,36 @@ from langgraph.prebuilt import ToolRuntime
 from victor.calls import results
 from victor.calls.caller import Caller
 from victor.calls.execution import Effect
-from victor.calls.results import UNSTORED, Output
+from victor.calls.results import UNSTORED, ToolOutput
 from victor.calls.traits import Args, Verdict
 from victor.compat.interception import ToolRequest
 from victor.errors import Rejected
 from victor.journal.plain import as_text, plain
 from victor.journal.records import CallEnded, Noted, ToolCall
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 from victor.text import digest, shorten, without
 
 _SHOWN = 2000
 _NOT_RUN = object()
 
 
-def note_problems(seat: Seat, calls: Iterable[ToolCall]) -> None:
+def note_problems(ctx: AssignmentContext, calls: Iterable[ToolCall]) -> None:
     """Keep code from running calls that the model did not finish, after a restart too."""
     for call in calls:
         step = _problem_step(call.id, call.args)
-        if call.problem or seat.get(Noted, step):
-            seat.journal.append(Noted(key=seat.key, step=step, value=call.problem))
+        if call.problem or ctx.get(Noted, step):
+            ctx.journal.append(Noted(key=ctx.key, step=step, value=call.problem))
 
 
 def _problem_step(id: str | None, args: Args) -> str:
     return f"problem/{digest(id, args)}"
 
 
-def note_review(seat: Seat, id: str, args: Args, *, is_overruled: bool) -> None:
+def note_review(ctx: AssignmentContext, id: str, args: Args, *, is_overruled: bool) -> None:
     """Record whether a person has told a graph's own review not to make this call."""
     step = _review_step(id, args)
-    if is_overruled or seat.get(Noted, step):
-        seat.journal.append(Noted(key=seat.key, step=step, value=is_overruled))
+    if is_overruled or ctx.get(Noted, step):
+        ctx.journal.append(Noted(key=ctx.key, step=step, value=is_overruled))
 
 
 def _review_step(id: str | None, args: Args) -> str:
@@ -57,7 +57,7 @@ class InnerCall:
         self.tool = tool = caller.tool(request.tool)
         self.request = request
         self.error: Exception | None = None
-        self._seat = caller.seat
+        self._ctx = caller.ctx
         self._serde = caller.serde
         self._secrets = caller.secrets
         self._value: Any = _NOT_RUN
@@ -77,24 +77,24 @@ class InnerCall:
     @property
     def problem(self) -> str:
         id = self.request.id
-        noted = self._seat.get(Noted, _problem_step(id, self.written)) if id else None
+        noted = self._ctx.get(Noted, _problem_step(id, self.written)) if id else None
         return noted.value if noted else ""
 
     @property
     def is_overruled(self) -> bool:
         id = self.request.id
-        noted = self._seat.get(Noted, _review_step(id, self.written)) if id else None
+        noted = self._ctx.get(Noted, _review_step(id, self.written)) if id else None
         return bool(noted and noted.value)
 
     @property
     def config(self) -> RunnableConfig:
         """Settings of the code's own must not hide the member's, such as its workspace."""
         own = self.request.config
-        return {**own, "configurable": self._seat.config["configurable"] | own["configurable"]}
+        return {**own, "configurable": self._ctx.config["configurable"] | own["configurable"]}
 
     def effect(self, *, in_doubt: bool, enclosing: Sequence[str]) -> Effect:
         async def judge(args: Args) -> Verdict:
-            return await self.tool.judge(self._seat.run, self._actual(args))
+            return await self.tool.judge(self._ctx.run, self._actual(args))
 
         return self.tool.effect(
             self.args, judge, in_doubt=in_doubt, secrets=self._secrets, enclosing=enclosing
@@ -118,13 +118,13 @@ class InnerCall:
         cleared = self.tool.cleared(loop, for_message=request.id is not None)
         return partial(request.proceed, cleared, input, config)
 
-    def output(self, value: Any) -> Output:
+    def output(self, value: Any) -> ToolOutput:
         self._value = value = results.redacted(value, self._secrets)
         if self.request.id is None:
             if type(value) is str:
-                return Output(plain(value), is_whole=True)
+                return ToolOutput(plain(value), is_whole=True)
             text = shorten(as_text(results.shown(value)), _SHOWN)
-            return Output(text, value=self._packed_exactly(value))
+            return ToolOutput(text, value=self._packed_exactly(value))
         output = results.output_of(value, self.request.id)
         if isinstance(value, ToolMessage):
             if value.artifact is None and not (value.additional_kwargs or value.response_metadata):
@@ -135,7 +135,7 @@ class InnerCall:
     def raises(self, ended: CallEnded) -> bool:
         if self.request.id is None and ended.value is None:
             return ended.status != "ok"
-        return bool(ended.raised or self._seat.get(Noted, f"raised/{ended.step}"))
+        return bool(ended.raised or self._ctx.get(Noted, f"raised/{ended.step}"))
 
     def returned(self, ended: CallEnded) -> Any:
         if self.raises(ended):
@@ -157,7 +157,7 @@ class InnerCall:
 
     def _value_of(self, ended: CallEnded) -> Any:
         # Format 1 has the value in a note.
-        noted = self._seat.get(Noted, f"value/{ended.step}")
+        noted = self._ctx.get(Noted, f"value/{ended.step}")
         packed = noted.value if noted else ended.value
         if packed and self._value is _NOT_RUN and packed != UNSTORED:
             return results.unpack(self._serde, packed)

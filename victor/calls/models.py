@@ -7,8 +7,8 @@ from victor.calls.pacing import PacedCall, paced_call
 from victor.errors import StoreError
 from victor.journal.records import ModelFailed, ModelStarted, ModelWaiting, Replied, Step
 from victor.journal.view import Usage
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.retries import back_off, is_refusal, reason_for
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 
 T = TypeVar("T")
@@ -26,8 +26,8 @@ class ModelExecution:
     Either way the reply goes to `finish`, once it is in the form in which it may be stored.
     """
 
-    def __init__(self, seat: Seat, step: Step, secrets: Sequence[str] = ()) -> None:
-        self.seat = seat
+    def __init__(self, ctx: AssignmentContext, step: Step, secrets: Sequence[str] = ()) -> None:
+        self.ctx = ctx
         self.step = step
         self.error: BaseException | None = None
         """What the last failed attempt raised."""
@@ -44,72 +44,72 @@ class ModelExecution:
         `mend` is given each error. It returns True if it has changed the request so that the
         error will not recur, and the next attempt then neither waits nor counts as a retry.
         """
-        seat, retries = self.seat, 0
-        paced = PacedCall(model, seat.team.limits.rate_limit_patience)
+        ctx, retries = self.ctx, 0
+        paced = PacedCall(model, ctx.team.limits.rate_limit_patience)
         while True:
             try:
                 with paced.attempt():
-                    async with seat.spending(_ONE_CALL):
+                    async with ctx.spending(_ONE_CALL):
                         await self._start()
-                        async with seat.shift.deadline():
+                        async with ctx.lease.deadline():
                             return await send()
             except StoreError:
                 raise
             except Exception as error:
                 self.fail(error)
                 if not paced.is_patient and not mend(error):
-                    await back_off(self.seat, error, retries, self._secrets)
+                    await back_off(self.ctx, error, retries, self._secrets)
                     retries += 1
 
     async def begin(self) -> None:
         """Return once an attempt is within the limits, has its turn and has its mark on disk."""
-        async with self.seat.spending(_ONE_CALL):
+        async with self.ctx.spending(_ONE_CALL):
             await self._start()
 
     def finish(self, reply: Replied) -> None:
-        self.seat.journal.append(reply)
+        self.ctx.journal.append(reply)
 
     def fail(self, error: BaseException) -> None:
         self.error = error
         reason = reason_for(error, self._secrets)
-        self.seat.journal.append(
-            ModelFailed(key=self.seat.key, step=self.step, error=reason, refused=is_refusal(error))
+        self.ctx.journal.append(
+            ModelFailed(key=self.ctx.key, step=self.step, error=reason, refused=is_refusal(error))
         )
 
     async def _wait(self, paced: PacedCall) -> None:
-        seat, is_told = self.seat, False
+        ctx, is_told = self.ctx, False
 
         def check(waited: float) -> None:
             nonlocal is_told
-            seat.check()
-            seat.team.admit(_ONE_CALL)
+            ctx.check()
+            ctx.team.admit(_ONE_CALL)
             cause, seconds = paced.obstacle()
             # A blocked thread may be of a pool that the borrower of the slot would wait for.
             if seconds >= _LONG_WAIT and paced.has_patience() and not paced.is_blocking:
-                seat.shift.lend()
+                ctx.lease.lend()
             if not is_told and (is_told := bool(cause) and waited + seconds >= _LONG_WAIT):
-                seat.journal.append(
-                    ModelWaiting(key=seat.key, step=self.step, cause=cause, seconds=round(seconds))
+                ctx.journal.append(
+                    ModelWaiting(key=ctx.key, step=self.step, cause=cause, seconds=round(seconds))
                 )
 
-        with seat.shift.untimed():
-            while not await paced.take_turn(check, lambda: not seat.shift.is_lent):
-                await seat.begin()
+        with ctx.lease.untimed():
+            while not await paced.take_turn(check, lambda: not ctx.lease.is_lent):
+                await ctx.begin()
 
     async def _start(self) -> None:
-        seat, paced = self.seat, paced_call.get()
+        ctx, paced = self.ctx, paced_call.get()
         if paced and not paced.is_claimed and not paced.try_turn():
             await self._wait(paced)
-        earlier = seat.get(ModelStarted, self.step)
+        earlier = ctx.get(ModelStarted, self.step)
         attempt = earlier.attempt + 1 if earlier else 1
-        seat.journal.append(ModelStarted(key=seat.key, step=self.step, attempt=attempt))
-        await seat.journal.flush()
+        ctx.journal.append(ModelStarted(key=ctx.key, step=self.step, attempt=attempt))
+        await ctx.journal.flush()
 
 
-async def may_retry(seat: Seat, error: Exception, retries: int) -> bool:
+async def may_retry(ctx: AssignmentContext, error: Exception, retries: int) -> bool:
     """Wait until a call that has had `retries` may be made again. False if it may not."""
     try:
-        await back_off(seat, error, retries)
+        await back_off(ctx, error, retries)
     except Failure:
         return False
     return True

@@ -30,10 +30,10 @@ class ModelCalls:
     """
 
     def __init__(self, caller: Caller, step: str, loop: asyncio.AbstractEventLoop) -> None:
-        self._seat = seat = caller.seat
+        self._ctx = ctx = caller.ctx
         self._serde = caller.serde
         self._prefix = f"reply/{digest(step.partition('#')[0])}"
-        self._has_stored = bool(seat.get(Noted, self._prefix))
+        self._has_stored = bool(ctx.get(Noted, self._prefix))
         self._loop = loop
         self._site = caller.site
         self._retry = caller.retry
@@ -85,7 +85,7 @@ class ModelCalls:
         return result
 
     def store(self) -> None:
-        seat = self._seat
+        ctx = self._ctx
         for _ in range(len(self._unstored)):
             site, request, result = self._unstored.pop(0)
             if not result.generations:
@@ -97,18 +97,18 @@ class ModelCalls:
                 for each in result.generations
             ]
             step = self._take(self._name(site, request))
-            if (packed := pack(self._serde, replies, seat.run.api_keys)) != UNSTORED:
-                seat.note(self._prefix)
-                seat.journal.append(Noted(key=seat.key, step=step, value=packed))
+            if (packed := pack(self._serde, replies, ctx.run.api_keys)) != UNSTORED:
+                ctx.note(self._prefix)
+                ctx.journal.append(Noted(key=ctx.key, step=step, value=packed))
 
     def forget(self) -> None:
         """The code has failed, and with the same replies it would only fail again."""
         while self._stored:
-            self._seat.journal.append(Noted(key=self._seat.key, step=self._stored.pop()))
+            self._ctx.journal.append(Noted(key=self._ctx.key, step=self._stored.pop()))
 
     def _paced(self, request: ModelRequest, *, blocking: bool) -> PacedCall | None:
         """Only the calls that Victor counts and retries wait their turn."""
-        patience = self._seat.team.limits.rate_limit_patience
+        patience = self._ctx.team.limits.rate_limit_patience
         return PacedCall(request.model, patience, blocking=blocking) if self._retry else None
 
     def _attachments(self, model: BaseChatModel) -> AttachmentsOnRefusal:
@@ -117,7 +117,7 @@ class ModelCalls:
 
     def _recall(self, site: str, request: ModelRequest) -> LLMResult | None:
         name = self._name(site, request) if self._has_stored else ""
-        noted = self._seat.get(Noted, f"{name}/{self._seen[name]}")
+        noted = self._ctx.get(Noted, f"{name}/{self._seen[name]}")
         if not (noted and noted.value):
             return None
         self._take(name)

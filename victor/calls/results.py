@@ -37,7 +37,7 @@ _BLOCKS = {"image", "image_url", "audio", "video", "file", "document", "search_r
 
 
 @dataclass(frozen=True)
-class Output:
+class ToolOutput:
     """The outcome of an attempt, before it is recorded. The fields are those of `CallEnded`."""
 
     result: Any
@@ -49,11 +49,11 @@ class Output:
     is_whole: bool = False
     """Code reads the result, so it must not be cut."""
 
-    def redacted(self, secrets: Sequence[str]) -> "Output":
+    def redacted(self, secrets: Sequence[str]) -> "ToolOutput":
         result, artifact = redacted([self.result, self.artifact], secrets)
         return replace(self, result=result, artifact=artifact)
 
-    def bounded(self) -> "Output":
+    def bounded(self) -> "ToolOutput":
         if self.is_whole:
             return self
         text, media = text_of(self.result), attachments_of(self.result)
@@ -132,21 +132,21 @@ def shown(value: Any) -> Any:
         return as_json(value)
 
 
-def output_of(returned: Any, id: str | None) -> Output:
+def output_of(returned: Any, id: str | None) -> ToolOutput:
     """What a model reads of a message, of a `Command` that holds one, or of a list of those."""
     parts = returned if isinstance(returned, list) else [returned]
     said = [m for part in parts for m in _messages_in(part) if isinstance(m, ToolMessage)]
     message = next((m for m in reversed(said) if m.tool_call_id == id or m is returned), None)
     if message is None:
         is_control = any(isinstance(part, Command) for part in parts)
-        return Output("Done." if is_control else as_text(shown(returned)))
+        return ToolOutput("Done." if is_control else as_text(shown(returned)))
     content, artifact = message.content, shown(message.artifact)
     if not isinstance(content, str):
         text = "\n".join(filter(None, (text_of([block]) for block in content)))
         content = [{"type": "text", "text": text}, *plain(attachments_of(content))]
     if message.status == "error":
-        return Output(plain(text_of(content)), "error", artifact)
-    return Output(plain(content), "ok", artifact)
+        return ToolOutput(plain(text_of(content)), "error", artifact)
+    return ToolOutput(plain(content), "ok", artifact)
 
 
 def part_for(returned: Any, id: str | None) -> Any:

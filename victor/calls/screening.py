@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from victor.calls.results import UNSTORED, pack, unpack
 from victor.journal.content import text_of
 from victor.journal.records import CallEnded
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 
 WITHHELD = "This call ran. Its result was not kept, since middleware had not passed it."
 _BLOCKED = "[Middleware blocked this text.]"
@@ -81,9 +81,14 @@ class ResultScreen:
     """
 
     def __init__(
-        self, seat: Seat, serde: SerializerProtocol, filters: Sequence[Any], *, holds: bool = False
+        self,
+        ctx: AssignmentContext,
+        serde: SerializerProtocol,
+        filters: Sequence[Any],
+        *,
+        holds: bool = False,
     ) -> None:
-        self._seat = seat
+        self._ctx = ctx
         self._serde = serde
         self._filters = filters
         self._holds = holds
@@ -105,7 +110,7 @@ class ResultScreen:
             ended = self._filtered(ended)
         except Exception:
             ended = _withheld(ended)
-        self._seat.journal.append(ended)
+        self._ctx.journal.append(ended)
         return ended
 
     def withhold(self, steps: Iterable[str]) -> None:

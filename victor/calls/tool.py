@@ -18,7 +18,7 @@ from victor.calls.traits import Args, Verdict, traits_of
 from victor.compat.tools import Cleared, injections_of, is_blocking
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 
 outer_policies: ContextVar[Sequence[tuple[object, Policy]]] = ContextVar(
     "victor_policies", default=()
@@ -82,9 +82,9 @@ class Tool:
 
         return self._cleared.copy(after, aafter)
 
-    def injected(self, host: Host, config: RunnableConfig, call: str, state: Any) -> Args:
+    def injected(self, node: NodeContext, config: RunnableConfig, call: str, state: Any) -> Args:
         """What LangGraph gives a tool and hides from the model: state, store and runtime."""
-        wanted, runtime = self.injections, host.runtime
+        wanted, runtime = self.injections, node.runtime
         values: Args = {}
         for name, key in wanted.state.items():
             fields = state if isinstance(state, Mapping) else vars(state)
@@ -99,7 +99,7 @@ class Tool:
                 state=state,
                 context=runtime.context,
                 config=config,
-                stream_writer=host.write,
+                stream_writer=node.write,
                 tool_call_id=call,
                 store=runtime.store,
                 execution_info=runtime.execution_info,

@@ -8,12 +8,12 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.types import Command
 
 from victor.calls.caller import Caller
-from victor.calls.results import UNSTORED, Output, pack, redacted, unpack
+from victor.calls.results import UNSTORED, ToolOutput, pack, redacted, unpack
 from victor.journal.journal import Journal
 from victor.journal.records import CallEnded
 
 
-def with_updates(output: Output, returned: Any, caller: Caller) -> Output:
+def with_updates(output: ToolOutput, returned: Any, caller: Caller) -> ToolOutput:
     """`output`, with the updates in `returned`. Its messages are for the model alone."""
     updates = [
         [key, value]

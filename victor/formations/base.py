@@ -69,7 +69,7 @@ def _folder_of(team: RunContext, work: Result) -> AbstractAsyncContextManager[st
     """Lend a folder that holds the files of `work`."""
     runtime = runtime_of(team)
     lent = (hook.folder_of(work) for hook in runtime.defaults.get("hooks", ()))
-    return next(filter(None, lent), nullcontext(runtime.run.host.settings.get("workspace") or "."))
+    return next(filter(None, lent), nullcontext(runtime.run.node.settings.get("workspace") or "."))
 
 
 def require_member(role: str, id: str, members: Sequence[str]) -> str:

@@ -54,7 +54,7 @@ class Hierarchical(Formation):
     def _supervision(self, team: RunContext) -> Supervision:
         staff = {member.id: cast(Member, member) for member in team.members}
         supervisor = staff.pop(self.supervisor or team.members[0].id)
-        if supervisor.worker.kind not in ("model", "function") or supervisor.team:
+        if supervisor.adapter.kind not in ("model", "function") or supervisor.team:
             raise ConfigurationError(
                 f"{supervisor.id!r} is a graph or a team, which cannot be lent `delegate`. "
                 "Name a model or a function as the supervisor."

@@ -10,8 +10,8 @@ from victor.members.entries import Entry
 from victor.members.reading import TRANSCRIPT
 from victor.members.steps import COMPACTION, compactions_before
 from victor.members.transcript import Compaction, Summary, Transcript
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.excerpts import CUT_MARK
-from victor.runtime.seat import Seat
 from victor.text import shorten
 
 MOST_CHARACTERS_PER_TOKEN = 5
@@ -64,8 +64,10 @@ class Plan:
 class Compactor:
     """Serves one assignment. Sizes are in characters, unless they are named as tokens."""
 
-    def __init__(self, seat: Seat, context_tokens: int, working_tokens: int | None) -> None:
-        self._seat = seat
+    def __init__(
+        self, ctx: AssignmentContext, context_tokens: int, working_tokens: int | None
+    ) -> None:
+        self._ctx = ctx
         self._context_tokens = context_tokens
         self._working_tokens = working_size(context_tokens, working_tokens)
         self.ceiling = math.inf
@@ -106,7 +108,7 @@ class Compactor:
         return Plan(old, staying, needs_summary, int(longest_summary), int(longest_said))
 
     def next_step(self, turn: int) -> str:
-        done = sum(1 for _ in compactions_before(self._seat.journal, self._seat.key, turn))
+        done = sum(1 for _ in compactions_before(self._ctx.journal, self._ctx.key, turn))
         return f"{COMPACTION}{turn}/{done}"
 
     def clear(self, turn: int, plan: Plan) -> Compaction:
@@ -125,7 +127,7 @@ class Compactor:
         # A summary that is somewhat longer than was asked for is still worth its room.
         parts = [notice, written and f"[Your summary of them]\n{written.strip()}"]
         text = shorten("\n\n".join(filter(None, parts)), len(notice) + 3 * plan.longest_summary)
-        conversation = self._seat.run.conversation
+        conversation = self._ctx.run.conversation
         length = conversation.length if conversation else 0
         digest = (conversation and conversation.digest(length)) or ""
         summary = Summary(text, quoted, tuple(sorted(kept)), length, digest, assignments - 1)
@@ -135,7 +137,7 @@ class Compactor:
         return self._recorded(turn, Compaction(told, plan.old[-1].id, summary))
 
     def _recorded(self, turn: int, compaction: Compaction) -> Compaction:
-        self._seat.note(self.next_step(turn), plain(compaction), event="compaction")
+        self._ctx.note(self.next_step(turn), plain(compaction), event="compaction")
         return compaction
 
 

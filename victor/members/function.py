@@ -16,7 +16,7 @@ from victor.calls.execution import Effect, ToolExecution
 from victor.calls.gate import Gate
 from victor.calls.history import current_try, release, tries
 from victor.calls.policy import Policy
-from victor.calls.results import Output, settled
+from victor.calls.results import ToolOutput, settled
 from victor.calls.traits import Args, Traits, traits_of
 from victor.compat.interception import interceptor
 from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
@@ -27,10 +27,10 @@ from victor.members.structured import parse
 from victor.members.toolbox import use_lent
 from victor.members.unstorable import Missing, storable
 from victor.runtime.assignment import Assignment
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import block_on, call_user, is_current
-from victor.runtime.presence import Presence
+from victor.runtime.busy import BusySpan
 from victor.runtime.reads import Reads
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 from victor.runtime.team import rank
 from victor.text import nearest
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from victor.members.member import Member
 
 
-class FunctionWorker:
+class FunctionAdapter:
     """`function(task)` is one effect. `function(task, ctx)` is run again, around its steps."""
 
     kind = "function"
@@ -64,8 +64,8 @@ class FunctionWorker:
     async def prepare(self) -> None:
         pass
 
-    async def work(self, seat: Seat, assignment: Assignment) -> Any:
-        caller, task = Caller(seat, self._policy), asyncio.current_task()
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
+        caller, task = Caller(ctx, self._policy), asyncio.current_task()
         assert task
 
         async def call(config: RunnableConfig) -> Any:
@@ -101,22 +101,22 @@ async def run_body(
     idempotent: bool,
 ) -> Any:
     """Do an assignment as one call of `code`, which is made afresh after each failure."""
-    seat, output = caller.seat, assignment.output
+    ctx, output = caller.ctx, assignment.output
 
-    async def run(args: Args, config: RunnableConfig) -> Output:
-        presence = Presence(seat.shift, is_spending=False)
-        gate = Gate.around(caller, execution, presence)
-        return Output(await gate.enclose(code, config), is_whole=True)
+    async def run(args: Args, config: RunnableConfig) -> ToolOutput:
+        span = BusySpan(ctx.lease, is_spending=False)
+        gate = Gate.around(caller, execution, span)
+        return ToolOutput(await gate.enclose(code, config), is_whole=True)
 
-    body = Effect(name=seat.member.id, args={}, traits=Traits(idempotent), origin="body")
+    body = Effect(name=ctx.member.id, args={}, traits=Traits(idempotent), origin="body")
     for number, step in enumerate(tries("body"), 1):
-        execution = ToolExecution(seat, step, body)
+        execution = ToolExecution(ctx, step, body)
         ended = await execution.run(run)
         is_lost = isinstance(ended.result, Unstorable)
         if ended.status != "ok" or is_lost:
-            seat.give_up(step, ended.result, "error")
-        elif problem := await assignment.objection(seat, number):
-            seat.give_up(step, problem)
+            ctx.give_up(step, ended.result, "error")
+        elif problem := await assignment.objection(ctx, number):
+            ctx.give_up(step, problem)
         else:
             break
         body = replace(body, in_doubt=is_lost or execution.was_skipped)
@@ -130,11 +130,11 @@ class MemberContext:
     """
 
     def __init__(self, caller: Caller, assignment: Assignment, task: asyncio.Task[Any]) -> None:
-        seat = caller.seat
-        self.member = seat.path
+        ctx = caller.ctx
+        self.member = ctx.path
         self.assignment = assignment
-        self.config = seat.config
-        self._seat = seat
+        self.config = ctx.config
+        self._ctx = ctx
         self._loop = asyncio.get_running_loop()
         self._keys: set[str] = set()
         self._failed: list[str] = []
@@ -204,17 +204,17 @@ class MemberContext:
         causes = list(_causes(error))
         for step, raised in self._errors.items():
             if step in self._failed or raised in causes:
-                release(self._seat, step)
+                release(self._ctx, step)
 
     async def _execute(self, function: Callable[..., Any], effect: Effect, step: str) -> CallEnded:
-        execution = ToolExecution(self._seat, step, effect)
+        execution = ToolExecution(self._ctx, step, effect)
 
         async def call(args: Args, config: RunnableConfig) -> Any:
             return storable(await settled(await call_user(function, **args)))
 
-        async def run(args: Args, config: RunnableConfig) -> Output:
+        async def run(args: Args, config: RunnableConfig) -> ToolOutput:
             gate = Gate.around(self._caller, execution)
-            return Output(await gate.enclose(partial(call, args), config), is_whole=True)
+            return ToolOutput(await gate.enclose(partial(call, args), config), is_whole=True)
 
         return await execution.run(run)
 
@@ -222,7 +222,7 @@ class MemberContext:
         self, place: str, name: str, make: Callable[[str], Awaitable[CallEnded]]
     ) -> Any:
         self._failed.clear()
-        step = current_try(self._seat, place)
+        step = current_try(self._ctx, place)
         ended = await make(step)
         try:
             return _result(name, ended)
@@ -232,7 +232,7 @@ class MemberContext:
             raise
 
     async def _ask(self, question: Question) -> Any:
-        decision = await self._seat.ask(self._claim("ask", question.name), question)
+        decision = await self._ctx.ask_person(self._claim("ask", question.name), question)
         if decision.type == "reject":
             reason = f" Reason: {decision.message}" if decision.message else ""
             raise Rejected(f"A person rejected {question.name}.{reason}")
@@ -244,7 +244,7 @@ class MemberContext:
         tools = {tool.name: tool for tool in self.assignment.tools}
         if name not in tools:
             raise Failure(f"the formation lends no tool {name!r}. {nearest(name, tools)}")
-        make = partial(use_lent, self._seat, tool=tools[name], args=args, in_reply=False)
+        make = partial(use_lent, self._ctx, tool=tools[name], args=args, in_reply=False)
         return await self._step(place, name, make)
 
     def _claim(self, kind: str, key: str) -> str:
@@ -275,11 +275,11 @@ class MemberContext:
             result = await work
         except BaseException as error:
             if isinstance(error, Exception) and not isinstance(error, StoreError):
-                await self._seat.resume()
+                await self._ctx.resume()
             elif not isinstance(error, asyncio.CancelledError):
                 self._signals.append(error)
             raise
-        await self._seat.resume()
+        await self._ctx.resume()
         return result
 
 

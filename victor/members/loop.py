@@ -22,9 +22,9 @@ from victor.members.structured import answer_in, json_request, name_of
 from victor.members.toolbox import ToolSession
 from victor.members.transcript import Item, Transcript
 from victor.runtime.assignment import Assignment
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
 from victor.runtime.excerpts import LONGEST
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 
 
@@ -37,16 +37,20 @@ class Loop:
     """One assignment of a model member."""
 
     def __init__(
-        self, config: ModelConfig, seat: Seat, assignment: Assignment, tools: ToolSession
+        self,
+        config: ModelConfig,
+        ctx: AssignmentContext,
+        assignment: Assignment,
+        tools: ToolSession,
     ) -> None:
         self._config = config
-        self._seat = seat
+        self._ctx = ctx
         self._assignment = assignment
         self._output = assignment.output
         self._tools = tools
         chat = config.chat
         tools.charge_models(config.price, chat.facts)
-        self._writer = StepWriter(chat.author, chat.context_tokens, seat.run.excerpts)
+        self._writer = StepWriter(chat.author, chat.context_tokens, ctx.run.excerpts)
         self._caller: ModelCaller | None = None
         self._unusable = 0
         self._repeats = Repeats(config.max_repeats)
@@ -59,7 +63,7 @@ class Loop:
             while answer is None:
                 turn += 1
                 reply = await self._reply(turn)
-                self._seat.said = reply.text
+                self._ctx.said = reply.text
                 answer = await self._act(turn, reply)
         return answer.value
 
@@ -74,27 +78,27 @@ class Loop:
             self._lend_read_more()
         is_first = await self._remember()
         prompt, filters = self._writer.prompt(assignment), self._config.input_filters
-        note_text(self._seat, PROMPT, shown(filters, prompt))
+        note_text(self._ctx, PROMPT, shown(filters, prompt))
         # Later turns must read what this one does. A blocked text is left for its hook to refuse.
         prompt = screened(filters, prompt) or prompt
-        self._add([self._writer.opening(self._seat.key, prompt, is_task=is_first)])
+        self._add([self._writer.opening(self._ctx.key, prompt, is_task=is_first)])
 
     async def _reply(self, turn: int) -> Replied:
-        seat, config = self._seat, self._config
-        if reply := seat.get(Replied, turn):
-            self._extend([*compactions_before(seat.journal, seat.key, turn)])
+        ctx, config = self._ctx, self._config
+        if reply := ctx.get(Replied, turn):
+            self._extend([*compactions_before(ctx.journal, ctx.key, turn)])
             return reply
         if self._caller is None:
-            self._caller = ModelCaller(seat, config.chat, config, await self._system())
+            self._caller = ModelCaller(ctx, config.chat, config, await self._system())
         return await self._caller.reply(turn, self._transcript, self._tools)
 
     async def _act(self, turn: int, reply: Replied) -> Answer | None:
         return await (self._conclude if self._is_final(reply) else self._call_tools)(turn, reply)
 
     def _open_transcript(self) -> None:
-        seat, self._transcript = self._seat, Transcript()
+        ctx, self._transcript = self._ctx, Transcript()
         if self._assignment.remember:
-            self._transcript = seat.team.memory.setdefault(seat.member.id, self._transcript)
+            self._transcript = ctx.team.memory.setdefault(ctx.member.id, self._transcript)
 
     async def _remember(self) -> bool:
         """Take in what comes before the prompt. False if an earlier assignment has done so."""
@@ -112,7 +116,7 @@ class Loop:
 
     def _memory(self) -> Memory:
         has_tools = bool(self._tools.specs or self._config.toolbox.toolsets)
-        return Memory(self._seat, self._assignment, self._config.chat, has_tools=has_tools)
+        return Memory(self._ctx, self._assignment, self._config.chat, has_tools=has_tools)
 
     async def _history(self, is_whole: bool) -> Sequence[Entry]:
         """For `read_more`. Only the `whole` has the turns that the transcript began without."""
@@ -123,14 +127,14 @@ class Loop:
         return [*earlier, *transcript.history[transcript.remembered :]]
 
     async def _system(self) -> str:
-        seat, assignment, own = self._seat, self._assignment, self._config.instructions
+        ctx, assignment, own = self._ctx, self._assignment, self._config.instructions
         if callable(own):
-            await seat.begin()
-            async with seat.shift.deadline():
-                own = await call_user(own, seat.run.host.runtime.context)
+            await ctx.begin()
+            async with ctx.lease.deadline():
+                own = await call_user(own, ctx.run.node.runtime.context)
             if not isinstance(own, str):
                 raise Failure(f"its instructions returned a {type(own).__name__}, not text.")
-        shared = system_texts(seat, assignment)
+        shared = system_texts(ctx, assignment)
         parts = [own, *shared, assignment.role, _how_to_answer(self._output)]
         return "\n\n".join(filter(None, parts))
 
@@ -149,37 +153,37 @@ class Loop:
         except ValueError as error:
             answer, problem = None, str(error)
         if answer:
-            problem = await self._assignment.objection(self._seat, turn)
+            problem = await self._assignment.objection(self._ctx, turn)
         self._add(self._writer.answer(reply, problem))
         if not problem:
             return answer
-        note_text(self._seat, f"{TOLD}{turn}", problem)
+        note_text(self._ctx, f"{TOLD}{turn}", problem)
         self._unusable += 1
         if self._unusable >= PATIENCE:
             self._give_up(turn, f"it gave no usable answer in {PATIENCE} tries. {problem}")
         return None
 
     async def _call_tools(self, turn: int, reply: Replied) -> Answer | None:
-        seat, tools, began = self._seat, self._tools, time.monotonic()
+        ctx, tools, began = self._ctx, self._tools, time.monotonic()
         results = await tools.results(turn, reply.calls, in_order=self._assignment.one_at_a_time)
         pairs = list(zip(reply.calls, results, strict=True))
         # What an earlier entrant went on from was decided then, by its clock and its rules.
-        is_past = bool(seat.get(ModelStarted, turn + 1) or seat.get(Replied, turn + 1))
+        is_past = bool(ctx.get(ModelStarted, turn + 1) or ctx.get(Replied, turn + 1))
         if time.monotonic() - began >= POLLING_SECONDS and not is_past:
-            seat.note(f"waited/{turn}")
-        verdict = self._repeats.judge(pairs, has_waited=bool(seat.get(Noted, f"waited/{turn}")))
-        answered = seat.journal.view.answered
+            ctx.note(f"waited/{turn}")
+        verdict = self._repeats.judge(pairs, has_waited=bool(ctx.get(Noted, f"waited/{turn}")))
+        answered = ctx.journal.view.answered
         outcomes = [
-            Outcome(end, tools.is_lent(call), (seat.key, f"{turn}/{index}") in answered)
+            Outcome(end, tools.is_lent(call), (ctx.key, f"{turn}/{index}") in answered)
             for index, (call, end) in enumerate(pairs)
         ]
         self._add(self._writer.calls(reply, outcomes, self._hint(turn, verdict.warning, is_past)))
         for index, outcome in enumerate(outcomes):
             # The call's own record holds only the start of what a team's tool returns.
             step, result = f"{turn}/{index}", outcome.ended.result
-            stored = self._seat.get(CallEnded, step) if outcome.is_whole else None
+            stored = self._ctx.get(CallEnded, step) if outcome.is_whole else None
             if stored and stored.result != result:
-                note_text(self._seat, TOLD + step, result)
+                note_text(self._ctx, TOLD + step, result)
         if any(ended.status == "ok" for ended in results):
             self._unusable = 0
         if verdict.reason and is_past:
@@ -193,15 +197,15 @@ class Loop:
 
     def _hint(self, turn: int, warning: str, is_past: bool) -> str:
         """What is added to the turn's last result. It is recorded, since it must stay there."""
-        seat, step = self._seat, f"{HINT}{turn}"
-        if noted := seat.get(Noted, step):
+        ctx, step = self._ctx, f"{HINT}{turn}"
+        if noted := ctx.get(Noted, step):
             return str(noted.value)
-        hints = [] if is_past else [warning, *(h(seat, turn + 1) for h in self._assignment.hints)]
+        hints = [] if is_past else [warning, *(h(ctx, turn + 1) for h in self._assignment.hints)]
         text = "\n\n".join(filter(None, hints))
-        return str(seat.note(step, text)) if text else ""
+        return str(ctx.note(step, text)) if text else ""
 
     def _give_up(self, turn: int, reason: str) -> None:
-        self._seat.give_up(str(turn), reason)
+        self._ctx.give_up(str(turn), reason)
         self._unusable = 0
         self._repeats.forgive()
 

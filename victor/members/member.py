@@ -14,13 +14,13 @@ from victor.calls.caching import PromptCache
 from victor.calls.policy import Rule
 from victor.errors import ConfigurationError
 from victor.journal.records import Shape
-from victor.members.function import FunctionWorker
-from victor.members.model import ModelWorker
+from victor.members.function import FunctionAdapter
+from victor.members.model import ModelAdapter
 from victor.members.model_caller import Instructions
 from victor.runtime.assignment import Assignment
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.limits import Price, require_number
 from victor.runtime.reads import Reads
-from victor.runtime.seat import Seat
 
 _ID = re.compile(r"\w[\w .-]{0,63}")
 _SETTINGS = {"function": {"timeout", "policy"}, "graph": {"timeout", "policy", "price", "cache"}}
@@ -35,7 +35,7 @@ _SETTINGS["model"] = _SETTINGS["graph"] | {
 }
 
 
-class Worker(Protocol):
+class Adapter(Protocol):
     """What does a member's work."""
 
     @property
@@ -56,11 +56,11 @@ class Worker(Protocol):
     async def prepare(self) -> None:
         """Raise `ConfigurationError` now, before anything is spent, if no work could be done."""
 
-    async def work(self, seat: Seat, assignment: Assignment) -> Any: ...
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any: ...
 
 
 @runtime_checkable
-class Team(Worker, Protocol):
+class Team(Adapter, Protocol):
     name: str
     description: str
     members: Sequence["Member"]
@@ -97,15 +97,16 @@ class Member:
     model_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """Passed to the client of a model that is named by a string, such as `base_url`."""
     agent: Any = None
-    worker: Worker = field(init=False, repr=False)
+    adapter: Adapter = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self._check_values()
-        object.__setattr__(self, "worker", self._hire())
-        for name in sorted(_SETTINGS["model"] - _SETTINGS.get(self.worker.kind, set())):
+        object.__setattr__(self, "adapter", self._make_adapter())
+        kind = self.adapter.kind
+        for name in sorted(_SETTINGS["model"] - _SETTINGS.get(kind, set())):
             if getattr(self, name):
                 raise ConfigurationError(
-                    f"{self.id!r} is a {self.worker.kind} member, so `{name}` would have no effect."
+                    f"{self.id!r} is a {kind} member, so `{name}` would have no effect."
                 )
 
     @classmethod
@@ -122,48 +123,48 @@ class Member:
 
     @property
     def team(self) -> Team | None:
-        return cast(Team, self.worker) if self.worker is self.agent else None
+        return cast(Team, self.adapter) if self.adapter is self.agent else None
 
     @property
     def shape(self) -> Shape:
         if team := self.team:
             return Shape(self.id, team.shape.kind, team.shape.members, team.shape.roles)
-        return Shape(self.id, self.worker.kind)
+        return Shape(self.id, self.adapter.kind)
 
-    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
         if self.output and not assignment.output:
             assignment = replace(assignment, output=self.output)
-        with self._prompt_cache(seat, assignment).in_force():
-            return await self.worker.work(seat, assignment)
+        with self._prompt_cache(ctx, assignment).in_force():
+            return await self.adapter.work(ctx, assignment)
 
-    def _prompt_cache(self, seat: Seat, assignment: Assignment) -> PromptCache:
-        goes_on = seat.run.conversation is not None or assignment.remember
+    def _prompt_cache(self, ctx: AssignmentContext, assignment: Assignment) -> PromptCache:
+        goes_on = ctx.run.conversation is not None or assignment.remember
         is_shared = goes_on or any(map(self._begins_like, assignment.peers))
         # The models that a function calls are its own affair.
-        is_off = self.cache is False or self.worker.kind == "function"
+        is_off = self.cache is False or self.adapter.kind == "function"
         lifetime = "" if is_off else self.cache or "5m"
         answer_tools = int(assignment.output is not None)
-        return PromptCache(seat, lifetime, is_shared=is_shared, answer_tools=answer_tools)
+        return PromptCache(ctx, lifetime, is_shared=is_shared, answer_tools=answer_tools)
 
     def _begins_like(self, other: Any) -> bool:
         is_sibling = other is not self and isinstance(other, Member)
         return is_sibling and other.instructions == self.instructions
 
-    def _hire(self) -> Worker:
+    def _make_adapter(self) -> Adapter:
         if (self.model is None) == (self.agent is None):
             raise ConfigurationError(
                 f"{self.id!r} needs either a `model`, or an `agent`: a function, graph or team."
             )
         if self.agent is None:
-            return ModelWorker(self)
+            return ModelAdapter(self)
         if isinstance(self.agent, Team):
             return self.agent
         if isinstance(self.agent, Runnable):
-            from victor.members.graph import GraphWorker
+            from victor.members.graph import GraphAdapter
 
-            return GraphWorker(self)
+            return GraphAdapter(self)
         if callable(self.agent):
-            return FunctionWorker(self)
+            return FunctionAdapter(self)
         raise ConfigurationError(
             f"The agent of {self.id!r} is not a function, a compiled graph or a team."
         )

@@ -13,8 +13,8 @@ from victor.members.transcript import Compaction, Item
 from victor.memory.conversation import Conversation
 from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.excerpts import Excerpts, refs_in
-from victor.runtime.seat import Seat
 
 _UNREAD = "[The earliest turns of this conversation are left out here to save room.]"
 
@@ -35,13 +35,15 @@ class _Rebuilt(NamedTuple):
 class Memory:
     """A model that is offered no tools is told of its calls as text."""
 
-    def __init__(self, seat: Seat, assignment: Assignment, chat: Chat, *, has_tools: bool) -> None:
-        self._seat = seat
+    def __init__(
+        self, ctx: AssignmentContext, assignment: Assignment, chat: Chat, *, has_tools: bool
+    ) -> None:
+        self._ctx = ctx
         self._assignment = assignment
         self._chat = chat
         self._has_tools = has_tools
-        self._sees = sees_conversation(seat, assignment)
-        self._form = seat.path, chat.author, chat.context_tokens, has_tools, self._sees
+        self._sees = sees_conversation(ctx, assignment)
+        self._form = ctx.path, chat.author, chat.context_tokens, has_tools, self._sees
         self.has_cuts = False
         """Whether the member may want to read on in a text that it remembers."""
 
@@ -55,8 +57,8 @@ class Memory:
 
     async def _read(self, room: int | None) -> list[Item]:
         items: list[Item] = []
-        if conversation := self._seat.run.conversation:
-            with self._seat.run.activity.working():
+        if conversation := self._ctx.run.conversation:
+            with self._ctx.run.activity.working():
                 items = await self._read_back(conversation, room)
         given = [] if self._sees else entries_of(self._assignment.history)
         for number, entry in enumerate(given):
@@ -79,7 +81,7 @@ class Memory:
                 notice.append(Entry.of_remark(_UNREAD, "unread"))
                 break
         for turn in turns:
-            self._seat.run.excerpts.keep(turn.cut_texts)
+            self._ctx.run.excerpts.keep(turn.cut_texts)
             self.has_cuts |= bool(turn.cut_texts)
         items = (item for turn in reversed(turns) for item in turn.items)
         return [*notice, *(item for item in items if item is summary or not _is_summary(item))]
@@ -97,7 +99,7 @@ class Memory:
     def _rebuild(self, turn: Turn, *, is_current: bool = False) -> _Rebuilt:
         items: list[Item] = []
         cut_texts: dict[str, str] = {}
-        parts = parts_of(turn, self._seat.path, sees=self._sees, is_current=is_current)
+        parts = parts_of(turn, self._ctx.path, sees=self._sees, is_current=is_current)
         for number, part in enumerate(parts):
             if isinstance(part, OwnWork):
                 own = [*self._own_work(part)]

@@ -21,16 +21,16 @@ from victor.members.steps import BASIS
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript
 from victor.runtime.assignment import Assignment
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import in_thread
 from victor.runtime.reads import Reads
-from victor.runtime.seat import Seat
 
 if TYPE_CHECKING:
     from victor.members.member import Member
     from victor.members.middleware.stack import MiddlewareStack
 
 
-class ModelWorker:
+class ModelAdapter:
     kind = "model"
 
     def __init__(self, member: Member) -> None:
@@ -107,20 +107,20 @@ class ModelWorker:
                 self.input_filters,
             )
 
-    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
         await self.prepare()
         config = self._config
         assert config
-        if self._stack or _has_had_middleware(seat, assignment):
+        if self._stack or _has_had_middleware(ctx, assignment):
             from victor.members.middleware import loop, stack
 
-            hooks = self._stack or stack.MiddlewareStack(seat.member.id, ())
-            return await loop.MiddlewareLoop(config, hooks, seat, assignment).run()
-        tools = ToolSession(seat, config.toolbox, config.chat.secrets)
-        return await Loop(config, seat, assignment, tools).run()
+            hooks = self._stack or stack.MiddlewareStack(ctx.member.id, ())
+            return await loop.MiddlewareLoop(config, hooks, ctx, assignment).run()
+        tools = ToolSession(ctx, config.toolbox, config.chat.secrets)
+        return await Loop(config, ctx, assignment, tools).run()
 
 
-def _has_had_middleware(seat: Seat, assignment: Assignment) -> bool:
+def _has_had_middleware(ctx: AssignmentContext, assignment: Assignment) -> bool:
     """What it decided holds for the rest of the run, even if it has been taken off the member."""
-    remembered = seat.team.memory.get(seat.member.id) if assignment.remember else None
-    return bool(seat.get(Noted, BASIS)) or not isinstance(remembered, Transcript | None)
+    remembered = ctx.team.memory.get(ctx.member.id) if assignment.remember else None
+    return bool(ctx.get(Noted, BASIS)) or not isinstance(remembered, Transcript | None)

@@ -22,9 +22,9 @@ from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript, with_opening
 from victor.providers.attachments import Attachments
 from victor.providers.prices import Pricing
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.limits import Price
 from victor.runtime.retries import is_overflow, refuses_thinking
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 
 Instructions: TypeAlias = str | Callable[[Any], str | Awaitable[str]]
@@ -54,14 +54,16 @@ class _Overflow(Exception):
 class ModelCaller:
     """Calls one model for the length of one assignment."""
 
-    def __init__(self, seat: Seat, chat: Chat, config: ModelConfig, system: str) -> None:
+    def __init__(
+        self, ctx: AssignmentContext, chat: Chat, config: ModelConfig, system: str
+    ) -> None:
         self.chat = chat
-        self._seat = seat
+        self._ctx = ctx
         self._price = config.price, config.chat.facts
         self._attachments = Attachments(chat.facts.provider)
-        self._compactor = Compactor(seat, chat.context_tokens, config.working_tokens)
-        self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
-        self._config = heard_by(seat.config, self._relay or CallCheck())
+        self._compactor = Compactor(ctx, chat.context_tokens, config.working_tokens)
+        self._relay = TokenRelay(ctx) if ctx.run.node.is_watched else None
+        self._config = heard_by(ctx.config, self._relay or CallCheck())
         self._sends_thinking = True
         self._model: Runnable[Any, Any] = chat.model
         self._offer: tuple[Sequence[Any], Mapping[str, Any]] = [], {}
@@ -95,9 +97,9 @@ class ModelCaller:
         """The model's next reply to `transcript`, on record."""
         await tools.open()
         self.offer(tools.specs, {}, is_needed=tools.has_tools)
-        execution = ModelExecution(self._seat, turn, self.chat.secrets)
+        execution = ModelExecution(self._ctx, turn, self.chat.secrets)
         message = await self.call(execution, transcript)
-        reply = record_of(message, self._seat.key, turn, self.chat.author, self.pricing_of(message))
+        reply = record_of(message, self._ctx.key, turn, self.chat.author, self.pricing_of(message))
         execution.finish(reply)
         return reply
 
@@ -106,7 +108,7 @@ class ModelCaller:
     ) -> BaseMessage:
         """The model's next message, not yet on record. Watchers hear it only if it `streams`."""
         turn = int(execution.step)
-        transcript.extend(compactions_before(self._seat.journal, self._seat.key, turn))
+        transcript.extend(compactions_before(self._ctx.journal, self._ctx.key, turn))
         if plan := self._plan(transcript, overflowed=False):
             await self._compact(turn, transcript, plan, transcript.messages)
         while True:
@@ -141,8 +143,8 @@ class ModelCaller:
 
     async def _summary(self, turn: int, messages: Sequence[BaseMessage]) -> str:
         """Empty if the request is too large, or if the model does anything else."""
-        seat, chat = self._seat, self.chat
-        execution = ModelExecution(seat, self._compactor.next_step(turn), chat.secrets)
+        ctx, chat = self._ctx, self.chat
+        execution = ModelExecution(ctx, self._compactor.next_step(turn), chat.secrets)
         try:
             message = await execution.run(
                 self._model,
@@ -153,7 +155,7 @@ class ModelCaller:
             if isinstance(execution.error, Exception) and is_overflow(execution.error):
                 return ""
             raise
-        reply = record_of(message, seat.key, turn, chat.author, self.pricing_of(message))
+        reply = record_of(message, ctx.key, turn, chat.author, self.pricing_of(message))
         execution.finish(
             structs.replace(reply, step=execution.step, content="", calls=(), extras={})
         )

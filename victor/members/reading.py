@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from victor.journal.plain import as_text
 from victor.members.entries import Entry, words_in
 from victor.runtime.assignment import Refusal, TeamTool
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.excerpts import Excerpts, excerpt
-from victor.runtime.seat import Seat
 
 NAME = "read_more"
 TRANSCRIPT = "transcript"
@@ -40,8 +40,8 @@ def read_more(limit: int, history: Callable[[bool], Awaitable[Sequence[Entry]]])
                 return excerpts.uncut(entry.refs[ref])
         raise Refusal(f"No text has the ref {ref!r}. Search the ref '{TRANSCRIPT}'.")
 
-    async def read(seat: Seat, step: str, place: Place) -> str:
-        text = await text_at(place.ref, seat.run.excerpts)
+    async def read(ctx: AssignmentContext, step: str, place: Place) -> str:
+        text = await text_at(place.ref, ctx.run.excerpts)
         if place.search:
             return _found(text, place, limit)
         end = f"The text ends at character {len(text)}."

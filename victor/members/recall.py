@@ -11,7 +11,7 @@ from victor.members.steps import Records, prompt_in
 from victor.memory.past import PastRun
 from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 
 
 class OwnWork(NamedTuple):
@@ -49,21 +49,21 @@ def parts_of(
         yield from _after_work(messages[told:], work)
 
 
-def note_text(seat: Seat, step: str, text: str) -> None:
+def note_text(ctx: AssignmentContext, step: str, text: str) -> None:
     """Record text that later turns need and no other record holds. A plain task has none."""
-    if (conversation := seat.run.conversation) and not seat.get(Noted, step):
-        seat.note(step, conversation.quotes.pack(text))
+    if (conversation := ctx.run.conversation) and not ctx.get(Noted, step):
+        ctx.note(step, conversation.quotes.pack(text))
 
 
-def sees_conversation(seat: Seat, assignment: Assignment) -> bool:
-    conversation = seat.run.conversation
+def sees_conversation(ctx: AssignmentContext, assignment: Assignment) -> bool:
+    conversation = ctx.run.conversation
     return conversation is not None and assignment.history is conversation.history
 
 
-def system_texts(seat: Seat, assignment: Assignment) -> list[str]:
+def system_texts(ctx: AssignmentContext, assignment: Assignment) -> list[str]:
     """The conversation's system messages, which hold for a member that sees no others too."""
-    conversation = seat.run.conversation
-    given = () if sees_conversation(seat, assignment) else assignment.history
+    conversation = ctx.run.conversation
+    given = () if sees_conversation(ctx, assignment) else assignment.history
     messages = [*(conversation.system if conversation else ()), *given]
     return [*dict.fromkeys(text_of(m.content) for m in messages if m.type == "system")]
 

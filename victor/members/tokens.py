@@ -16,7 +16,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from victor.journal.content import text_of, thinking_of
 from victor.members.replies import UNCLOSED
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 
 T = TypeVar("T")
 
@@ -63,9 +63,9 @@ class CallCheck(BaseCallbackHandler):
 class TokenRelay(CallCheck):
     """Also passes tokens on to watchers. Its two `tap_output` methods make a model stream."""
 
-    def __init__(self, seat: Seat) -> None:
+    def __init__(self, ctx: AssignmentContext) -> None:
         super().__init__()
-        self._seat = seat
+        self._ctx = ctx
         self._has_streamed = False
 
     def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
@@ -88,11 +88,11 @@ class TokenRelay(CallCheck):
     tap_output_iter = tap_output_aiter
 
     def say(self, message: BaseMessage) -> None:
-        seat, content = self._seat, message.content
+        ctx, content = self._ctx, message.content
         if thinking := thinking_of(content) or message.additional_kwargs.get("reasoning_content"):
-            seat.run.emit(seat.key, "thinking", thinking)
+            ctx.run.emit(ctx.key, "thinking", thinking)
         if text := text_of(content):
-            seat.run.emit(seat.key, "token", text)
+            ctx.run.emit(ctx.key, "token", text)
 
 
 def _is_json(text: str) -> bool:

@@ -19,11 +19,11 @@ class ToolUsage:
     """
 
     def __init__(self, caller: Caller, price: GivenPrice | None, priced: ModelFacts) -> None:
-        self._seat = seat = caller.seat
+        self._ctx = ctx = caller.ctx
         self._price = price
         self._priced = priced
         steps = (f"in tool/{number}" for number in itertools.count(1))
-        self._free = (step for step in steps if not seat.get(Replied, step))
+        self._free = (step for step in steps if not ctx.get(Replied, step))
         self._uncharged = caller.uncharged = deque()
 
     async def record(self) -> None:
@@ -39,6 +39,6 @@ class ToolUsage:
             ]
             await pricing.load()
             for message in messages:
-                reply = Replied(key=self._seat.key, step=next(self._free), content="")
-                self._seat.journal.append(charged(reply, message, pricing))
+                reply = Replied(key=self._ctx.key, step=next(self._free), content="")
+                self._ctx.journal.append(charged(reply, message, pricing))
         self._uncharged += still_streaming

@@ -15,7 +15,7 @@ from victor.calls.caller import Caller
 from victor.calls.execution import ToolExecution, mark_free
 from victor.calls.gate import Gate
 from victor.calls.policy import Policy
-from victor.calls.results import Output, output_of
+from victor.calls.results import ToolOutput, output_of
 from victor.calls.tool import Tool
 from victor.calls.traits import Args, Toolset, as_tool
 from victor.calls.updates import with_updates
@@ -25,10 +25,10 @@ from victor.members.structured import arguments_of, name_of, parse, plain_schema
 from victor.members.tool_usage import ToolUsage
 from victor.providers.models import ModelFacts
 from victor.runtime.assignment import Refusal, TeamTool
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
 from victor.runtime.limits import Price
 from victor.runtime.reads import Reads
-from victor.runtime.seat import Seat
 from victor.text import nearest, shorten
 
 _SHOWN = 500
@@ -88,11 +88,11 @@ class Toolbox:
 class ToolSession(AsyncExitStack):
     """All that a member can call during one assignment."""
 
-    def __init__(self, seat: Seat, box: Toolbox, secrets: Sequence[str]) -> None:
+    def __init__(self, ctx: AssignmentContext, box: Toolbox, secrets: Sequence[str]) -> None:
         super().__init__()
-        self._seat = seat
+        self._ctx = ctx
         self._box = box
-        self._caller = Caller(seat, box.policy, secrets)
+        self._caller = Caller(ctx, box.policy, secrets)
         self._usage: ToolUsage | None = None
         self._tools = box.tools
         self._unopened = box.toolsets
@@ -130,7 +130,7 @@ class ToolSession(AsyncExitStack):
     async def open(self) -> None:
         """Connect to the toolsets. Replay needs none, so this waits until there is new work."""
         if self._unopened:
-            await self._seat.begin()
+            await self._ctx.begin()
             tools = dict(self._tools)
             for toolset in self._unopened:
                 for tool in await self.enter_async_context(toolset.open()):
@@ -152,51 +152,51 @@ class ToolSession(AsyncExitStack):
         self, turn: int, calls: Sequence[ToolCall], *, in_order: bool
     ) -> list[CallEnded]:
         steps = {f"{turn}/{index}": call for index, call in enumerate(calls)}
-        if self._unopened and not all(self._seat.get(CallEnded, step) for step in steps):
+        if self._unopened and not all(self._ctx.get(CallEnded, step) for step in steps):
             await self.open()
         if in_order or len(steps) == 1:
             return [await self._result(step, call) for step, call in steps.items()]
-        return await self._seat.team.gather(self._result(*item) for item in steps.items())
+        return await self._ctx.team.gather(self._result(*item) for item in steps.items())
 
     async def _result(self, step: str, call: ToolCall) -> CallEnded:
-        seat = self._seat
+        ctx = self._ctx
         if call.name in self._lent and not call.problem:
-            return await use_lent(seat, step, self._lent[call.name], call.args)
-        if ended := seat.get(CallEnded, step):
+            return await use_lent(ctx, step, self._lent[call.name], call.args)
+        if ended := ctx.get(CallEnded, step):
             return ended
         if call.name in self._tools and not call.problem:
             tool = self._tools[call.name]
             return await self.run(self.execution(step, call, tool, in_reply=True), call, tool)
-        ended = CallEnded(key=seat.key, step=step, result=self.problem_with(call), status="error")
-        seat.journal.append(ended)
+        ended = CallEnded(key=ctx.key, step=step, result=self.problem_with(call), status="error")
+        ctx.journal.append(ended)
         return ended
 
     def execution(self, step: str, call: ToolCall, tool: Tool, *, in_reply: bool) -> ToolExecution:
         """Only a call that is `in_reply` unchanged is recorded without its name and arguments."""
-        seat, secrets = self._seat, self._caller.secrets
+        ctx, secrets = self._ctx, self._caller.secrets
         args = tool.signature.decoded(call.args)
         origin = "reply" if in_reply and args == call.args else "step"
-        effect = tool.effect(args, partial(tool.judge, seat.run), origin=origin, secrets=secrets)
-        return ToolExecution(seat, step, effect)
+        effect = tool.effect(args, partial(tool.judge, ctx.run), origin=origin, secrets=secrets)
+        return ToolExecution(ctx, step, effect)
 
     def state_for(self, tool: Tool) -> Any:
-        return self._seat.run.host.state
+        return self._ctx.run.node.state
 
     def config_for(self, tool: Tool) -> RunnableConfig:
-        return self._seat.config
+        return self._ctx.config
 
     async def run(self, execution: ToolExecution, call: ToolCall, tool: Tool) -> CallEnded:
         """One gated call. Whatever wraps a model's call goes around this."""
 
         async def invoke(args: Args, config: RunnableConfig) -> Any:
-            args |= tool.injected(self._seat.run.host, config, call.id, self.state_for(tool))
+            args |= tool.injected(self._ctx.run.node, config, call.id, self.state_for(tool))
             input: Any = {"type": "tool_call", "name": tool.name, "args": args, "id": call.id}
             cleared = tool.cleared(asyncio.get_running_loop(), for_message=True)
             return await call_user(
                 cleared.invoke if tool.is_blocking else cleared.ainvoke, input, config
             )
 
-        async def run(args: Args, config: RunnableConfig) -> Output:
+        async def run(args: Args, config: RunnableConfig) -> ToolOutput:
             gate = Gate.around(self._caller, execution)
             try:
                 returned = await gate.enclose(partial(invoke, args), config)
@@ -224,21 +224,26 @@ class ToolSession(AsyncExitStack):
 
 
 async def use_lent(
-    seat: Seat, step: str, tool: TeamTool, args: Mapping[str, Any], *, in_reply: bool = True
+    ctx: AssignmentContext,
+    step: str,
+    tool: TeamTool,
+    args: Mapping[str, Any],
+    *,
+    in_reply: bool = True,
 ) -> CallEnded:
     """Call a team's tool. Replay calls it again, so only the start of its result is recorded."""
-    if not (started := seat.get(CallStarted, step)):
-        mark_free(seat, step, *(() if in_reply else (tool.name, dict(args))))
+    if not (started := ctx.get(CallStarted, step)):
+        mark_free(ctx, step, *(() if in_reply else (tool.name, dict(args))))
     elif started.args is not None:
         args = started.args
     status: Any = "ok"
     try:
-        text = await tool.run(seat, step, _arguments(tool, args))
+        text = await tool.run(ctx, step, _arguments(tool, args))
     except Refusal as refusal:
         text, status = str(refusal), "error"
-    if not seat.get(CallEnded, step):
+    if not ctx.get(CallEnded, step):
         shown = shorten(text, _SHOWN)
-        seat.journal.append(CallEnded(key=seat.key, step=step, result=shown, status=status))
+        ctx.journal.append(CallEnded(key=ctx.key, step=step, result=shown, status=status))
     return CallEnded(result=text, status=status)
 
 

@@ -1,6 +1,6 @@
 """The rules for results: who gets them, what they support, and how they are judged."""
 
-from victor.portfolio.records import Conflict, Finding, Intent, Outcome, seat_of
+from victor.portfolio.records import Conflict, Finding, Intent, Outcome, assignment_of
 from victor.portfolio.requests import JudgeFinding, ShareFinding
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Refused, Transaction
@@ -29,7 +29,7 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         id=f"f{len(state.findings) + 1}",
         team=stint.team,
         charter=charter,
-        seat=seat_of(tx.key),
+        seat=assignment_of(tx.key),
         state="observed" if share.evidence and not late else "proposed",
         late=late,
         independent=not late and _is_independent(state, stint.team, share),

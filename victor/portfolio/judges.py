@@ -14,8 +14,8 @@ from victor.portfolio import prompts
 from victor.portfolio.ledger import Ledger
 from victor.portfolio.records import Conflict, Decision, Finding
 from victor.runtime.assignment import Assignment, Result
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 from victor.text import describe
 
@@ -99,7 +99,7 @@ class _Asker:
     description: str = ""
     timeout: float | None = None
 
-    async def work(self, seat: Seat, assignment: Assignment) -> str:
-        decided = await seat.ask("", self.question)
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> str:
+        decided = await ctx.ask_person("", self.question)
         is_approved = decided.type == "approve"
         return "approved" if is_approved else f"rejected: {as_text(decided.message or '')}"

@@ -7,7 +7,7 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from victor.journal.journal import Journal
-from victor.portfolio.records import EVENT, Entry, seat_of
+from victor.portfolio.records import EVENT, Entry, assignment_of
 from victor.portfolio.state import State
 from victor.streaming.actions import RenderAction
 from victor.streaming.projector import EventProjector
@@ -97,7 +97,7 @@ class Reading:
 
     def _take_entry(self, entry: Entry) -> None:
         self.state.apply(entry)
-        turn = self._last.get(seat_of(entry.key))
+        turn = self._last.get(assignment_of(entry.key))
         if turn is None:
             return
         turn.use = "communication"

@@ -100,6 +100,7 @@ class Finding(ShareFinding):
     team: str
     charter: str
     seat: str = ""
+    """The key of the assignment that shared it."""
     """The key of the assignment that produced it, whose files its judges get."""
     state: Literal["proposed", "observed", "verified", "contradicted"]
     late: bool = False
@@ -180,7 +181,7 @@ def outline(record: Record) -> dict[str, str]:
     }
 
 
-def seat_of(key: str) -> str:
+def assignment_of(key: str) -> str:
     """The assignment that made an operation. A tool's key is `ASSIGNMENT#STEP`."""
     return key.rpartition("#")[0]
 

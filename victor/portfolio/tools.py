@@ -8,17 +8,17 @@ from victor.portfolio.ledger import Ledger
 from victor.portfolio.operations import name_of
 from victor.portfolio.records import Finding, Letter, Stint
 from victor.runtime.assignment import TeamTool
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.evidence import tools_for
-from victor.runtime.seat import Seat
 from victor.runtime.team import TeamRuntime
 
 
 def lend(ledger: Ledger, stint: Stint) -> list[TeamTool]:
-    async def act(seat: Seat, step: str, request: r.Value) -> str:
-        return ledger.do(f"{seat.key}#{step}", stint.id, request).model_dump_json()
+    async def act(ctx: AssignmentContext, step: str, request: r.Value) -> str:
+        return ledger.do(f"{ctx.key}#{step}", stint.id, request).model_dump_json()
 
-    async def read(seat: Seat, step: str, request: r.Value) -> str:
-        return brief(ledger, seat.team, stint, f"{seat.key}#{step}")
+    async def read(ctx: AssignmentContext, step: str, request: r.Value) -> str:
+        return brief(ledger, ctx.team, stint, f"{ctx.key}#{step}")
 
     runs: dict[type[r.Value], Any] = {
         r.DeclareWork: act,

@@ -6,87 +6,89 @@ from functools import partial
 from victor.errors import StoreError, TeamChangedError
 from victor.journal.records import MemberEnded, MemberStarted, Noted
 from victor.runtime.assignment import Assignment, Participant, Result, render
-from victor.runtime.seat import Seat
-from victor.runtime.signals import Dismissed, Failure, MemberFailed, Overdue, Refused, Stop
+from victor.runtime.assignment_context import AssignmentContext
+from victor.runtime.signals import Dismissed, Failure, MemberFailed, Refused, Stop, TimedOut
 from victor.text import describe, shorten
 
 ACCEPTED = "failure accepted"
 _BRIEF = 300
 
 
-async def carry_out(seat: Seat, member: Participant, assignment: Assignment) -> Result:
+async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Assignment) -> Result:
     """Have the member do its assignment, or replay what it did."""
-    ended = seat.get(MemberEnded)
+    ended = ctx.get(MemberEnded)
     try:
-        if ended and ended.status == "failed" and _stands(seat, ended):
-            await _rebuild_transcript(seat, member, assignment)
-            raise MemberFailed(seat.path, seat.key, ended.text or "", ended.cause)
-        if not seat.get(MemberStarted) or (ended and ended.status == "failed"):
-            await _start(seat, assignment)
-        return await _work(seat, member, assignment)
+        if ended and ended.status == "failed" and _stands(ctx, ended):
+            await _rebuild_transcript(ctx, member, assignment)
+            raise MemberFailed(ctx.path, ctx.key, ended.text or "", ended.cause)
+        if not ctx.get(MemberStarted) or (ended and ended.status == "failed"):
+            await _start(ctx, assignment)
+        return await _work(ctx, member, assignment)
     finally:
         # A blocking function's thread may outlive its assignment.
-        seat.scope.close(Dismissed(seat.scope))
-        seat.shift.release()
+        ctx.scope.close(Dismissed(ctx.scope))
+        ctx.lease.release()
 
 
-def _stands(seat: Seat, failure: MemberEnded) -> bool:
+def _stands(ctx: AssignmentContext, failure: MemberEnded) -> bool:
     """A failure is tried again after the run has failed, unless the team has built on it."""
-    return failure.generation == seat.journal.view.generation or bool(seat.get(Noted, ACCEPTED))
+    return failure.generation == ctx.journal.view.generation or bool(ctx.get(Noted, ACCEPTED))
 
 
-async def _rebuild_transcript(seat: Seat, member: Participant, assignment: Assignment) -> None:
+async def _rebuild_transcript(
+    ctx: AssignmentContext, member: Participant, assignment: Assignment
+) -> None:
     if assignment.remember:
-        seat.scope.close(Dismissed(seat.scope))
+        ctx.scope.close(Dismissed(ctx.scope))
         with suppress(Dismissed, Failure):
-            await member.work(seat, assignment)
+            await member.work(ctx, assignment)
 
 
-async def _start(seat: Seat, assignment: Assignment) -> None:
-    await seat.begin()
-    brief = shorten(seat.run.screen(render(assignment.task)), _BRIEF)
+async def _start(ctx: AssignmentContext, assignment: Assignment) -> None:
+    await ctx.begin()
+    brief = shorten(ctx.run.screen(render(assignment.task)), _BRIEF)
     labels = dict(assignment.labels)
-    started = MemberStarted(key=seat.key, member=seat.path, brief=brief, labels=labels)
-    seat.journal.append(started)
+    started = MemberStarted(key=ctx.key, member=ctx.path, brief=brief, labels=labels)
+    ctx.journal.append(started)
 
 
-async def _work(seat: Seat, member: Participant, assignment: Assignment) -> Result:
+async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignment) -> Result:
     try:
         async with AsyncExitStack() as stack:
             for hook in assignment.hooks:
-                await stack.enter_async_context(hook.around(seat, assignment))
-                seat.after_call.append(partial(hook.after_call, seat))
-            value = await member.work(seat, assignment)
+                await stack.enter_async_context(hook.around(ctx, assignment))
+                ctx.after_call.append(partial(hook.after_call, ctx))
+            value = await member.work(ctx, assignment)
     except Dismissed:
-        _end(seat, MemberEnded(key=seat.key, status="dismissed", text=""))
+        _end(ctx, MemberEnded(key=ctx.key, status="dismissed", text=""))
         raise
-    except Overdue:
+    except TimedOut:
         reason = f"it worked for longer than its time-out of {member.timeout:g} s."
-        raise _failed(seat, reason, "timeout") from None
+        raise _failed(ctx, reason, "timeout") from None
     except Refused as refusal:
-        seat.run.halt(stop := Stop("limit_reached", f"member {seat.path!r} stopped: {refusal}"))
+        ctx.run.halt(stop := Stop("limit_reached", f"member {ctx.path!r} stopped: {refusal}"))
         raise stop from None
     except Failure as error:
-        raise _failed(seat, str(error), error.cause) from error
+        raise _failed(ctx, str(error), error.cause) from error
     except (StoreError, TeamChangedError):
         raise
     except Exception as error:
-        raise _failed(seat, describe(error), "error") from error
-    result = Result(member.id, value, seat.key)
-    text = None if result.text == seat.said else result.text
-    _end(seat, MemberEnded(key=seat.key, status="completed", text=text))
+        raise _failed(ctx, describe(error), "error") from error
+    result = Result(member.id, value, ctx.key)
+    text = None if result.text == ctx.said else result.text
+    _end(ctx, MemberEnded(key=ctx.key, status="completed", text=text))
     return result
 
 
-def _failed(seat: Seat, reason: str, cause: str) -> MemberFailed:
-    generation = seat.journal.view.generation
-    seat.journal.append(
-        MemberEnded(key=seat.key, status="failed", text=reason, cause=cause, generation=generation)
+def _failed(ctx: AssignmentContext, reason: str, cause: str) -> MemberFailed:
+    generation = ctx.journal.view.generation
+    ctx.journal.append(
+        MemberEnded(key=ctx.key, status="failed", text=reason, cause=cause, generation=generation)
     )
-    return MemberFailed(seat.path, seat.key, reason, cause)
+    return MemberFailed(ctx.path, ctx.key, reason, cause)
 
 
-def _end(seat: Seat, ending: MemberEnded) -> None:
-    earlier = seat.get(MemberEnded)
+def _end(ctx: AssignmentContext, ending: MemberEnded) -> None:
+    earlier = ctx.get(MemberEnded)
     if earlier is None or earlier.status != ending.status:
-        seat.journal.append(ending)
+        ctx.journal.append(ending)

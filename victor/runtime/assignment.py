@@ -15,11 +15,11 @@ from pydantic_core import to_jsonable_python
 from victor.errors import DataError
 from victor.journal.encoding import to_json
 from victor.journal.plain import as_text, plain
-from victor.runtime.seat import Assignee, Seat
+from victor.runtime.assignment_context import Assignee, AssignmentContext
 
-Hint: TypeAlias = Callable[[Seat, int], str]
+Hint: TypeAlias = Callable[[AssignmentContext, int], str]
 """Given the next turn, text to add to the last tool result before it. Replay does not ask."""
-Veto: TypeAlias = Callable[[Seat, int], Awaitable[str | None]]
+Veto: TypeAlias = Callable[[AssignmentContext, int], Awaitable[str | None]]
 """Given a model's turn or a function's try, why it may not finish yet. Replay asks again."""
 
 
@@ -37,7 +37,7 @@ class TeamTool:
     name: str
     description: str
     schema: type[BaseModel]
-    run: Callable[[Seat, str, Any], Awaitable[str]]
+    run: Callable[[AssignmentContext, str, Any], Awaitable[str]]
     optional: bool = False
     """A model that cannot call tools works without it."""
 
@@ -75,9 +75,9 @@ class Assignment:
     hooks: Sequence[AssignmentHook] = ()
     """The first is outermost."""
 
-    async def objection(self, seat: Seat, turn: int) -> str:
+    async def objection(self, ctx: AssignmentContext, turn: int) -> str:
         """All the reasons for which the member may not finish yet."""
-        return " ".join(filter(None, [await veto(seat, turn) for veto in self.vetoes]))
+        return " ".join(filter(None, [await veto(ctx, turn) for veto in self.vetoes]))
 
     def prompt(self, cut: Callable[[str], str] = str) -> str:
         given = labelled({label: cut(text) for label, text in self.given.items()})
@@ -102,18 +102,20 @@ class Participant(Assignee, Protocol):
     @property
     def description(self) -> str: ...
 
-    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
         """Carry the assignment out. Called again on each replay, when it must cost nothing."""
 
 
 class AssignmentHook:
     """Takes part in assignments, as isolation does. Each overrides the steps that it needs."""
 
-    def around(self, seat: Seat, assignment: Assignment) -> AbstractAsyncContextManager[None]:
+    def around(
+        self, ctx: AssignmentContext, assignment: Assignment
+    ) -> AbstractAsyncContextManager[None]:
         """Entered around all work of a member, replayed or not."""
         return nullcontext()
 
-    async def after_call(self, seat: Seat, read_only: bool) -> None:
+    async def after_call(self, ctx: AssignmentContext, read_only: bool) -> None:
         """Follows each call that ran, before its result is recorded."""
 
     def folder_of(self, result: Result) -> AbstractAsyncContextManager[str] | None:

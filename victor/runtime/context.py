@@ -8,8 +8,8 @@ from victor.errors import ConfigurationError
 from victor.journal.records import Noted
 from victor.runtime.assigning import ACCEPTED, carry_out
 from victor.runtime.assignment import Assignment, Participant, Result
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Dismissed, MemberFailed, Scope
 from victor.runtime.team import TeamRuntime, together
 from victor.text import nearest
@@ -66,9 +66,9 @@ class RunContext:
         settings["after"] = options.get("after") or defaults.get("after", ())
         settings["peers"] = self.members if task is self.task else ()
         assignment = Assignment(task=task, **settings)
-        seat = Seat(self._runtime, member, place, assignment.priority)
+        ctx = AssignmentContext(self._runtime, member, place, assignment.priority)
         try:
-            self._runtime.outcomes[member.id] = result = await carry_out(seat, member, assignment)
+            self._runtime.outcomes[member.id] = result = await carry_out(ctx, member, assignment)
         except MemberFailed as failure:
             self._runtime.outcomes[member.id] = failure
             raise
@@ -114,7 +114,7 @@ class RunContext:
     def dismiss(self) -> None:
         """Let this group's members start no further call, and withdraw their requests."""
         self._runtime.scope.close(Dismissed(self._runtime.scope))
-        self._runtime.run.desk.recall()
+        self._runtime.run.broker.unwind_closed()
 
     def note(self, key: str, value: T, *, event: str = "") -> T:
         """Record plain data that depends on timing. On replay, the recorded value is returned."""

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from victor.providers.errors import classify
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.signals import Failure, Refused
 from victor.text import describe, redact
 
@@ -21,12 +21,14 @@ _REFUSALS = {
 }
 
 
-async def back_off(seat: Seat, error: Exception, retries: int, secrets: Sequence[str] = ()) -> None:
+async def back_off(
+    ctx: AssignmentContext, error: Exception, retries: int, secrets: Sequence[str] = ()
+) -> None:
     """Wait until a failed call may be made again, or raise `Failure`."""
     delay = _delay(error, retries)
-    if delay is None or retries >= seat.team.limits.model_retries:
+    if delay is None or retries >= ctx.team.limits.model_retries:
         raise failure_of(error, secrets)
-    async with seat.shift.deadline():
+    async with ctx.lease.deadline():
         await asyncio.sleep(delay)
 
 

@@ -12,10 +12,10 @@ from cachetools import TTLCache
 from victor.journal.journal import Journal
 from victor.journal.records import Commit
 from victor.memory.conversation import Conversation
-from victor.runtime.desk import Desk
+from victor.runtime.broker import RequestBroker
 from victor.runtime.events import EventWriter
 from victor.runtime.excerpts import Excerpts
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.runtime.signals import Parked, Scope, Stop
 from victor.runtime.slots import Activity
 from victor.streaming.projector import EventProjector
@@ -30,11 +30,13 @@ _STALL = 1.5
 
 
 class Run:
-    def __init__(self, journal: Journal, host: Host, screen: Callable[[str], str] = str) -> None:
+    def __init__(
+        self, journal: Journal, node: NodeContext, screen: Callable[[str], str] = str
+    ) -> None:
         self.screen = screen
         """Takes out of a task what middleware keeps from any member, before it is recorded."""
         self.journal = journal
-        self.host = host
+        self.node = node
         self.scope = Scope()
         self.excerpts = Excerpts()
         self.cache_writes: TTLCache[str, asyncio.Event] = TTLCache(1024, ttl=300)
@@ -42,12 +44,12 @@ class Run:
         self.conversation: Conversation | None = None
         """None for a plain task."""
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
-        self.desk = Desk(journal, nudge=self.activity.stir)
+        self.broker = RequestBroker(journal, nudge=self.activity.stir)
         self._projector = EventProjector(journal.run)
-        self._events = EventWriter(host.write)
+        self._events = EventWriter(node.write)
         journal.active_time = self.activity.seconds
-        journal.listeners.append(lambda _: host.runtime.heartbeat())
-        if host.is_watched:
+        journal.listeners.append(lambda _: node.runtime.heartbeat())
+        if node.is_watched:
             for commit in journal.commits:
                 list(self._projector.project(commit))
             journal.listeners.append(self._tell)
@@ -64,11 +66,11 @@ class Run:
     def halt(self, stop: Stop) -> None:
         """Let no further step start anywhere. Those under way finish and are recorded."""
         self.scope.close(stop)
-        self.desk.recall()
+        self.broker.unwind_closed()
 
     def heed_drain(self) -> None:
-        if self.host.runtime.drain_requested:
-            self.halt(Stop("paused", self.host.runtime.drain_reason or "shutdown"))
+        if self.node.runtime.drain_requested:
+            self.halt(Stop("paused", self.node.runtime.drain_reason or "shutdown"))
 
     async def drive(self, formation: Coroutine[Any, Any, T]) -> T:
         """Run a formation to its end, or until every member that is left waits for a person."""
@@ -89,29 +91,29 @@ class Run:
 
         Parking too early costs only time: siblings go on, and the next replay finds the answer.
         """
-        activity, desk = self.activity, self.desk
+        activity, broker = self.activity, self.broker
         clock = asyncio.get_running_loop().time
         polled = clock()
         while True:
-            due = polled + (_POLL_WAITING if desk.has_waiters else _POLL_WORKING)
+            due = polled + (_POLL_WAITING if broker.has_waiters else _POLL_WORKING)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due):
                     await activity.lull.wait()
             activity.lull.clear()
-            if clock() < due and (activity.count or not desk.has_waiters):
+            if clock() < due and (activity.count or not broker.has_waiters):
                 continue
             polled = clock()
             changes = activity.changes
             await asyncio.sleep(_SETTLE)
             await self.journal.flush()
-            match await desk.collect():
+            match await broker.collect():
                 case "cancelled":
                     raise Stop("cancelled", "it was cancelled on request.")
                 case "paused":
                     self.halt(Stop("paused", "paused on request"))
             self.heed_drain()
-            if not activity.count and activity.changes == changes and not desk.is_asking:
-                desk.park()
+            if not activity.count and activity.changes == changes and not broker.is_asking:
+                broker.park()
                 self._end_if_stalled()
 
     def _end_if_stalled(self) -> None:
@@ -121,7 +123,7 @@ class Run:
         """
         if self.activity.idle_seconds() > _STALL:
             self.scope.check()
-            if self.desk.has_parked:
+            if self.broker.has_parked:
                 raise Parked
 
     def _tell(self, commit: Commit) -> None:

@@ -51,7 +51,7 @@ class Suspended(BaseException):
     """A call stopped at a known point, for a reason that its caller settles. It may run again."""
 
 
-class Overdue(BaseException):
+class TimedOut(BaseException):
     """The member has used up its time-out."""
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
-from victor.runtime.signals import Overdue
+from victor.runtime.signals import TimedOut
 
 MOST_LENT = 64
 """Without a bound, a map over many items would start them all, only to have them wait."""
@@ -91,7 +91,7 @@ class Slots:
         self._free += 1
 
 
-class Shift:
+class SlotLease:
     """One member's hold on a slot in each enclosing team.
 
     The member gives its slots up while it only waits, for a person or for other members, so no
@@ -112,7 +112,7 @@ class Shift:
         self._deadlines: dict[asyncio.Timeout, bool] = {}
         self.busy = 0
         self._idle = self._untimed = 0
-        self.overdue = False
+        self.timed_out = False
 
     async def hold(self) -> None:
         if len(self._held) == len(self._pools):
@@ -176,7 +176,7 @@ class Shift:
 
     @asynccontextmanager
     async def deadline(self, *, outer: bool = False) -> AsyncIterator[None]:
-        """Raise `Overdue` in this block when the time-out ends.
+        """Raise `TimedOut` in this block when the time-out ends.
 
         An `outer` block is cut short only if no other is open, so that a call inside it gets to
         report its unknown outcome.
@@ -184,14 +184,14 @@ class Shift:
         if self._timeout is None:
             yield
             return
-        timeout = asyncio.timeout(0 if self.overdue else None)
+        timeout = asyncio.timeout(0 if self.timed_out else None)
         self._deadlines[timeout] = outer
         try:
             async with timeout:
                 yield
         except TimeoutError:
             if timeout.expired():
-                raise Overdue from None
+                raise TimedOut from None
             raise
         finally:
             del self._deadlines[timeout]
@@ -199,7 +199,7 @@ class Shift:
     def renew(self) -> None:
         """Start the time-out afresh."""
         self._stop_clock()
-        self._left, self.overdue = self._timeout, False
+        self._left, self.timed_out = self._timeout, False
         if self._held:
             self._start_clock()
 
@@ -226,7 +226,7 @@ class Shift:
             self._timer = None
 
     def _expire(self) -> None:
-        self.overdue = True
+        self.timed_out = True
         inner = [timeout for timeout, outer in self._deadlines.items() if not outer]
         for timeout in inner or self._deadlines:
             if not timeout.expired():

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from victor.journal.plain import as_data
 from victor.journal.records import Noted
 from victor.journal.view import Usage
-from victor.runtime.desk import Approver
+from victor.runtime.broker import Approver
 from victor.runtime.limits import Limits
 from victor.runtime.run import Run
 from victor.runtime.signals import (
@@ -15,9 +15,9 @@ from victor.runtime.signals import (
     Failure,
     MemberApprovalPause,
     MemberFailed,
-    Overdue,
     Scope,
     Stop,
+    TimedOut,
     Unresolved,
 )
 from victor.runtime.slots import Slots
@@ -27,7 +27,7 @@ T = TypeVar("T")
 # When strands end differently, the run takes the ending that comes last here. Anything else, such
 # as a failed store, outranks them all. A person answers before a failure is reported, since only
 # a reported failure is retried.
-_PRECEDENCE = (Failure, Overdue, MemberApprovalPause, Dismissed, Stop)
+_PRECEDENCE = (Failure, TimedOut, MemberApprovalPause, Dismissed, Stop)
 
 
 class TeamRuntime:

@@ -48,7 +48,7 @@ def _lost(journal: Journal, members: Mapping[str, Member]) -> Iterator[str]:
     """The tools that a request waits for and that their member no longer has."""
     for request in journal.view.requests.values():
         member = _member_at(request.member, members)
-        names = member.worker.tool_names if member else None
+        names = member.adapter.tool_names if member else None
         turn, _, index = request.call.partition("/")
         reply = journal.get(Replied, request.key, int(turn)) if turn.isdecimal() else None
         name = reply.calls[int(index)].name if reply and index.isdecimal() else None

@@ -19,16 +19,16 @@ async def open_conversation(run: Run, job: TeamInput) -> Sequence[BaseMessage]:
     The task is the last human one of its messages, which are empty for a plain task. This is called
     at each entry into the run, before any member starts.
     """
-    journal, host, started = run.journal, run.host, run.journal.view.started
+    journal, node, started = run.journal, run.node, run.journal.view.started
     messages = job.messages
     assert started
     if not any(message.type == "human" for message in reversed(messages)):
-        if host.named_run is None or started.items:
+        if node.named_run is None or started.items:
             return []
         # A job of `Runs` may be followed up, which makes it the first turn.
         messages = [HumanMessage(render(job.task), id=task_id(journal.run))]
-    place = f"{host.node}|{started.shape.id}"
-    pages_of = partial(open_pages, host.saver) if host.durable else None
+    place = f"{node.path}|{started.shape.id}"
+    pages_of = partial(open_pages, node.saver) if node.durable else None
     run.conversation = Conversation(journal, place, messages, pages_of)
     await run.conversation.open()
     return run.conversation.history

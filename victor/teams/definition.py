@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from victor.formations import Formation
 from victor.members.member import Member, Team
+from victor.runtime.broker import Approver
 from victor.runtime.context import RunContext
-from victor.runtime.desk import Approver
 from victor.runtime.limits import Limits
 from victor.teams.state import Keys
 

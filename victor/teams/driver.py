@@ -24,8 +24,8 @@ from victor.journal.records import Noted, Requested, RunEnded, RunEntered, RunSt
 from victor.journal.superseding import refusals
 from victor.runtime.assignment import render
 from victor.runtime.context import RunContext
-from victor.runtime.host.node import Host
 from victor.runtime.limits import Limits
+from victor.runtime.node import NodeContext
 from victor.runtime.reads import CONTEXT_READ
 from victor.runtime.run import Run
 from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolved
@@ -42,14 +42,14 @@ Returned: TypeAlias = tuple[str, dict[str, Any], dict[str, Any]]
 """A run's result, its `team_output`, and what its members' tools gave for the graph's state."""
 
 
-async def drive(team: TeamDefinition, host: Host, job: TeamInput) -> Returned:
+async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Returned:
     """Raises where the graph is to stop or to wait."""
     await team.prepare()
-    async with visited(team, host, job) as (journal, job):
+    async with visited(team, node, job) as (journal, job):
         require_unchanged(journal, team.shape, team.everyone)
         async with journal.entered():
             require_standing(team.name, journal)
-            driver = _Driver(team, Run(journal, host, partial(shown, team.input_filters)), job)
+            driver = _Driver(team, Run(journal, node, partial(shown, team.input_filters)), job)
             try:
                 return await driver.go()
             except asyncio.CancelledError:
@@ -64,7 +64,7 @@ class _Driver:
         self._run = run
         self._job = job
         self._journal = run.journal
-        self._host = run.host
+        self._node = run.node
         self._limits = team.limits or Limits()
 
     async def go(self) -> Returned:
@@ -90,10 +90,10 @@ class _Driver:
                 started = replace(started, task=kept, original=digest(task))
             self._journal.append(started)
         if view.requests:
-            await self._run.desk.collect()
+            await self._run.broker.collect()
         # The node may call `interrupt()` itself after the team, and those answers are not ours.
         if ended and ended.final:
-            self._host.take_answers(ended.answers if ended.by in (None, self._host.visit) else 0)
+            self._node.take_answers(ended.answers if ended.by in (None, self._node.visit) else 0)
         elif view.has_waited:
             await self._take_answers()
 
@@ -110,7 +110,7 @@ class _Driver:
             with suppress(RuntimeError):  # A blocking tool has outlived its run's loop.
                 loop.call_soon_threadsafe(note)
 
-        self._host.on_context_read = on_read
+        self._node.on_context_read = on_read
 
     def _context(self, history: Sequence[BaseMessage]) -> RunContext:
         runtime = TeamRuntime(self._run, limits=self._limits, approver=self._team.approver)
@@ -135,7 +135,7 @@ class _Driver:
 
     async def _still_waiting(self) -> list[Requested]:
         """Empty if some request was answered meanwhile, so that its member can go on."""
-        parked = self._run.desk.take_parked()
+        parked = self._run.broker.take_parked()
         if not parked:
             raise ConfigurationError("Only a member or a tool can raise MemberApprovalPause.")
         await self._take_answers()
@@ -143,20 +143,20 @@ class _Driver:
         return waiting if len(waiting) == len(parked) else []
 
     async def _take_answers(self) -> None:
-        if self._host.durable and self._host.answers_taken is None:
-            view, answers = self._journal.view, self._host.take_answers()
-            offered, taken = decisions_among(self._host.offered_answers), decisions_among(answers)
+        if self._node.durable and self._node.answers_taken is None:
+            view, answers = self._journal.view, self._node.take_answers()
+            offered, taken = decisions_among(self._node.offered_answers), decisions_among(answers)
             # `update_state` gives an interrupt a new id, under which LangGraph finds no answer.
             if missed := [
                 d for id, d in offered.items() if id in view.requests and id not in taken
             ]:
                 answers.append({"decisions": missed})
             late = await refusals(self._journal.pages, offered.keys() - view.asked.keys())
-            await self._run.desk.submit(answers, late)
+            await self._run.broker.submit(answers, late)
 
     async def _pause(self, waiting: list[Requested]) -> NoReturn:
-        errors = self._run.desk.errors
-        if not self._host.durable:
+        errors = self._run.broker.errors
+        if not self._node.durable:
             first = waiting[0]
             raise ApprovalUnavailableError(
                 f"{first.member!r} needs a person to decide on {first.question.name}, which did "
@@ -165,16 +165,16 @@ class _Driver:
             )
         self._journal.append(RunEnded(status="waiting", waiting=tuple(r.id for r in waiting)))
         await self._journal.flush()
-        self._host.pause(packable(interrupt_value(waiting, errors)))
+        self._node.pause(packable(interrupt_value(waiting, errors)))
 
     async def _end(self, outcome: Outcome, context: RunContext) -> Returned:
-        status, host = outcome.status, self._host
+        status, node = outcome.status, self._node
         is_mistake = isinstance(outcome.cause, ConfigurationError)
         is_result = not is_mistake and status not in ("paused", "cancelled")
         final = status == "completed" or (is_result and self._team.on_failure == "return")
         text = outcome.error or outcome.text
-        answers = host.answers_taken or 0
-        by = host.visit if final and answers else None
+        answers = node.answers_taken or 0
+        by = node.visit if final and answers else None
         ended = RunEnded(status=status, text=text, final=final, by=by, answers=answers)
         self._journal.append(ended)
         await self._journal.flush()
@@ -183,7 +183,7 @@ class _Driver:
             return (
                 outcome.text,
                 output,
-                state_update(self._journal, host.saver.serde, host.channels),
+                state_update(self._journal, node.saver.serde, node.channels),
             )
         if status == "paused":
             raise GraphDrained(text)

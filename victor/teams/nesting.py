@@ -10,8 +10,8 @@ from victor.errors import ConfigurationError
 from victor.members.member import Member
 from victor.members.structured import briefing, name_of, parse
 from victor.runtime.assignment import Assignment, Result, render
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.seat import Seat
 from victor.runtime.team import TeamRuntime
 from victor.teams.definition import TeamDefinition
 
@@ -65,29 +65,29 @@ def with_middleware(members: Sequence[Member], middleware: Sequence[Any]) -> tup
     return tuple(map_member(member, wrapped, "") for member in members)
 
 
-async def work_nested(team: TeamDefinition, seat: Seat, assignment: Assignment) -> Any:
+async def work_nested(team: TeamDefinition, ctx: AssignmentContext, assignment: Assignment) -> Any:
     output = assignment.output
     is_briefed = assignment.given or assignment.role or output
     runtime = TeamRuntime(
-        seat.run,
+        ctx.run,
         limits=team.limits,
         approver=team.approver,
-        outer=seat.team,
-        key=seat.key,
-        path=seat.path,
-        scope=seat.scope,
+        outer=ctx.team,
+        key=ctx.key,
+        path=ctx.path,
+        scope=ctx.scope,
     )
-    task = briefing(assignment, seat.run.excerpts.cut) if is_briefed else assignment.task
+    task = briefing(assignment, ctx.run.excerpts.cut) if is_briefed else assignment.task
     context = RunContext(runtime, team.members, task)
     for name in ("history", "hooks", "tools", "hints", "labels", "priority", "after"):
         runtime.defaults[name] = getattr(assignment, name)
     try:
-        with seat.shift.idle():
+        with ctx.lease.idle():
             answer = await team.play(context)
             return await _typed(team, context, answer, output) if output else answer
     finally:
         if context.details:
-            seat.team.details.setdefault("teams", {})[seat.member.id] = context.details
+            ctx.team.details.setdefault("teams", {})[ctx.member.id] = context.details
 
 
 async def _typed(
@@ -113,4 +113,4 @@ def _has_model(member: Member) -> bool:
     """A function cannot be told to restate, and would do its work a second time."""
     if member.team:
         return any(map(_has_model, member.team.members))
-    return member.worker.kind != "function"
+    return member.adapter.kind != "function"

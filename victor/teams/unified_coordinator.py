@@ -16,15 +16,15 @@ from victor.errors import ConfigurationError
 from victor.formations import FormationLike, as_formation
 from victor.journal.records import Shape
 from victor.members.member import Member
-from victor.members.model import ModelWorker
+from victor.members.model import ModelAdapter
 from victor.runtime.assignment import Assignment, Result
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import block_on, in_thread
+from victor.runtime.broker import Approver
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.desk import Approver
-from victor.runtime.host.node import Host
 from victor.runtime.limits import Limits
+from victor.runtime.node import NodeContext
 from victor.runtime.reads import Reads
-from victor.runtime.seat import Seat
 from victor.teams.driver import drive
 from victor.teams.nesting import everyone_in, map_member, with_middleware, work_nested
 from victor.teams.state import Keys, values_of
@@ -89,12 +89,12 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
 
     @property
     def reads(self) -> Reads:
-        return reduce(or_, (member.worker.reads for member in self.members))
+        return reduce(or_, (member.adapter.reads for member in self.members))
 
     @cached_property
     def input_filters(self) -> Sequence[Any]:
         return [
-            *{id(f): f for member in self.members for f in member.worker.input_filters}.values()
+            *{id(f): f for member in self.members for f in member.adapter.input_filters}.values()
         ]
 
     def graph(
@@ -123,12 +123,12 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if not is_node(full := ensure_config(config)):
             return self._alone.invoke(_checked(input), config, **kwargs)
-        return block_on(self._visit(Host(full, input, blocking=True), config is not None))
+        return block_on(self._visit(NodeContext(full, input, blocking=True), config is not None))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if not is_node(full := ensure_config(config)):
             return await self._alone.ainvoke(_checked(input), config, **kwargs)
-        return await self._visit(Host(full, input, blocking=False), config is not None)
+        return await self._visit(NodeContext(full, input, blocking=False), config is not None)
 
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
@@ -146,7 +146,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     async def prepare(self) -> None:
         """Set up every model, so that a missing key shows before anything is spent."""
         for member in self.members:
-            await member.worker.prepare()
+            await member.adapter.prepare()
         if self._bounds_cost:
             await in_thread(self._require_prices)
 
@@ -162,23 +162,23 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
 
         return await (self.workspace.enclose(context, run) if self.workspace else run(context))
 
-    async def work(self, seat: Seat, assignment: Assignment) -> Any:
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
         """Do an assignment as a member of another team."""
-        return await work_nested(self, seat, assignment)
+        return await work_nested(self, ctx, assignment)
 
     @cached_property
     def _alone(self) -> CompiledStateGraph[Any, Any, Any, Any]:
         return self.graph(self.checkpointer)
 
-    async def _visit(self, host: Host, was_configured: bool) -> dict[str, Any]:
-        job = self.keys.read(host.state, takes_items=self.formation.takes_items)
+    async def _visit(self, node: NodeContext, was_configured: bool) -> dict[str, Any]:
+        job = self.keys.read(node.state, takes_items=self.formation.takes_items)
         # A node function that calls the team with an input of its own decides what is written.
-        own_state = host.task.is_sent or values_of(host.state).keys() <= host.state_keys
-        channels = host.channels if was_configured and own_state else None
+        own_state = node.task.is_sent or values_of(node.state).keys() <= node.state_keys
+        channels = node.channels if was_configured and own_state else None
         if channels is not None:
             self.keys.require_outlet(channels, returns_failures=self.on_failure == "return")
-        text, output, update = await drive(self, host, job)
-        return update | self.keys.update(host.state, channels, text, output)
+        text, output, update = await drive(self, node, job)
+        return update | self.keys.update(node.state, channels, text, output)
 
     def _validate(self) -> None:
         if not self.members:
@@ -207,7 +207,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     def _require_prices(self) -> None:
         """A graph's models show only when it calls them, so the run checks those."""
         for path, member in self.everyone.items():
-            if isinstance(member.worker, ModelWorker) and member.worker.lacks_price:
+            if isinstance(member.worker, ModelAdapter) and member.adapter.lacks_price:
                 raise ConfigurationError(
                     f"max_cost cannot be kept, since the model of {path!r} has no price. "
                     "Give that member price=Price(input=..., output=...)."

@@ -65,7 +65,7 @@ class WorkspaceIsolation:
     async def _layout(self, run: Run) -> WorkspaceLayout:
         layout = layout_of(run.journal)
         if layout is None:
-            settings = run.host.member_config("")["configurable"]
+            settings = run.node.member_config("")["configurable"]
             layout = await in_thread(self._create, run.journal.run, settings)
             run.journal.append(note(LAYOUT, layout))
         with file_work(run):

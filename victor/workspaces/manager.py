@@ -23,11 +23,11 @@ from victor.workspaces.notes import FILES, Files, files_of, note
 
 if TYPE_CHECKING:
     from victor.runtime.assignment import Assignment, Result
+    from victor.runtime.assignment_context import AssignmentContext
     from victor.runtime.run import Run
-    from victor.runtime.seat import Seat
     from victor.runtime.team import TeamRuntime
 
-_enclosing: ContextVar[Seat | None] = ContextVar("victor_workspace", default=None)
+_enclosing: ContextVar[AssignmentContext | None] = ContextVar("victor_workspace", default=None)
 
 
 @contextmanager
@@ -59,29 +59,29 @@ class WorkspaceManager(AssignmentHook):
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @asynccontextmanager
-    async def around(self, seat: Seat, assignment: Assignment) -> AsyncIterator[None]:
+    async def around(self, ctx: AssignmentContext, assignment: Assignment) -> AsyncIterator[None]:
         outer = _enclosing.get()
         outer = outer if outer and outer.run is self._run else None
-        self._teams[seat.team.key] = seat.team
-        if seat.key not in self._files:
+        self._teams[ctx.team.key] = ctx.team
+        if ctx.key not in self._files:
             with file_work(self._run):
-                await self._start(seat, assignment, outer)
-        files = self._files[seat.key]
+                await self._start(ctx, assignment, outer)
+        files = self._files[ctx.key]
         if files.folder:
             folder = Folder(self._layout, files.folder)
-            seat.configure(workspace=str(folder.workspace), victor_copy=folder)
+            ctx.configure(workspace=str(folder.workspace), victor_copy=folder)
         if files.folder and not files.done:
             with file_work(self._run):
-                await self._open(seat.key)
-        token = _enclosing.set(seat)
+                await self._open(ctx.key)
+        token = _enclosing.set(ctx)
         try:
             yield
         finally:
             _enclosing.reset(token)
         if not files.done:
             with file_work(self._run):
-                await self._finish(seat, outer)
-        self._own(seat).append(self._files[seat.key].now)
+                await self._finish(ctx, outer)
+        self._own(ctx).append(self._files[ctx.key].now)
 
     @asynccontextmanager
     async def folder_of(self, result: Result) -> AsyncIterator[str]:
@@ -104,20 +104,22 @@ class WorkspaceManager(AssignmentHook):
         works = basis or itertools.chain(*finished.values())
         return await in_thread(merge, self._layout.snapshots, [start, *works])
 
-    def _own(self, seat: Seat) -> list[str]:
-        return self._finished[seat.team.key].setdefault(seat.member.id, [])
+    def _own(self, ctx: AssignmentContext) -> list[str]:
+        return self._finished[ctx.team.key].setdefault(ctx.member.id, [])
 
-    async def _start(self, seat: Seat, assignment: Assignment, outer: Seat | None) -> None:
+    async def _start(
+        self, ctx: AssignmentContext, assignment: Assignment, outer: AssignmentContext | None
+    ) -> None:
         sources = [self._files[outer.key].now if outer else self._layout.base]
         sources += [self._files[result.key].now for result in assignment.after if result.key]
         # Items are independent, and which of them finish first is a matter of timing.
-        if (not seat.team.has_items or assignment.remember) and not assignment.afresh:
-            sources += self._own(seat)
+        if (not ctx.team.has_items or assignment.remember) and not assignment.afresh:
+            sources += self._own(ctx)
         start = await in_thread(merge, self._layout.snapshots, sources)
-        files = Files(member=seat.path, team=seat.team.key, start=start, now=start)
-        if _needs_folder(seat):
-            files = replace(files, folder=self._free_folder(seat.path), laid=start)
-        self._note(seat.key, files)
+        files = Files(member=ctx.path, team=ctx.team.key, start=start, now=start)
+        if _needs_folder(ctx):
+            files = replace(files, folder=self._free_folder(ctx.path), laid=start)
+        self._note(ctx.key, files)
 
     def _free_folder(self, member: str) -> str:
         names = (slug(member) + (f"-{n}" if n > 1 else "") for n in itertools.count(1))
@@ -133,8 +135,8 @@ class WorkspaceManager(AssignmentHook):
         else:
             await self._lay_out(key)
 
-    async def after_call(self, seat: Seat, read_only: bool) -> None:
-        key = seat.key
+    async def after_call(self, ctx: AssignmentContext, read_only: bool) -> None:
+        key = ctx.key
         if not self._files[key].folder or self._files[key].done:
             return
         if read_only:
@@ -145,14 +147,14 @@ class WorkspaceManager(AssignmentHook):
             async with self._locks[key]:
                 await self._save(key)
 
-    async def _finish(self, seat: Seat, outer: Seat | None) -> None:
-        async with self._locks[seat.key]:
-            await self._save(seat.key)
-            files = self._files[seat.key]
-            now = await self.work_of(seat.key, files.now)
-            if outer and outer.key != seat.team.key and now != files.start:
+    async def _finish(self, ctx: AssignmentContext, outer: AssignmentContext | None) -> None:
+        async with self._locks[ctx.key]:
+            await self._save(ctx.key)
+            files = self._files[ctx.key]
+            now = await self.work_of(ctx.key, files.now)
+            if outer and outer.key != ctx.team.key and now != files.start:
                 await self._hand_back(now, outer.key)
-            self._note(seat.key, replace(files, now=now, done=True))
+            self._note(ctx.key, replace(files, now=now, done=True))
             self._busy.discard(files.folder)
 
     async def _hand_back(self, work: str, key: str) -> None:
@@ -189,11 +191,11 @@ class WorkspaceManager(AssignmentHook):
         self._run.journal.append(note(FILES, files, key))
 
 
-def _needs_folder(seat: Seat) -> bool:
+def _needs_folder(ctx: AssignmentContext) -> bool:
     """A nested team, or a model without tools, only passes files on."""
     from victor.members.member import Member
 
-    member = seat.member
+    member = ctx.member
     return not isinstance(member, Member) or bool(
         member.tools or (member.agent and not member.team)
     )

@@ -65,9 +65,9 @@ def for_review(task: object, reviewer: str, batch: Batch, standing: Standing) ->
 def _profile(member: Member, reviews: bool) -> str:
     instructions = member.instructions if isinstance(member.instructions, str) else ""
     about = member.description or shorten(instructions, 200)
-    names = member.worker.tool_names
+    names = member.adapter.tool_names
     parts = [about, f"Tools: {', '.join(names)}." if names else ""]
-    if member.team or member.worker.kind == "function":
+    if member.team or member.adapter.kind == "function":
         parts.append("Does not see its earlier assignments.")
     title = f"{member.id} (reviewer)" if reviews else member.id
     return f"- {title}: {' '.join(' '.join(parts).split())}".removesuffix(": ")

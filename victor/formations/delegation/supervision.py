@@ -17,11 +17,11 @@ from victor.journal.records import Charged
 from victor.journal.view import Usage
 from victor.members.member import Member
 from victor.runtime.assignment import Result, TeamTool
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence import Board, EvidenceStore, store_lent_to, tools_for
 from victor.runtime.evidence.log import Log, arguments_of, is_decided, once
 from victor.runtime.excerpts import LONGEST
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Dismissed, Failure, MemberFailed, Stop
 from victor.text import shorten
 
@@ -83,50 +83,52 @@ class Supervision:
         async with self._lock:
             await self._play(len(self._moves.entries))
 
-    async def _delegate(self, seat: Seat, step: str, orders: Orders) -> str:
+    async def _delegate(self, ctx: AssignmentContext, step: str, orders: Orders) -> str:
         def decide() -> Batch:
             batch = admit(step, orders.assignments, self._staff, self._size, self.standing)
             calls = len(batch.delegations)
             starts = sum(delegation.starts for delegation in batch.delegations)
             runtime_of(self._team).admit(Usage(tool_calls=calls, delegations=starts))
-            charge = Charged(key=seat.key, step=step, tool_calls=calls, delegations=starts)
-            seat.journal.append(charge)
+            charge = Charged(key=ctx.key, step=step, tool_calls=calls, delegations=starts)
+            ctx.journal.append(charge)
             return batch
 
-        return await self._move(seat, step, decide)
+        return await self._move(ctx, step, decide)
 
-    async def _waive(self, seat: Seat, step: str, waiving: Waiving) -> str:
+    async def _waive(self, ctx: AssignmentContext, step: str, waiving: Waiving) -> str:
         def decide() -> Waiver:
             require_failure(waiving.delegation_id, self.standing)
             return Waiver(waiving.delegation_id, waiving.reason)
 
-        return await self._move(seat, step, decide)
+        return await self._move(ctx, step, decide)
 
-    async def _veto(self, seat: Seat, turn: int) -> str | None:
+    async def _veto(self, ctx: AssignmentContext, turn: int) -> str | None:
         def judge() -> list[str]:
             return self.standing.open_failures() + self.standing.open_reviews()
 
-        async with self._floor(seat, step := f"answer/{turn}"):
-            obstacles = once(seat, step, judge)
+        async with self._floor(ctx, step := f"answer/{turn}"):
+            obstacles = once(ctx, step, judge)
         return " ".join(["You cannot finish yet.", *obstacles]) if obstacles else None
 
-    async def _move(self, seat: Seat, step: str, decide: Callable[[], Batch | Waiver]) -> str:
+    async def _move(
+        self, ctx: AssignmentContext, step: str, decide: Callable[[], Batch | Waiver]
+    ) -> str:
         def record() -> int:
-            seat.check()
+            ctx.check()
             self._moves.append(decide())
             return len(self._moves.entries)
 
-        async with self._floor(seat, step):
-            count = once(seat, step, record)
+        async with self._floor(ctx, step):
+            count = once(ctx, step, record)
             await self._play(count)
         return self._answers[count - 1]
 
     @asynccontextmanager
-    async def _floor(self, seat: Seat, step: str) -> AsyncIterator[None]:
+    async def _floor(self, ctx: AssignmentContext, step: str) -> AsyncIterator[None]:
         """One step has it at a time, and a new one is judged after every move on record."""
-        with seat.shift.idle():
+        with ctx.lease.idle():
             async with self._lock:
-                if not is_decided(seat, step):
+                if not is_decided(ctx, step):
                     await self._play(len(self._moves.entries))
                 yield
 

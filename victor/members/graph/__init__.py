@@ -1,5 +1,5 @@
 """A member that is a compiled LangGraph graph, or any other Runnable."""
 
-from victor.members.graph.worker import GraphWorker
+from victor.members.graph.adapter import GraphAdapter
 
-__all__ = ["GraphWorker"]
+__all__ = ["GraphAdapter"]

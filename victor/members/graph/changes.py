@@ -32,7 +32,7 @@ _SHOWN = 2000
 
 
 @dataclass(frozen=True)
-class Changes:
+class StateChanges:
     values: Mapping[str, Any]
     """The last value of each key that was written, or the last snapshot of a `DeltaChannel`."""
     writes: Mapping[str, Sequence[Any]]
@@ -43,7 +43,7 @@ class Changes:
 
 async def read_changes(
     saver: BaseCheckpointSaver[Any], config: RunnableConfig, graph: Graph, prompt: str
-) -> Changes | None:
+) -> StateChanges | None:
     """None if the namespace in `config` has no checkpoint. `prompt` is the prompt's id."""
     with store_errors():
         if (saved := await saver.aget_tuple(config)) is None:
@@ -60,7 +60,7 @@ async def read_changes(
     channel.replay_writes(writes.pop("messages", []))
     # Format 1 may hold a pointer to a `TranscriptChannel` here, in place of the list.
     messages = channel.get() if isinstance(channel.get(), list) else []
-    return Changes(values, writes, convert_to_messages(messages))
+    return StateChanges(values, writes, convert_to_messages(messages))
 
 
 def kept_keys(graph: Graph) -> list[str]:

@@ -17,7 +17,7 @@ from victor.compat.allowlist import reading_for
 from victor.journal.content import text_of
 from victor.journal.records import Noted
 from victor.members.entries import entries_of
-from victor.members.graph.changes import Changes, concluded, kept_keys, read_changes
+from victor.members.graph.changes import StateChanges, concluded, kept_keys, read_changes
 from victor.members.graph.copies import Graph
 from victor.members.graph.elision import MARK
 from victor.members.recall import (
@@ -31,7 +31,7 @@ from victor.members.steps import Records, prompt_in
 from victor.members.transcript import BEGINNING
 from victor.memory.turns import Turn
 from victor.runtime.assignment import Assignment
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 from victor.text import digest
 
 OWNER = "run"
@@ -66,7 +66,7 @@ class Earlier:
     prompt: str
     threads: Sequence[str] = ()
     """Where to look for its checkpoints if this thread lacks them, as a fork's does."""
-    changes: Changes | None = None
+    changes: StateChanges | None = None
     own: list[BaseMessage] = field(default_factory=list)
     """Its messages from the prompt on, with a result for every call."""
     rewritten: list[BaseMessage] | None = None
@@ -74,8 +74,8 @@ class Earlier:
 
 
 class GraphMemory:
-    def __init__(self, seat: Seat, graph: Graph) -> None:
-        self._seat = seat
+    def __init__(self, ctx: AssignmentContext, graph: Graph) -> None:
+        self._ctx = ctx
         self._graph = graph
         self._messages: dict[str | None, BaseMessage] = {}
         self._keys = kept_keys(graph)
@@ -84,18 +84,18 @@ class GraphMemory:
         """The keys other than `messages`."""
 
     async def restore(self, assignment: Assignment, in_this_run: Sequence[Earlier]) -> None:
-        seat, conversation = self._seat, self._seat.run.conversation
-        sees = sees_conversation(seat, assignment)
-        self._system = "\n\n".join(system_texts(seat, assignment))
+        ctx, conversation = self._ctx, self._ctx.run.conversation
+        sees = sees_conversation(ctx, assignment)
+        self._system = "\n\n".join(system_texts(ctx, assignment))
         parts: list[BaseMessage | Earlier] = []
         if conversation:
             while await conversation.reach(len(conversation.earlier)):
                 pass
             for turn in reversed(conversation.earlier):
-                if (form := (seat.path, sees)) not in turn.derived:
-                    turn.derived[form] = _parts(turn, seat.path, sees=sees)
+                if (form := (ctx.path, sees)) not in turn.derived:
+                    turn.derived[form] = _parts(turn, ctx.path, sees=sees)
                 parts += turn.derived[form]
-            parts += _parts(conversation.current, seat.path, sees=sees, is_current=True)
+            parts += _parts(conversation.current, ctx.path, sees=sees, is_current=True)
         if not sees:
             parts += _as_text(assignment.history, "", len(parts))
         for part in (*parts, *in_this_run):
@@ -104,7 +104,7 @@ class GraphMemory:
             else:
                 self._messages[part.id] = part
         if conversation or assignment.remember:
-            seat.note(_BASIS, self._basis())
+            ctx.note(_BASIS, self._basis())
 
     def messages(self) -> list[BaseMessage]:
         """Copies, since the graph's code may change them and other runs share them."""
@@ -140,7 +140,7 @@ class GraphMemory:
         if earlier.changes:
             self._apply_values(earlier.changes)
 
-    def _apply_values(self, changes: Changes) -> None:
+    def _apply_values(self, changes: StateChanges) -> None:
         for key in self._keys:
             if key in changes.values:
                 self.values[key] = changes.values[key]
@@ -152,12 +152,12 @@ class GraphMemory:
                 self.values[key] = replayed.get()
 
     async def _read(self, earlier: Earlier) -> None:
-        host, run, key = self._seat.run.host, earlier.run, earlier.key
+        node, run, key = self._ctx.run.node, earlier.run, earlier.key
         noted = run.get(Noted, key, OWNER)
         owner = noted.value if noted else digest(earlier.prompt, len(self._messages))
-        prompt, saver = prompt_id(owner, key), reading_for(self._graph, host.saver)
+        prompt, saver = prompt_id(owner, key), reading_for(self._graph, node.saver)
         changes = None
-        for thread in dict.fromkeys((host.thread, *earlier.threads)):
+        for thread in dict.fromkeys((node.thread, *earlier.threads)):
             config = config_of(thread, owner, key)
             changes = changes or await read_changes(saver, config, self._graph, prompt)
         messages = changes.messages if changes else []

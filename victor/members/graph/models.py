@@ -21,8 +21,8 @@ from victor.members.tokens import CallCheck, TokenRelay, heard_by, is_unstreamed
 from victor.providers.endings import UNREPORTED, reports_ending
 from victor.providers.models import ModelFacts
 from victor.providers.prices import Pricing
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.limits import Price
-from victor.runtime.seat import Seat
 
 
 class ModelMeter(Hooks, CallCheck):
@@ -30,7 +30,7 @@ class ModelMeter(Hooks, CallCheck):
 
     def __init__(
         self,
-        seat: Seat,
+        ctx: AssignmentContext,
         price: Price | None,
         priced: ModelFacts | None = None,
         *,
@@ -41,13 +41,13 @@ class ModelMeter(Hooks, CallCheck):
         A private call is counted, but is no turn of the member's, and its words are not kept.
         """
         super().__init__()
-        self._seat = seat
+        self._ctx = ctx
         self._price = price
         self._priced = priced
-        self._relay = TokenRelay(seat) if seat.run.host.is_watched else None
+        self._relay = TokenRelay(ctx) if ctx.run.node.is_watched else None
         steps: Iterator[Step] = itertools.count(1)
         steps = (f"private/{number}" for number in steps) if is_private else steps
-        self._free = (step for step in steps if not seat.get(Replied, step))
+        self._free = (step for step in steps if not ctx.get(Replied, step))
         self._is_private = is_private
         self._hidden: dict[Step, str] = {}
         """The ids of the replies that were kept from watchers."""
@@ -64,14 +64,14 @@ class ModelMeter(Hooks, CallCheck):
 
     async def retry(self, error: Exception, retries: int) -> bool:
         """Wait until a failed call may be made again. Otherwise its code gets the error."""
-        return await may_retry(self._seat, error, retries)
+        return await may_retry(self._ctx, error, retries)
 
     def record_replies(self) -> None:
         """A reply waits until the graph has stored it, since none on record may be repeated."""
         while self._replies:
             execution, reply = self._replies.pop(0)
             if not self._is_private:
-                self._seat.said = reply.text
+                self._ctx.said = reply.text
             execution.finish(reply)
 
     def reveal(self, messages: Iterable[object]) -> None:
@@ -85,8 +85,8 @@ class ModelMeter(Hooks, CallCheck):
 
     def charge(self, message: BaseMessage, pricing: Pricing) -> None:
         """Record the tokens of a reply whose call has been counted, and that nobody kept."""
-        execution = ModelExecution(self._seat, next(self._free))
-        reply = record_of(message, self._seat.key, pricing=pricing)
+        execution = ModelExecution(self._ctx, next(self._free))
+        reply = record_of(message, self._ctx.key, pricing=pricing)
         execution.finish(_wordless(reply, execution.step))
 
     def forget_replies(self) -> None:
@@ -117,19 +117,19 @@ class ModelMeter(Hooks, CallCheck):
         pricing = facts.pricing(self._price, self._priced)
         await pricing.load()
         self.record_replies()
-        for _, limits in self._seat.team.bounds:
+        for _, limits in self._ctx.team.bounds:
             if limits.max_cost is not None and not pricing.is_known:
-                limits.require_count(Uncounted(self._seat.path, has_tokens=True))
+                limits.require_count(Uncounted(self._ctx.path, has_tokens=True))
         failed = self._failed
-        execution = failed.pop() if failed else ModelExecution(self._seat, next(self._free))
+        execution = failed.pop() if failed else ModelExecution(self._ctx, next(self._free))
         await execution.begin()
         self._running[run_id] = execution
 
     def _end(self, call: UUID, message: AIMessage, is_hidden: bool, pricing: Pricing) -> None:
         execution, self.last_reply = self._running.pop(call), message
         turn = execution.step if isinstance(execution.step, int) else 0
-        reply = record_of(message, self._seat.key, turn, "", pricing)
-        note_problems(self._seat, reply.calls)
+        reply = record_of(message, self._ctx.key, turn, "", pricing)
+        note_problems(self._ctx, reply.calls)
         if is_hidden:
             self._hidden[execution.step] = message.id or ""
         elif self._relay:

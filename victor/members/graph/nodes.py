@@ -23,8 +23,8 @@ from victor.journal.records import CallEnded, Noted
 from victor.members.graph.copies import Node
 from victor.members.tokens import unstreamed
 from victor.runtime.bridge import call_user, in_thread
-from victor.runtime.presence import Presence
-from victor.runtime.signals import Overdue, Parked
+from victor.runtime.busy import BusySpan
+from victor.runtime.signals import Parked, TimedOut
 from victor.text import digest
 
 
@@ -35,27 +35,27 @@ class Nodes:
         """Whether a reply may yet be redacted after an agent's model node has returned it."""
         self._holds_replies = self.edits_later or may_redact(middleware, "wrap_model_call")
         self.caller = caller
-        self.presence = Presence(caller.seat.shift)
+        self.span = BusySpan(caller.ctx.lease)
         self.running: dict[str, asyncio.Task[CallEnded]] = {}
         """Tool calls by step. They outlive their nodes, which LangGraph cancels if one fails."""
 
     async def run(self, node: Node, input: Any, config: RunnableConfig) -> Any:
-        seat, name = self.caller.seat, config["metadata"]["langgraph_node"]
+        ctx, name = self.caller.ctx, config["metadata"]["langgraph_node"]
         step = f"node/{digest(config['configurable']['checkpoint_ns'])}"
         is_stock, traits = isinstance(node, ToolNode) or graphs.is_stock(node), traits_of(node)
         # A team keeps its own journal, in which it finds what it has done.
         if is_stock or traits.idempotent or hasattr(node, "formation"):
             return await self._invoke(node, input, config, step)
         execution = ToolExecution(
-            seat, step, Effect(name=name, args={}, traits=traits, origin="node")
+            ctx, step, Effect(name=name, args={}, traits=traits, origin="node")
         )
-        async with self.presence.away():
+        async with self.span.away():
             if await execution.begin():
                 return None
         # Its end is not recorded: only the checkpoint keeps a node from running again.
         try:
             return await self._invoke(node, input, config, step, execution)
-        except (asyncio.CancelledError, Overdue, Parked, StoreError):
+        except (asyncio.CancelledError, TimedOut, Parked, StoreError):
             raise
         except BaseException:
             execution.suspend()
@@ -80,9 +80,9 @@ class Nodes:
         invoke = node.invoke if graphs.only_blocks(node) else node.ainvoke
         gate = _NodeGate(self, step, own, is_tools)
         if is_tools and middleware:
-            seat, serde = self.caller.seat, self.caller.serde
-            gate.screen = ResultScreen(seat, serde, pii_filters(middleware), holds=holds_results)
-        async with self.caller.seat.shift.deadline(outer=True):
+            ctx, serde = self.caller.ctx, self.caller.serde
+            gate.screen = ResultScreen(ctx, serde, pii_filters(middleware), holds=holds_results)
+        async with self.caller.ctx.lease.deadline(outer=True):
             return await gate.enclose(
                 lambda inner: gate.screened(call_user(invoke, input, inner)), config
             )
@@ -91,7 +91,7 @@ class Nodes:
 class _NodeGate(Gate):
     def __init__(self, nodes: Nodes, step: str, own: ToolExecution | None, is_tools: bool) -> None:
         attempt, enclosing = (own.attempt, own.enclosing) if own else (0, ())
-        super().__init__(nodes.caller, step, attempt, nodes.presence, enclosing=enclosing)
+        super().__init__(nodes.caller, step, attempt, nodes.span, enclosing=enclosing)
         self.running = nodes.running
         self._is_tools = is_tools
         self.screen: ResultScreen | None = None
@@ -135,7 +135,7 @@ class _NodeGate(Gate):
         task = call.request.config["configurable"]["checkpoint_ns"]
         # A graph that makes a call again after its error has a retry policy of its own.
         steps = tries(f"tool/{digest(task, id, call.written)}/{name}")
-        fresh = (step for step in steps if not self.seat.get(Noted, f"released/{step}"))
+        fresh = (step for step in steps if not self.ctx.get(Noted, f"released/{step}"))
         step = next(step for step in fresh if step not in self.unsettled)
         self._calls[step] = call
         if self.screen:

@@ -15,14 +15,14 @@ from victor.calls.inner import note_review
 from victor.journal.decisions import schema_problem
 from victor.journal.plain import as_text, plain
 from victor.journal.records import Decided, DecisionType, Noted, Question
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 
 _ALL: tuple[DecisionType, ...] = get_args(DecisionType)
 
 
 class Pauses:
     def __init__(self, caller: Caller, tools: Mapping[str, BaseTool]) -> None:
-        self._seat = caller.seat
+        self._ctx = caller.ctx
         self._caller = caller
         self._tools = tools
         self._asked: dict[str, asyncio.Task[Any]] = {}
@@ -31,7 +31,7 @@ class Pauses:
 
     def unanswered(self, stored: Iterable[Interrupt]) -> list[Interrupt]:
         """Those whose answers the graph cannot have kept. It would give one to the next in line."""
-        marks = ((i, self._seat.get(Noted, f"answered/{i.id}")) for i in stored)
+        marks = ((i, self._ctx.get(Noted, f"answered/{i.id}")) for i in stored)
         return [interrupt for interrupt, mark in marks if not (mark and mark.value)]
 
     def open(self, interrupts: Iterable[Interrupt]) -> None:
@@ -46,7 +46,7 @@ class Pauses:
         interrupts = list(interrupts)
         self.open(interrupts)
         tasks = {interrupt.id: self._asked[interrupt.id] for interrupt in interrupts}
-        with self._seat.shift.idle():
+        with self._ctx.lease.idle():
             await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_COMPLETED)
         answers = {id: task.result() for id, task in tasks.items() if task.done()}
         self.unstored.update(answers)
@@ -61,8 +61,8 @@ class Pauses:
 
     def _mark_unstored(self, answered: bool) -> None:
         for id in self.unstored:
-            mark = Noted(key=self._seat.key, step=f"answered/{id}", value=answered)
-            self._seat.journal.append(mark)
+            mark = Noted(key=self._ctx.key, step=f"answered/{id}", value=answered)
+            self._ctx.journal.append(mark)
 
     async def _answer(self, interrupt: Interrupt) -> Any:
         place, value = f"interrupt/{interrupt.id}", plain(interrupt.value)
@@ -74,10 +74,10 @@ class Pauses:
                     self._decide(f"{place}/{index}", action, allowed.get(action["name"], _ALL))
                     for index, action in enumerate(actions)
                 )
-                return {"decisions": await self._seat.team.gather(asked)}
+                return {"decisions": await self._ctx.team.gather(asked)}
             case {"type": "tool_approval"}:
                 return await self._decide(place, value, _choices_in(schema))
-        return await self._reply(place, open_question(self._seat.member.id, value), schema)
+        return await self._reply(place, open_question(self._ctx.member.id, value), schema)
 
     async def _decide(
         self, place: str, action: dict[str, Any], allowed: Iterable[DecisionType]
@@ -88,11 +88,11 @@ class Pauses:
             self._caller.tool(self._tools[name]).signature.schema if name in self._tools else None
         )
         question = Question(name, args, text, allowed=tuple(allowed), schema=schema)
-        decided = await self._seat.ask(place, question)
+        decided = await self._ctx.ask_person(place, question)
         decision: dict[str, Any] = {"type": decided.type}
         if "tool_call_id" in action:
             is_overruled = decided.type != "approve" and decided.args != args
-            note_review(self._seat, action["tool_call_id"], args, is_overruled=is_overruled)
+            note_review(self._ctx, action["tool_call_id"], args, is_overruled=is_overruled)
         if "id" in action:
             decision["id"] = action["id"]
         if decided.args is not None:
@@ -106,7 +106,7 @@ class Pauses:
         asked = question
         wrapped = {"properties": {"answer": schema}, "$defs": schema.get("$defs", {})}
         for step in tries(place):
-            answer = (await _insist(self._seat, f"{step}/reply", asked)).message
+            answer = (await _insist(self._ctx, f"{step}/reply", asked)).message
             if not (problem := schema_problem(wrapped, {"answer": answer})):
                 break
             text = f"{question.description} The last answer did not fit. {problem}"
@@ -114,14 +114,14 @@ class Pauses:
         return answer
 
 
-async def _insist(seat: Seat, place: str, question: Question) -> Decided:
+async def _insist(ctx: AssignmentContext, place: str, question: Question) -> Decided:
     """For code that cannot be told of a rejection. That fails the member, whose retry asks anew."""
     for step in tries(place):
-        decided = await seat.ask(step, question)
+        decided = await ctx.ask_person(step, question)
         if decided.type != "reject":
             break
         reason = f" Reason: {decided.message}" if decided.message else ""
-        seat.give_up(step, f"a person rejected its request {question.name!r}.{reason}", "error")
+        ctx.give_up(step, f"a person rejected its request {question.name!r}.{reason}", "error")
     return decided
 
 

@@ -21,7 +21,7 @@ from victor.journal.records import Noted
 class ResumeCheck:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
-        self._seat = caller.seat
+        self._ctx = caller.ctx
         self._gates: dict[str, Gate] = {}
         """By namespace, the code that has resumed a graph which is yet to store anything."""
         self._reviews: dict[str, Gate | None] = {}
@@ -30,19 +30,19 @@ class ResumeCheck:
     def loaded(self, namespace: str, saved: CheckpointTuple) -> None:
         """Call this in the context of the code that reads the checkpoint."""
         found = interceptor.get()
-        gate = found if isinstance(found, Gate) and found.seat is self._seat else None
+        gate = found if isinstance(found, Gate) and found.ctx is self._ctx else None
         tasks: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for task, channel, value in saved.pending_writes or ():
             tasks[task][channel] = value
         for task, writes in tasks.items():
             for pause in writes.get(INTERRUPT, ()) if _is_unfinished(writes) else ():
-                if not self._seat.get(Noted, f"answered/{pause.id}"):
+                if not self._ctx.get(Noted, f"answered/{pause.id}"):
                     continue
                 if isinstance(pause.value, dict) and "action_requests" in pause.value:
                     self._reviews[task] = gate
                 if gate:
                     self._gates[namespace] = gate
-                    gate.owed[namespace] = changed(self._seat, "no longer has an inner node")
+                    gate.owed[namespace] = changed(self._ctx, "no longer has an inner node")
 
     def storing(
         self, namespace: str, task: str = "", path: str = "", writes: Sequence[Any] = ()
@@ -54,7 +54,7 @@ class ResumeCheck:
         if task in self._reviews and path.endswith(".after_model"):
             gate, written = self._reviews.pop(task), dict(writes)
             if RESUME not in written and not _is_unfinished(written):
-                self._caller.changed = changed(self._seat, "no longer asks in the review")
+                self._caller.changed = changed(self._ctx, "no longer asks in the review")
                 if gate:
                     gate.abort(self._caller.changed)
         if self._caller.changed:

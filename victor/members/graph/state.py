@@ -16,7 +16,7 @@ from victor.members.structured import briefing
 from victor.runtime.assignment import Assignment
 
 
-class Inlet:
+class InputMapper:
     """The keys that a graph reads. It has none if it takes one value, as an entrypoint does."""
 
     def __init__(self, graph: Pregel[Any, Any, Any, Any]) -> None:

@@ -26,7 +26,7 @@ from victor.members.steps import BASIS, HOOKS, compactions_before
 from victor.members.tokens import TokenRelay
 from victor.members.transcript import Item
 from victor.runtime.assignment import Assignment
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.signals import Failure
 
 _BEGUN = f"{HOOKS}begun"
@@ -43,12 +43,16 @@ class MiddlewareLoop(Loop):
     _tools: WrappedTools
 
     def __init__(
-        self, config: ModelConfig, stack: MiddlewareStack, seat: Seat, assignment: Assignment
+        self,
+        config: ModelConfig,
+        stack: MiddlewareStack,
+        ctx: AssignmentContext,
+        assignment: Assignment,
     ) -> None:
-        tools = WrappedTools(seat, config.toolbox, config.chat.secrets, stack)
+        tools = WrappedTools(ctx, config.toolbox, config.chat.secrets, stack)
         self._stack = stack
-        super().__init__(config, seat, assignment, tools)
-        self._scope = tools.scope = HookScope(seat, self._state, config)
+        super().__init__(config, ctx, assignment, tools)
+        self._scope = tools.scope = HookScope(ctx, self._state, config)
         self._model: WrappedModel | None = None
         self._updates: list[tuple[str, Any]] = []
         """What tools have returned in a `Command`. It joins the next change that is recorded."""
@@ -63,10 +67,10 @@ class MiddlewareLoop(Loop):
             current_scope.reset(token)
 
     def _open_transcript(self) -> None:
-        seat = self._seat
-        self._state = AgentState(self._stack.schema, seat.run.host.saver.serde)
+        ctx = self._ctx
+        self._state = AgentState(self._stack.schema, ctx.run.node.saver.serde)
         if self._assignment.remember:
-            self._state = seat.team.memory.setdefault(seat.member.id, self._state)
+            self._state = ctx.team.memory.setdefault(ctx.member.id, self._state)
 
     async def _remember(self) -> bool:
         state = self._state
@@ -76,7 +80,7 @@ class MiddlewareLoop(Loop):
             state.extend(await memory.everything())
             if memory.has_cuts:
                 self._lend_read_more()
-        state.extend([Change.of(self._seat.note(BASIS, state.basis), is_basis=True)])
+        state.extend([Change.of(self._ctx.note(BASIS, state.basis), is_basis=True)])
         return is_first
 
     async def _history(self, is_whole: bool) -> Sequence[Entry]:
@@ -87,16 +91,16 @@ class MiddlewareLoop(Loop):
         self._state.extend(items)
 
     async def _reply(self, turn: int) -> Replied:
-        seat, stack = self._seat, self._stack
-        if not seat.get(Replied, turn) and not seat.get(Noted, f"{HOOKS}{turn}/before"):
+        ctx, stack = self._ctx, self._stack
+        if not ctx.get(Replied, turn) and not ctx.get(Noted, f"{HOOKS}{turn}/before"):
             await self._scope.run(f"{HOOKS}{turn}/before", partial(self._before, turn))
         self._apply(turn, "before")
         self._updates.clear()
-        if not (reply := seat.get(Replied, turn)):
+        if not (reply := ctx.get(Replied, turn)):
             await self._tools.open()
             reply = await self._scope.run(f"{HOOKS}{turn}/after", partial(self._ask, turn))
         self._jump = self._apply(turn, "after")
-        self._extend([*compactions_before(seat.journal, seat.key, turn)])
+        self._extend([*compactions_before(ctx.journal, ctx.key, turn)])
         self._is_ending = False
         if stack.wrap_tool_call or stack.tools or stack.reviews:
             self._scope.last_reply = [message_of(reply, self._config.chat.author)]
@@ -121,7 +125,7 @@ class MiddlewareLoop(Loop):
         scope, stack, draft = self._scope, self._stack, self._state.draft()
         for key, value in self._updates:
             draft.update({key: value})
-        is_first = not self._seat.get(Noted, _BEGUN)
+        is_first = not self._ctx.get(Noted, _BEGUN)
         jump = await self._before_agent(draft, config) if is_first else ""
         jump = "end" if self._is_ending else jump
         for _ in range(_MOST_JUMPS):
@@ -137,10 +141,10 @@ class MiddlewareLoop(Loop):
             self._record(turn, draft, jump, Spent(turn))
         elif stack.before_model or self._updates or is_first:
             self._note(turn, "before", self._state.difference(draft, scope.caller.secrets))
-        self._seat.note(_BEGUN)
+        self._ctx.note(_BEGUN)
 
     async def _before_agent(self, draft: Draft, config: RunnableConfig) -> str:
-        outer = self._seat.run.host.state
+        outer = self._ctx.run.node.state
         fields = outer if isinstance(outer, Mapping) else getattr(outer, "__dict__", {})
         # The graph's value replaces the member's own, which may have come from it.
         draft.update({k: Overwrite(fields[k]) for k in self._stack.schema.inputs & fields.keys()})
@@ -179,28 +183,26 @@ class MiddlewareLoop(Loop):
 
     def _record(self, turn: int, draft: Draft, jump: str, spent: Spent) -> Replied:
         """Append the reply with all that the hooks decided about it, for one commit to store."""
-        seat, state, secrets = self._seat, self._state, self._scope.caller.secrets
+        ctx, state, secrets = self._ctx, self._state, self._scope.caller.secrets
         message, tail = self._split(draft, jump)
         message = redacted(message, secrets)
-        reply = charged(
-            record_of(message, seat.key, turn, spent.author), spent.reply, spent.pricing
-        )
+        reply = charged(record_of(message, ctx.key, turn, spent.author), spent.reply, spent.pricing)
         change = state.difference(draft, secrets)
         rest = state.addition([m for m in tail if m.type != "tool"], secrets)
-        if seat.run.host.is_watched and not spent.was_streamed and spent.reply:
-            TokenRelay(seat).say(message)
+        if ctx.run.node.is_watched and not spent.was_streamed and spent.reply:
+            TokenRelay(ctx).say(message)
         spent.reply = None
         if change or jump == "model":
             self._note(turn, "after", change, jump)
         if rest:
             self._note(turn, "tail", rest)
-        ModelExecution(seat, turn).finish(reply)
+        ModelExecution(ctx, turn).finish(reply)
         answers = {m.tool_call_id: m for m in tail if isinstance(m, ToolMessage)}
         for index, call in enumerate(reply.calls):
             refusal = ToolMessage(_NOT_RUN, tool_call_id=call.id, status="error")
             if answer := answers.get(call.id, refusal if jump == "model" else None):
                 output, step = output_of(answer, call.id).redacted(secrets), f"{turn}/{index}"
-                answer_for(seat, step, output.bounded().record(seat.key, step, None))
+                answer_for(ctx, step, output.bounded().record(ctx.key, step, None))
         return reply
 
     def _split(self, draft: Draft, jump: str) -> tuple[AIMessage, list[BaseMessage]]:
@@ -221,17 +223,17 @@ class MiddlewareLoop(Loop):
 
     def _take_updates(self, turn: int, reply: Replied) -> None:
         for index in range(len(reply.calls)):
-            ended = self._seat.get(CallEnded, f"{turn}/{index}")
+            ended = self._ctx.get(CallEnded, f"{turn}/{index}")
             if ended and ended.updates:
                 self._updates += unpack(self._scope.caller.serde, ended.updates)
 
     def _note(self, turn: int, phase: str, change: Any, jump: str = "") -> None:
         value = {"change": change, "jump": jump}
-        self._seat.note(f"{HOOKS}{turn}/{phase}", {k: v for k, v in value.items() if v})
+        self._ctx.note(f"{HOOKS}{turn}/{phase}", {k: v for k, v in value.items() if v})
 
     def _apply(self, turn: int, phase: str) -> str:
         """Apply a recorded change, and give the recorded jump."""
-        noted = self._seat.get(Noted, f"{HOOKS}{turn}/{phase}")
+        noted = self._ctx.get(Noted, f"{HOOKS}{turn}/{phase}")
         if noted and "change" in noted.value:
             self._state.apply(noted.value["change"])
         return str(noted.value.get("jump", "")) if noted else ""

@@ -95,7 +95,7 @@ class WrappedModel:
         transcript = scope.state.transcript(others)
         streams = not tools.stack.holds_replies and not _is_hidden(ensure_config())
         self.charge(spent)
-        execution = ModelExecution(scope.seat, spent.turn, caller.chat.secrets)
+        execution = ModelExecution(scope.ctx, spent.turn, caller.chat.secrets)
         try:
             async with scope.outside():
                 reply = spent.reply = await caller.call(execution, transcript, streams=streams)
@@ -121,7 +121,7 @@ class WrappedModel:
     def _caller_of(self, chat: Chat) -> ModelCaller:
         caller = self._scope.caller
         caller.secrets = [*{*caller.secrets, *chat.secrets}]
-        return ModelCaller(self._scope.seat, chat, self._config, "")
+        return ModelCaller(self._scope.ctx, chat, self._config, "")
 
 
 def _is_hidden(config: RunnableConfig) -> bool:

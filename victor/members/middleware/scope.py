@@ -24,39 +24,39 @@ from victor.members.middleware.stack import Hook, call_hook
 from victor.members.middleware.state import AgentState, Draft
 from victor.members.model_caller import ModelConfig
 from victor.members.tokens import unstreamed
-from victor.runtime.presence import Presence
+from victor.runtime.assignment_context import AssignmentContext
+from victor.runtime.busy import BusySpan
 from victor.runtime.retries import failure_of
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure
 
 T = TypeVar("T")
 
-_presence: ContextVar[Presence] = ContextVar("victor_hook_presence")
+_span: ContextVar[BusySpan] = ContextVar("victor_hook_presence")
 current_scope: ContextVar["HookScope"] = ContextVar("victor_hook_scope")
 
 
 class HookScope:
     """Serves one assignment."""
 
-    def __init__(self, seat: Seat, state: AgentState, member: ModelConfig) -> None:
-        self.seat = seat
+    def __init__(self, ctx: AssignmentContext, state: AgentState, member: ModelConfig) -> None:
+        self.ctx = ctx
         self.state = state
         self.last_reply: list[Any] = []
         """The message whose calls are running, which joins the state with their results."""
-        self.meter = ModelMeter(seat, member.price, member.chat.facts, is_private=True)
-        self.config = unstreamed(self.meter.attached(seat.config))
+        self.meter = ModelMeter(ctx, member.price, member.chat.facts, is_private=True)
+        self.config = unstreamed(self.meter.attached(ctx.config))
         self.caller = Caller(
-            seat, member.toolbox.policy, member.chat.secrets, retry=self.meter.retry
+            ctx, member.toolbox.policy, member.chat.secrets, retry=self.meter.retry
         )
-        self.runtime = seat.run.host.runtime.override(stream_writer=seat.run.host.write)
+        self.runtime = ctx.run.node.runtime.override(stream_writer=ctx.run.node.write)
 
     async def run(self, step: str, code: Callable[[RunnableConfig], Awaitable[T]]) -> T:
         """Await `code`, whose tool calls are gated and whose model calls are counted."""
-        seat, meter = self.seat, self.meter
-        gate = Gate(self.caller, step, 1, presence := Presence(seat.shift))
-        token = _presence.set(presence)
+        ctx, meter = self.ctx, self.meter
+        gate = Gate(self.caller, step, 1, span := BusySpan(ctx.lease))
+        token = _span.set(span)
         try:
-            async with seat.spending(Usage()), seat.shift.deadline(outer=True):
+            async with ctx.spending(Usage()), ctx.lease.deadline(outer=True):
                 result: T = await gate.enclose(code, interruptible(self.config, ()))
                 return result
         except GraphInterrupt:
@@ -70,14 +70,14 @@ class HookScope:
                 raise
             raise failure_of(error, self.caller.secrets)  # noqa: B904
         finally:
-            _presence.reset(token)
+            _span.reset(token)
 
     @asynccontextmanager
     async def outside(self) -> AsyncIterator[None]:
         """Around the call that hooks wrap, which has its own gate, slot and count."""
-        gate, config = interceptor.set(None), var_child_runnable_config.set(self.seat.config)
+        gate, config = interceptor.set(None), var_child_runnable_config.set(self.ctx.config)
         try:
-            async with _presence.get().away():
+            async with _span.get().away():
                 yield
         finally:
             interceptor.reset(gate)

@@ -74,7 +74,7 @@ class AgentState:
         self._count = 0
         self._history = ""
         self._noted_count = 0
-        self._shift: int | None = None
+        self._lease: int | None = None
         """Set while changes are applied that were made after a history other than this one."""
 
     @property
@@ -99,7 +99,7 @@ class AgentState:
             elif entry.is_basis:
                 self._begin(entry.value)
             elif entry.value:
-                self.apply(entry.value, keeps_values=self._shift is None)
+                self.apply(entry.value, keeps_values=self._lease is None)
 
     def difference(self, draft: Draft, secrets: Sequence[str]) -> Any:
         """What `draft` has changed, in the form in which it is recorded. None if nothing."""
@@ -126,7 +126,7 @@ class AgentState:
                 reworded[m.id].model_copy(update={"id": m.id}) if m.id in reworded else m
                 for m in self.messages
             ]
-        if "order" in change and self._shift is None:
+        if "order" in change and self._lease is None:
             self.messages = [
                 message
                 for piece in change["order"]
@@ -165,16 +165,16 @@ class AgentState:
 
     def _begin(self, basis: list[Any]) -> None:
         self._noted_count = basis[0]
-        self._shift = None if [*basis] == self.basis else self._count - basis[0]
+        self._lease = None if [*basis] == self.basis else self._count - basis[0]
         for key in self._schema.untracked:
             self.values.pop(key, None)
 
     def _own_id(self, id: str) -> str:
-        if self._shift is None:
+        if self._lease is None:
             return id
         number = id.removeprefix(_ID)
         is_own = number.isdecimal() and int(number) >= self._noted_count
-        return f"{_ID}{int(number) + self._shift}" if is_own else ""
+        return f"{_ID}{int(number) + self._lease}" if is_own else ""
 
     def _packed(self, change: dict[str, Any], secrets: Sequence[str]) -> Any:
         packed = pack(self._serde, redacted(change, secrets), secrets) if change else None

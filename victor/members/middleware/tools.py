@@ -24,16 +24,16 @@ from victor.members.middleware.scope import HookScope
 from victor.members.middleware.stack import MiddlewareStack, chained
 from victor.members.steps import HOOKS
 from victor.members.toolbox import Toolbox, ToolSession
-from victor.runtime.seat import Seat
+from victor.runtime.assignment_context import AssignmentContext
 
 
 class WrappedTools(ToolSession):
     scope: HookScope
 
     def __init__(
-        self, seat: Seat, box: Toolbox, secrets: Sequence[str], stack: MiddlewareStack
+        self, ctx: AssignmentContext, box: Toolbox, secrets: Sequence[str], stack: MiddlewareStack
     ) -> None:
-        super().__init__(seat, box, secrets)
+        super().__init__(ctx, box, secrets)
         self.stack = stack
 
     @property
@@ -65,9 +65,9 @@ class WrappedTools(ToolSession):
         return tool.name in self._tools and tool.name not in self._box.from_middleware
 
     async def _result(self, step: str, call: ToolCall) -> CallEnded:
-        seat = self._seat
-        ended = seat.get(CallEnded, step)
-        if ended and seat.get(Noted, f"{HOOKS}{step}"):
+        ctx = self._ctx
+        ended = ctx.get(CallEnded, step)
+        if ended and ctx.get(Noted, f"{HOOKS}{step}"):
             return ended
         if call.problem or call.name in self._specs or not self.stack.wrap_tool_call:
             return await super()._result(step, call)
@@ -76,10 +76,10 @@ class WrappedTools(ToolSession):
         return await _WrappedCall(self, step, call).result(own.source if own else None)
 
 
-def answer_for(seat: Seat, step: str, ended: CallEnded) -> None:
+def answer_for(ctx: AssignmentContext, step: str, ended: CallEnded) -> None:
     """Record the result that hooks gave a call, so that neither they nor the tool run for it."""
-    seat.journal.append(ended)
-    seat.note(f"{HOOKS}{step}")
+    ctx.journal.append(ended)
+    ctx.note(f"{HOOKS}{step}")
 
 
 class _ToolChanged(BaseException):
@@ -92,12 +92,12 @@ class _WrappedCall:
     def __init__(self, tools: WrappedTools, step: str, call: ToolCall) -> None:
         self._tools = tools
         self._scope = scope = tools.scope
-        self._seat = scope.seat
+        self._ctx = scope.ctx
         self._step = step
         self._call = call
         self._steps = tries(step)
         self._screen = ResultScreen(
-            scope.seat, scope.caller.serde, tools.stack.filters, holds=tools.stack.holds_results
+            scope.ctx, scope.caller.serde, tools.stack.filters, holds=tools.stack.holds_results
         )
         self._last: CallEnded | None = None
         self._raised: Exception | None = None
@@ -121,7 +121,7 @@ class _WrappedCall:
             return await scope.run(f"{HOOKS}{self._step}", run)
         except _ToolChanged as lost:
             raise TeamChangedError(
-                f"Run {self._seat.journal.run} cannot go on: {self._seat.path!r} no longer has the "
+                f"Run {self._ctx.journal.run} cannot go on: {self._ctx.path!r} no longer has the "
                 f"tool {lost}, at which it had stopped. Undo the change to resume the run."
             ) from None
         finally:
@@ -135,11 +135,11 @@ class _WrappedCall:
         self._screen.withhold(self._screen.held)
         tool = self._tools.tool_for(request.tool)
         call = self._decided(step, tool, request.tool_call["args"])
-        is_replayed = bool(self._seat.get(CallEnded, step))
+        is_replayed = bool(self._ctx.get(CallEnded, step))
         in_reply = step == self._step and call == self._call
         execution = self._tools.execution(step, call, tool, in_reply=in_reply)
         execution.record = self._screen.take
-        execution.effect.in_doubt = self._in_doubt and not self._seat.get(CallStarted, step)
+        execution.effect.in_doubt = self._in_doubt and not self._ctx.get(CallStarted, step)
         async with self._scope.outside():
             self._last = ended = await self._tools.run(execution, call, tool)
         self._in_doubt |= _may_mislead(execution, ended, is_replayed)
@@ -149,7 +149,7 @@ class _WrappedCall:
         return self._message(ended)
 
     def _require_same_tool(self, step: str, tool: Any) -> None:
-        noted = self._seat.get(Noted, f"{HOOKS}{step}/call")
+        noted = self._ctx.get(Noted, f"{HOOKS}{step}/call")
         name = noted.value[0] if noted and noted.value else self._call.name
         if noted and name != getattr(tool, "name", None):
             raise _ToolChanged(name)
@@ -158,10 +158,10 @@ class _WrappedCall:
         """A try keeps the arguments that the hooks first gave it, for which a person was asked."""
         call, place = self._call, f"{HOOKS}{step}/call"
         made: list[Any] = [tool.name, redacted(shown(args), self._scope.caller.secrets)]
-        if noted := self._seat.get(Noted, place):
+        if noted := self._ctx.get(Noted, place):
             made = noted.value or [call.name, call.args]
         else:
-            self._seat.note(place, None if made == [call.name, call.args] else made)
+            self._ctx.note(place, None if made == [call.name, call.args] else made)
         return ToolCall(call.id, made[0], made[1])
 
     def _message(self, ended: CallEnded) -> Any:
@@ -183,20 +183,20 @@ class _WrappedCall:
         if last and last.status == "rejected" and output.status == "error":
             output = replace(output, status="rejected")
         step, edited = (str(last.step), last.edited) if last else (self._step, None)
-        return output.redacted(caller.secrets).bounded().record(self._seat.key, step, edited)
+        return output.redacted(caller.secrets).bounded().record(self._ctx.key, step, edited)
 
     def _settle(self, ended: CallEnded) -> CallEnded:
         """The outcome stands at the step of the last try, and at the call's own."""
         for step in dict.fromkeys([str(ended.step), self._step]):
             ended = structs.replace(ended, step=step)
-            if self._seat.get(CallEnded, step) != ended:
+            if self._ctx.get(CallEnded, step) != ended:
                 ended = self._screen.settle(ended)
-        self._seat.note(f"{HOOKS}{self._step}")
+        self._ctx.note(f"{HOOKS}{self._step}")
         return ended
 
 
 def _may_mislead(execution: ToolExecution, ended: CallEnded, is_replayed: bool) -> bool:
     """Whether a hook may try again only because a result was lost, though the call took effect."""
     is_lost = is_replayed and ended.status == "ok" and ended.result == WITHHELD
-    was_interrupted = execution.seat.get(CallStarted, execution.step) and execution.was_skipped
+    was_interrupted = execution.ctx.get(CallStarted, execution.step) and execution.was_skipped
     return bool(is_lost or was_interrupted)

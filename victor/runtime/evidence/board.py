@@ -5,8 +5,8 @@ from typing import Any
 
 from victor.journal.plain import encode
 from victor.journal.records import Noted
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.evidence.store import EvidenceStore, Item
-from victor.runtime.seat import Seat
 from victor.text import shorten
 
 CAPACITY = 256
@@ -24,25 +24,28 @@ class Board:
     """One of an `Assignment`'s `hints`: the changes after position `start` that are `wanted`."""
 
     def __init__(
-        self, evidence_store: EvidenceStore, start: int, wanted: Callable[[Seat, Item], bool]
+        self,
+        evidence_store: EvidenceStore,
+        start: int,
+        wanted: Callable[[AssignmentContext, Item], bool],
     ) -> None:
         self._changes = evidence_store.changes
         self._start = start
         self._wanted = wanted
         self._cursors: dict[str, int] = {}
 
-    def __call__(self, seat: Seat, turn: int) -> str:
-        delivery = _delivered(seat, turn) or self._deliver(seat, turn)
+    def __call__(self, ctx: AssignmentContext, turn: int) -> str:
+        delivery = _delivered(ctx, turn) or self._deliver(ctx, turn)
         if not delivery:
             return ""
-        self._cursors[seat.key] = delivery["position"]
+        self._cursors[ctx.key] = delivery["position"]
         lines = [encode(pointer).decode() for pointer in delivery["pointers"]]
         return "\n".join([_HEADING, *lines, f"[{delivery['left_out']} more left out]"])
 
-    def _deliver(self, seat: Seat, turn: int) -> Any:
-        cursor, position = self._cursor(seat, turn), len(self._changes)
-        new = [n for n in range(cursor, position) if self._wanted(seat, self._changes[n])]
-        self._cursors[seat.key] = position
+    def _deliver(self, ctx: AssignmentContext, turn: int) -> Any:
+        cursor, position = self._cursor(ctx, turn), len(self._changes)
+        new = [n for n in range(cursor, position) if self._wanted(ctx, self._changes[n])]
+        self._cursors[ctx.key] = position
         if not new:
             return None
         shown = [self._changes[n] for n in reversed(new[-SHOWN:]) if n >= position - CAPACITY]
@@ -52,17 +55,17 @@ class Board:
             "left_out": len(new) - len(shown),
             "position": position,
         }
-        return seat.note(f"board/{turn}", delivery, event="team_board")
+        return ctx.note(f"board/{turn}", delivery, event="team_board")
 
-    def _cursor(self, seat: Seat, turn: int) -> int:
-        if seat.key in self._cursors:
-            return self._cursors[seat.key]
-        earlier = filter(None, (_delivered(seat, past) for past in reversed(range(turn))))
+    def _cursor(self, ctx: AssignmentContext, turn: int) -> int:
+        if ctx.key in self._cursors:
+            return self._cursors[ctx.key]
+        earlier = filter(None, (_delivered(ctx, past) for past in reversed(range(turn))))
         return next((delivery["position"] for delivery in earlier), self._start)
 
 
-def _delivered(seat: Seat, turn: int) -> Any:
-    noted = seat.get(Noted, f"board/{turn}")
+def _delivered(ctx: AssignmentContext, turn: int) -> Any:
+    noted = ctx.get(Noted, f"board/{turn}")
     return noted and noted.value
 
 

@@ -10,8 +10,8 @@ import msgspec
 from victor.journal.plain import plain
 from victor.journal.records import CallStarted, Noted, Replied
 from victor.runtime.assignment import Refusal
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.seat import Seat
 
 T = TypeVar("T")
 
@@ -51,24 +51,24 @@ def arguments_of(team: RunContext, key: str, step: str) -> dict[str, Any]:
     return reply.calls[index].args
 
 
-def is_decided(seat: Seat, step: str) -> bool:
-    return seat.get(Noted, f"once/{step}") is not None
+def is_decided(ctx: AssignmentContext, step: str) -> bool:
+    return ctx.get(Noted, f"once/{step}") is not None
 
 
-def once(seat: Seat, step: str, decide: Callable[[], T]) -> T:
+def once(ctx: AssignmentContext, step: str, decide: Callable[[], T]) -> T:
     """The plain data that `decide` first returned for this call, or its first `Refusal` again.
 
     Nothing is awaited, so no other member comes between, and whatever `decide` appends to the
     journal is stored in one commit with its outcome.
     """
     place = f"once/{step}"
-    if noted := seat.get(Noted, place):
+    if noted := ctx.get(Noted, place):
         outcome = noted.value
     else:
         try:
-            outcome = seat.note(place, {"value": decide()})
+            outcome = ctx.note(place, {"value": decide()})
         except Refusal as refusal:
-            outcome = seat.note(place, {"refusal": str(refusal)})
+            outcome = ctx.note(place, {"refusal": str(refusal)})
     if "refusal" in outcome:
         raise Refusal(outcome["refusal"])
     value: T = outcome["value"]

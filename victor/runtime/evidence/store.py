@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from victor.journal.records import Data
 from victor.runtime.assignment import Refusal
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext
 from victor.runtime.evidence.log import Log, arguments_of
-from victor.runtime.seat import Seat
 
 Kind: TypeAlias = Literal["evidence", "artifact", "finding", "question"]
 Status: TypeAlias = Literal["open", "resolved"]
@@ -82,11 +82,11 @@ class EvidenceStore:
     def get(self, id: str) -> Item | None:
         return self._latest.get(id)
 
-    def twin_of(self, seat: Seat, item: Item) -> Item | None:
+    def twin_of(self, ctx: AssignmentContext, item: Item) -> Item | None:
         """The item that this member made when it said the same before."""
-        return self.get(self._ids.get(_wording(replace(item, member=seat.path)), ""))
+        return self.get(self._ids.get(_wording(replace(item, member=ctx.path)), ""))
 
-    def write(self, seat: Seat, item: Item) -> Item:
+    def write(self, ctx: AssignmentContext, item: Item) -> Item:
         """Add an item that has no id, or revise the one whose id it has, unless nothing differs.
 
         The id and the quota are taken here, before the journal writes. If that write fails, the
@@ -99,10 +99,10 @@ class EvidenceStore:
         if earlier:
             item = replace(item, revision=earlier.revision + 1)
         else:
-            epoch = seat.journal.epoch
+            epoch = ctx.journal.epoch
             number = f"{len(self._latest) + 1}" + (f".{epoch}" if epoch > 1 else "")
             item = replace(item, id=("r" if item.is_entry else "e") + number)
-        item = replace(item, member=seat.path, key=seat.key, content="")
+        item = replace(item, member=ctx.path, key=ctx.key, content="")
         item = self._log.append(item, "register" if item.is_entry else "evidence")
         self._learn(item)
         return item

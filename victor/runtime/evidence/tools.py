@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from victor.journal.plain import as_text
 from victor.runtime.assignment import Refusal, TeamTool
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence.log import once
 from victor.runtime.evidence.store import EvidenceStore, Item, Status, latest
-from victor.runtime.seat import Seat
 from victor.text import shorten
 
-Visible: TypeAlias = Callable[[Seat, Item], bool]
+Visible: TypeAlias = Callable[[AssignmentContext, Item], bool]
 Line: TypeAlias = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)
 ]
@@ -59,18 +59,20 @@ def store_lent_to(team: RunContext) -> EvidenceStore | None:
 
 
 def tools_for(
-    evidence_store: EvidenceStore, visible: Visible = lambda seat, item: True
+    evidence_store: EvidenceStore, visible: Visible = lambda ctx, item: True
 ) -> list[TeamTool]:
     """A member cannot read, cite or change an item that is not `visible` to it."""
     clerk = _EvidenceTools(evidence_store, visible)
 
     def tool(
-        schema: type[BaseModel], act: Callable[[Seat, str, Any], object], description: str
+        schema: type[BaseModel],
+        act: Callable[[AssignmentContext, str, Any], object],
+        description: str,
     ) -> TeamTool:
-        async def run(seat: Seat, step: str, args: Any) -> str:
-            answer = act(seat, step, args)
+        async def run(ctx: AssignmentContext, step: str, args: Any) -> str:
+            answer = act(ctx, step, args)
             # A function member must not act on an item that a failed write could still undo.
-            await seat.journal.flush()
+            await ctx.journal.flush()
             return as_text(answer)
 
         return _EvidenceTool(
@@ -99,61 +101,61 @@ class _EvidenceTools:
     evidence_store: EvidenceStore
     visible: Visible
 
-    def record_evidence(self, seat: Seat, step: str, new: NewEvidence) -> object:
+    def record_evidence(self, ctx: AssignmentContext, step: str, new: NewEvidence) -> object:
         item = Item(
             kind=new.kind, text=new.summary, source=new.source, content=new.content, call=step
         )
 
         def record() -> str:
             return (
-                self.evidence_store.twin_of(seat, item) or self.evidence_store.write(seat, item)
+                self.evidence_store.twin_of(ctx, item) or self.evidence_store.write(ctx, item)
             ).id
 
-        return {"id": once(seat, step, record)}
+        return {"id": once(ctx, step, record)}
 
-    def read_evidence(self, seat: Seat, step: str, page: EvidencePage) -> object:
-        item = self.evidence_store.get(once(seat, step, lambda: self._find(seat, page.id).id))
+    def read_evidence(self, ctx: AssignmentContext, step: str, page: EvidencePage) -> object:
+        item = self.evidence_store.get(once(ctx, step, lambda: self._find(ctx, page.id).id))
         assert item
         end = page.start + _PAGE
         rest = {"next_start": end} if end < len(item.content) else {}
         return item.outline() | {"content": item.content[page.start : end]} | rest
 
-    def update_register(self, seat: Seat, step: str, update: EntryUpdate) -> object:
+    def update_register(self, ctx: AssignmentContext, step: str, update: EntryUpdate) -> object:
         def merge() -> dict[str, Any]:
-            entry = self._entry_for(seat, update)
-            cited = [self._find(seat, id).id for id in update.evidence]
+            entry = self._entry_for(ctx, update)
+            cited = [self._find(ctx, id).id for id in update.evidence]
             merged = replace(
                 entry,
                 **update.model_dump(include={"kind", "text", "status"}, exclude_none=True),
                 evidence=tuple(dict.fromkeys([*entry.evidence, *cited])),
             )
-            written = self.evidence_store.write(seat, merged)
+            written = self.evidence_store.write(ctx, merged)
             return {"id": written.id, "revision": written.revision}
 
-        return once(seat, step, merge)
+        return once(ctx, step, merge)
 
-    def read_register(self, seat: Seat, step: str, page: RegisterPage) -> object:
+    def read_register(self, ctx: AssignmentContext, step: str, page: RegisterPage) -> object:
         def read() -> dict[str, Any]:
             items = latest(self.evidence_store.changes)
-            entries = [item for item in items if item.is_entry and self.visible(seat, item)]
+            entries = [item for item in items if item.is_entry and self.visible(ctx, item)]
             shown = _filling_a_page(entries[page.start :])
             end = page.start + len(shown)
             return {"entries": shown} | ({"next_start": end} if end < len(entries) else {})
 
-        return once(seat, step, read)
+        return once(ctx, step, read)
 
-    def _entry_for(self, seat: Seat, update: EntryUpdate) -> Item:
+    def _entry_for(self, ctx: AssignmentContext, update: EntryUpdate) -> Item:
         if update.id:
-            return self._find(seat, update.id, entry=True)
+            return self._find(ctx, update.id, entry=True)
         if not update.text:
             raise Refusal("Give the `text` of a new entry, or the `id` of the one to change.")
         new = Item(kind=update.kind or "finding", text=update.text)
-        twin = self.evidence_store.twin_of(seat, new)
+        twin = self.evidence_store.twin_of(ctx, new)
         return replace(twin, status="open") if twin and twin.text == new.text else new
 
-    def _find(self, seat: Seat, id: str, *, entry: bool = False) -> Item:
+    def _find(self, ctx: AssignmentContext, id: str, *, entry: bool = False) -> Item:
         item = self.evidence_store.get(id)
-        if item and self.visible(seat, item):
+        if item and self.visible(ctx, item):
             if item.is_entry == entry:
                 return item
             if item.is_entry:

@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from victor.compat.tasks import GraphTask
 from victor.errors import StoreError
 from victor.journal.pages import store_errors
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.teams.identity.records import Position
 
 _PATIENCE = 60.0
@@ -18,9 +18,9 @@ _PATIENCE = 60.0
 class Checkpoints:
     """Those of one thread."""
 
-    def __init__(self, host: Host) -> None:
-        self._saver = host.saver
-        self._thread = host.thread
+    def __init__(self, node: NodeContext) -> None:
+        self._saver = node.saver
+        self._thread = node.thread
 
     async def get(self, namespace: str, id: str) -> CheckpointTuple | None:
         with store_errors():

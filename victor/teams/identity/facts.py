@@ -7,7 +7,7 @@ from langgraph.constants import START
 
 from victor.compat.tasks import GraphTask
 from victor.errors import ConfigurationError
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.runtime.reads import Reads
 from victor.teams.identity.fingerprints import fields_of, fingerprint
 from victor.teams.state import Keys, values_of
@@ -21,14 +21,14 @@ _PER_CALL = ("thread_id", "run_id", "langgraph_", "ls_", "x-", "user-agent", "__
 """How the settings begin that LangGraph and its server fill in themselves."""
 
 
-def facts_of(host: Host, keys: Keys, salt: str) -> dict[str, str]:
+def facts_of(node: NodeContext, keys: Keys, salt: str) -> dict[str, str]:
     """Fingerprints under names such as `customer`, `context.user` and `configurable.region`."""
-    compared_apart = {keys.task, keys.items, keys.messages, *host.task.managed_keys}
-    values = {k: v for k, v in values_of(host.state).items() if k not in compared_apart}
-    if (context := host.task.runtime.context) is not None:
+    compared_apart = {keys.task, keys.items, keys.messages, *node.task.managed_keys}
+    values = {k: v for k, v in values_of(node.state).items() if k not in compared_apart}
+    if (context := node.task.runtime.context) is not None:
         entries = fields_of(context)
         values |= {f"{_CONTEXT}.{k}": v for k, v in (entries or {}).items()} or {_CONTEXT: context}
-    for key, value in host.settings.items():
+    for key, value in node.settings.items():
         if not key.startswith(_PER_CALL) and isinstance(value, str | int | float | list | dict):
             values[f"{_SETTING}.{key}"] = value
     return {str(name): fingerprint(salt, value) for name, value in values.items()}

@@ -7,7 +7,7 @@ from victor.journal.pages import Pages, page_name
 from victor.journal.plain import decode
 from victor.journal.records import Data, Visit
 from victor.runtime.assignment import as_json
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.teams.identity.checkpoints import Checkpoints
 from victor.teams.identity.fingerprints import input_fingerprint
 from victor.teams.identity.invocations import beginning_of, token_of
@@ -21,18 +21,18 @@ class _Pointer(Data, frozen=True):
     visit: Visit
 
 
-def slot_of(host: Host, job: TeamInput, number: int = 0) -> str:
+def slot_of(node: NodeContext, job: TeamInput, number: int = 0) -> str:
     """Under what name format 1 kept the `number`th call with `job` in one execution of the node."""
-    namespace = host.config["configurable"]["checkpoint_ns"]
+    namespace = node.config["configurable"]["checkpoint_ns"]
     names = [part.partition(":")[0] for part in namespace.split("|")]
-    path = host.config["metadata"]["langgraph_path"][1:] if host.task.is_sent else ()
+    path = node.config["metadata"]["langgraph_path"][1:] if node.task.is_sent else ()
     asked = [message for message in job.messages[-1:] if message.type == "human"]
     attached = [media for message in asked if (media := attachments_of(message.content))]
     return digest((names, path, number), as_json(job.task), as_json(job.items), *attached)
 
 
-async def last_run(pages: Pages, host: Host, job: TeamInput) -> str | None:
-    data = await pages.last(page_name("place", slot_of(host, job)))
+async def last_run(pages: Pages, node: NodeContext, job: TeamInput) -> str | None:
+    data = await pages.last(page_name("place", slot_of(node, job)))
     return decode(data, _Pointer).run if data else None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.teams.identity.checkpoints import Checkpoints, parent_of, source_of
 from victor.teams.identity.records import Pointer, Position
 from victor.teams.identity.submission import Submission
@@ -13,13 +13,13 @@ Relation = Literal["same", "beside", "undone"] | int
 
 
 class VisitHistory:
-    def __init__(self, host: Host, submission: Submission) -> None:
-        self._tasks = host.tasks
+    def __init__(self, node: NodeContext, submission: Submission) -> None:
+        self._tasks = node.tasks
         self._submission = submission
-        self._checkpoints = Checkpoints(host)
+        self._checkpoints = Checkpoints(node)
         self.positions = tuple(
             Position(task.namespace, task.checkpoint["id"], task.step, task.id, task.attempt)
-            for task in host.tasks
+            for task in node.tasks
         )
         self.updated: set[str] = set()
         """The checkpoints that `update_state` was applied to after the `previous` visit."""

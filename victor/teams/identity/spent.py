@@ -6,7 +6,7 @@ from langchain_core.messages import convert_to_messages
 
 from victor.journal.pages import numbered, page_name
 from victor.journal.plain import decode, encode
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.teams.identity import format1
 from victor.teams.identity.facts import holds, origin_of
 from victor.teams.identity.fingerprints import fingerprint
@@ -20,19 +20,21 @@ from victor.text import digest
 class TaskKeys:
     """The keys that hold the task and the items of `job`, which is read with none of them spent."""
 
-    def __init__(self, host: Host, submission: Submission, keys: Keys, job: TeamInput) -> None:
-        self._host = host
-        self._pages = host.pages
+    def __init__(
+        self, node: NodeContext, submission: Submission, keys: Keys, job: TeamInput
+    ) -> None:
+        self._node = node
+        self._pages = node.pages
         self._submission = submission
         self._keys = keys
         self._job = job
-        state = values_of(host.state)
+        state = values_of(node.state)
         filled = {keys.task: job.task and not job.messages, keys.items: job.items}
         self._values: dict[str, Any] = {k: state[k] for k, has in filled.items() if k and has}
         self._messages = (self._values and state.get(keys.messages)) or ()
 
     async def spent(self) -> set[str]:
-        given, tasks = self._submission.invocation.given, self._host.tasks
+        given, tasks = self._submission.invocation.given, self._node.tasks
         origins = {key: origin_of(key, value, tasks, given) for key, value in self._values.items()}
         spent = set()
         for key, origin in origins.items():
@@ -63,7 +65,7 @@ class TaskKeys:
         """Record that the run of `pointer` has taken the values that are not `spent`."""
         submission, used = self._submission, self._values.keys() - spent
         for key in used:
-            if holds(self._host.task, key, self._values[key]):
+            if holds(self._node.task, key, self._values[key]):
                 taken = Taken(
                     run=pointer.run,
                     thread=pointer.thread,
@@ -81,7 +83,7 @@ class TaskKeys:
             return decode(data, Taken)
         for job in (self._job, TeamInput(self._job.task), TeamInput("", self._job.items)):
             has_key = job.items if key == self._keys.items else job.task
-            if has_key and (run := await format1.last_run(self._pages, self._host, job)):
+            if has_key and (run := await format1.last_run(self._pages, self._node, job)):
                 is_current = any(pointer.run == run for pointer in self._submission.pointers)
                 return (
                     None
@@ -92,7 +94,7 @@ class TaskKeys:
 
     def _is_overtaken(self, key: str) -> bool:
         """Whether a message has cut short the input that brought `key`, wherever it stood."""
-        invocation, root = self._submission.invocation, self._host.tasks[0]
+        invocation, root = self._submission.invocation, self._node.tasks[0]
         has_message = self._message() and root.was_written(self._keys.messages or "")
         is_left = invocation.overtaken.get(key) == fingerprint(self._values[key])
         return bool(is_left and has_message)
@@ -107,7 +109,7 @@ class TaskKeys:
         return "" if index is None else fingerprint(messages[index].id or index, messages[index])
 
     def _version(self, key: str) -> str:
-        return digest(self._host.tasks[0].checkpoint["channel_versions"].get(key))
+        return digest(self._node.tasks[0].checkpoint["channel_versions"].get(key))
 
     def _page(self, key: str) -> str:
-        return page_name("taken", digest(self._host.node, key, fingerprint(self._values[key])))
+        return page_name("taken", digest(self._node.path, key, fingerprint(self._values[key])))

@@ -15,7 +15,7 @@ from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
 from victor.journal.plain import decode, encode
 from victor.journal.superseding import mark_undelivered, supersede
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.teams.identity import format1
 from victor.teams.identity.checkpoints import Checkpoints
 from victor.teams.identity.invocations import InvocationLog, invocation_of
@@ -51,9 +51,9 @@ class Submission:
         self.by_place[pointer.place] = pointer
 
 
-async def submission_of(host: Host) -> Submission:
+async def submission_of(node: NodeContext) -> Submission:
     """Finds it once for each call of the graph. A new one first supersedes what came before."""
-    return await once(host.tasks[0].call, "submission", partial(_open, host))
+    return await once(node.tasks[0].call, "submission", partial(_open, node))
 
 
 async def once(owner: object, key: object, work: Callable[[], Awaitable[T]]) -> T:
@@ -133,9 +133,9 @@ async def pointers_of(pages: Pages, *submissions: str) -> list[Pointer]:
     return sorted(pointers, key=lambda pointer: pointer.order)
 
 
-async def _open(host: Host) -> Submission:
-    root, pages = host.tasks[0], host.pages
-    log, checkpoints = InvocationLog(pages, root.namespace), Checkpoints(host)
+async def _open(node: NodeContext) -> Submission:
+    root, pages = node.tasks[0], node.pages
+    log, checkpoints = InvocationLog(pages, root.namespace), Checkpoints(node)
 
     async def has_unfinished_run(invocation: Invocation) -> bool:
         for pointer in reversed(await pointers_of(pages, invocation.submission)):
@@ -146,7 +146,7 @@ async def _open(host: Host) -> Submission:
 
     while True:
         number, last = await log.last()
-        if last is None and host.durable and not root.namespace:
+        if last is None and node.durable and not root.namespace:
             number, last = await _migrate(pages, log, checkpoints)
         invocation = await invocation_of(root, last, log, checkpoints, has_unfinished_run)
         is_new = last is None or invocation.submission != last.submission

@@ -13,7 +13,7 @@ from victor.journal.decisions import decisions_among
 from victor.journal.journal import Journal
 from victor.journal.records import Noted
 from victor.journal.superseding import refusals
-from victor.runtime.host.node import Host
+from victor.runtime.node import NodeContext
 from victor.runtime.reads import CONTEXT_READ, Reads
 from victor.teams.definition import TeamDefinition
 from victor.teams.identity import facts, format1
@@ -42,60 +42,60 @@ _counting = threading.Lock()
 
 @asynccontextmanager
 async def visited(
-    team: TeamDefinition, host: Host, job: TeamInput
+    team: TeamDefinition, node: NodeContext, job: TeamInput
 ) -> AsyncIterator[tuple[Journal, TeamInput]]:
     """The run of this visit, and its job, given the `job` that the state holds on its face."""
-    pages = host.pages
-    if host.named_run is not None:
-        journal = Journal(pages, host.named_run)
+    pages = node.pages
+    if node.named_run is not None:
+        journal = Journal(pages, node.named_run)
         await journal.refresh()
         yield journal, job
         return
     with _counting:
-        arrivals = _calls.setdefault(host.task.execution, {}).setdefault(host.task.attempt, [])
+        arrivals = _calls.setdefault(node.task.execution, {}).setdefault(node.task.attempt, [])
         arrival = len(arrivals)
         arrivals.append(None)
-    submission = await submission_of(host)
-    task_keys = TaskKeys(host, submission, team.keys, job)
+    submission = await submission_of(node)
+    task_keys = TaskKeys(node, submission, team.keys, job)
     if spent := await task_keys.spent():
-        job = team.keys.read(host.state, takes_items=team.formation.takes_items, spent=spent)
+        job = team.keys.read(node.state, takes_items=team.formation.takes_items, spent=spent)
 
     # A node may call teams more than once. Calls with the same task are told apart by their order,
     # and after a call has raised, the next one of the same team is its retry.
-    asked = _asked(team, host, job)
+    asked = _asked(team, node, job)
     with _counting:
-        calls = _calls[host.task.execution].setdefault((host.task.attempt, asked), [])
+        calls = _calls[node.task.execution].setdefault((node.task.attempt, asked), [])
         number = calls.index(team.shape) if team.shape in calls else len(calls)
         calls[number : number + 1] = [None]
     try:
-        visit = _RunFinder(team, host, submission, job, digest(asked, number), number, arrival)
+        visit = _RunFinder(team, node, submission, job, digest(asked, number), number, arrival)
         pointer, journal, job = await visit.find()
         if visit.is_new:
             await task_keys.note(pointer, spent)
             await store_pointer(pages, submission.invocation.submission, pointer)
-        for task in host.tasks:
-            await once(task.call, task.step, partial(Checkpoints(host).wait_for, task))
+        for task in node.tasks:
+            await once(task.call, task.step, partial(Checkpoints(node).wait_for, task))
         yield journal, job
     except BaseException:
         calls[number] = team.shape
         raise
 
 
-def _asked(team: TeamDefinition, host: Host, job: TeamInput) -> str:
+def _asked(team: TeamDefinition, node: NodeContext, job: TeamInput) -> str:
     """What is asked of which node. The graph's own conversation grows, and is compared apart."""
-    keys, state = team.keys, values_of(host.state)
-    is_chat = job.messages and facts.holds(host.task, keys.messages or "", state[keys.messages])
+    keys, state = team.keys, values_of(node.state)
+    is_chat = job.messages and facts.holds(node.task, keys.messages or "", state[keys.messages])
     apart = keys.messages, keys.result, keys.team_output
-    is_send = host.task.is_sent and isinstance(host.task.branch[0], int)
-    payload = {k: v for k, v in state.items() if k not in apart} if is_send else host.task.branch
-    return fingerprint(host.node, None if is_chat else job.task, job.items, payload)
+    is_send = node.task.is_sent and isinstance(node.task.branch[0], int)
+    payload = {k: v for k, v in state.items() if k not in apart} if is_send else node.task.branch
+    return fingerprint(node.path, None if is_chat else job.task, job.items, payload)
 
 
 class _RunFinder:
     def __init__(
         self,
         team: TeamDefinition,
-        host: Host,
+        node: NodeContext,
         submission: Submission,
         job: TeamInput,
         slot: str,
@@ -103,15 +103,15 @@ class _RunFinder:
         arrival: int,
     ) -> None:
         self._team = team
-        self._host = host
+        self._node = node
         self._submission = submission
         self._invocation = submission.invocation
         self._job = job
         self._slot = slot
         self._number = number
-        self._place = digest(host.node, [task.branch for task in host.tasks], arrival)
-        self._pages = host.pages
-        self._history = VisitHistory(host, submission)
+        self._place = digest(node.path, [task.branch for task in node.tasks], arrival)
+        self._pages = node.pages
+        self._history = VisitHistory(node, submission)
         self._passed_over: set[str] = set()
         self.is_new = True
         """Whether the visit has no stored pointer to its run yet."""
@@ -146,11 +146,11 @@ class _RunFinder:
     def _format1_slot(self) -> str:
         pointers = self._submission.pointers
         is_old = pointers and pointers[0].facts is None
-        return format1.slot_of(self._host, self._job, self._number) if is_old else ""
+        return format1.slot_of(self._node, self._job, self._number) if is_old else ""
 
     @cached_property
     def _facts(self) -> dict[str, str]:
-        return facts.facts_of(self._host, self._team.keys, self._invocation.submission)
+        return facts.facts_of(self._node, self._team.keys, self._invocation.submission)
 
     def _runs_beside(self) -> set[str]:
         return {p.run for p in self._pointers() if self._history.relation(p) == "beside"}
@@ -180,7 +180,7 @@ class _RunFinder:
         latest = {p.run: p for p in self._pointers() if p.rank > floor and p.run not in taken}
         recency = {p.invocation: p.order for p in self._pointers()}
         # Branches arrive in any order, and are known again by what they were given.
-        is_branch = any(task.is_sent for task in self._host.tasks)
+        is_branch = any(task.is_sent for task in self._node.tasks)
 
         def distance(pointer: Pointer) -> tuple[int, int, int]:
             differences = len(facts.differing(pointer.facts, self._facts)) if is_branch else 0
@@ -193,7 +193,7 @@ class _RunFinder:
         ended = journal.view.ended
         if ended is None or ended.status != "superseded":
             return True
-        if late := await refusals(self._pages, decisions_among(self._host.offered_answers)):
+        if late := await refusals(self._pages, decisions_among(self._node.offered_answers)):
             raise AnswerError(
                 f"{' '.join(late.values())} To start afresh, give the graph an input."
             )
@@ -223,7 +223,7 @@ class _RunFinder:
             return None
         names = self._differences(earlier)
         if names and self._team.job_keys is not None:
-            known = {*(earlier.facts or ()), *self._facts, *self._host.channels}
+            known = {*(earlier.facts or ()), *self._facts, *self._node.channels}
             return None if facts.identifying(names, self._team.job_keys, known) else job
         reads = self._team.reads | Reads(context=bool(journal.get(Noted, "", CONTEXT_READ)))
         names = [name for name in names if facts.is_readable(name, reads)]
@@ -231,7 +231,7 @@ class _RunFinder:
             return job
         if is_resume and await self._history.was_updated_since(earlier):
             # An update of the past makes another job, and one during a pause does not.
-            went_on_from = Checkpoints(self._host).went_on_from
+            went_on_from = Checkpoints(self._node).went_on_from
             is_past = journal.view.is_over and await went_on_from(earlier.positions[-1])
             return None if is_past else job
         raise _ambiguous(self._team.name, journal, names)
@@ -244,7 +244,7 @@ class _RunFinder:
         later = (p.request for p in self._pointers() if p.rank > earlier.rank and not is_resume)
         if any(request and request.key != earlier.request.key for request in later):
             return False
-        input = fields_of(self._host.tasks[0].input) or {}
+        input = fields_of(self._node.tasks[0].input) or {}
         sent = () if is_resume else messages_in(input.get(self._team.keys.messages))
         if not (grown := growth(earlier.request, self._job.messages, sent)):
             return grown is not None
@@ -258,7 +258,7 @@ class _RunFinder:
 
     def _differences(self, earlier: Pointer) -> list[str]:
         """Without what later nodes of the unfinished invocation have left in the state."""
-        state, tasks = values_of(self._host.state), self._host.tasks
+        state, tasks = values_of(self._node.state), self._node.tasks
         return [
             name
             for name in facts.differing(earlier.facts, self._facts)
@@ -267,7 +267,7 @@ class _RunFinder:
         ]
 
     async def _start(self) -> tuple[Pointer, Journal, TeamInput]:
-        submission, thread = self._submission, self._host.thread
+        submission, thread = self._submission, self._node.thread
         displaced = await pointers_of(self._pages, *self._invocation.behind)
         there = submission.by_place.get(self._place)
         if there and self._history.relation(there) != "beside":
@@ -295,7 +295,7 @@ class _RunFinder:
         """Add this visit's pointer to the run of `earlier`."""
         pointer = replace(
             earlier,
-            thread=self._host.thread,
+            thread=self._node.thread,
             order=len(self._submission.pointers),
             slot=self._slot,
             place=self._place,

@@ -16,8 +16,8 @@ from victor.journal.records import (
     Step,
 )
 from victor.journal.view import Usage
-from victor.runtime.signals import Dismissed, Failure, Overdue, Scope
-from victor.runtime.slots import Shift
+from victor.runtime.signals import Dismissed, Failure, Scope, TimedOut
+from victor.runtime.slots import SlotLease
 from victor.runtime.team import TeamRuntime
 from victor.text import digest
 
@@ -32,7 +32,7 @@ class Assignee(Protocol):
     def timeout(self) -> float | None: ...
 
 
-class Seat:
+class AssignmentContext:
     def __init__(self, team: TeamRuntime, member: Assignee, key: str, priority: int) -> None:
         self.team = team
         self.run = team.run
@@ -41,7 +41,7 @@ class Seat:
         self.key = key
         self.path = team.path_of(member.id)
         self.scope = Scope(team.scope)
-        self.shift = Shift(team.pools, self.run.activity, priority, member.timeout)
+        self.lease = SlotLease(team.pools, self.run.activity, priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
         self.after_call: list[Callable[[bool], Awaitable[None]]] = []
@@ -49,7 +49,7 @@ class Seat:
 
     @cached_property
     def config(self) -> RunnableConfig:
-        return self.run.host.member_config(self.path)
+        return self.run.node.member_config(self.path)
 
     def configure(self, **values: Any) -> None:
         """Add to what this member's tools find under `config["configurable"]`."""
@@ -69,33 +69,33 @@ class Seat:
         """Raise if this member may start nothing new."""
         self.run.heed_drain()
         self.scope.check()
-        if self.shift.overdue:
-            raise Overdue
+        if self.lease.timed_out:
+            raise TimedOut
 
     async def begin(self) -> None:
         """Wait for a slot in which to do something new."""
         self.check()
-        await self.shift.hold()
+        await self.lease.hold()
         self.check()
 
     async def resume(self) -> None:
         """Take back the slot, and with it the time-out, that a wait gave up."""
-        await self.shift.hold()
-        self.shift.release_if_idle()
-        if isinstance(self.scope.signal, Dismissed) and not self.shift.busy:
-            self.shift.release()
+        await self.lease.hold()
+        self.lease.release_if_idle()
+        if isinstance(self.scope.signal, Dismissed) and not self.lease.busy:
+            self.lease.release()
 
     @asynccontextmanager
     async def spending(self, wanted: Usage) -> AsyncIterator[None]:
         """Keep a slot for one call. Append its start mark first, with no `await` before it."""
-        self.shift.busy += 1
+        self.lease.busy += 1
         try:
             await self.begin()
             self.team.admit(wanted)
             yield
         finally:
-            self.shift.busy -= 1
-            self.shift.release_if_idle()
+            self.lease.busy -= 1
+            self.lease.release_if_idle()
 
     def request_id(self, step: str, question: Question) -> str:
         """Covers the arguments, so that a decision cannot pass to a call with other ones."""
@@ -105,7 +105,7 @@ class Seat:
         id = self.request_id(step, question)
         return Requested(key=self.key, step=id, member=self.path, question=question, call=call)
 
-    async def ask(self, step: str, question: Question, *, call: str = "") -> Decided:
+    async def ask_person(self, step: str, question: Question, *, call: str = "") -> Decided:
         """A person's decision on `question`, asked at most once."""
         return await self.decision(self.request(step, question, call))
 
@@ -113,10 +113,10 @@ class Seat:
         if decided := self.get(Decided, request.id):
             return decided
         if isinstance(self.scope.signal, Dismissed):
-            self.run.desk.withdraw(request.id)
+            self.run.broker.withdraw(request.id)
         self.scope.check()
-        with self.shift.idle():
-            return await self.run.desk.wait(request, self.scope, self.team.approver)
+        with self.lease.idle():
+            return await self.run.broker.wait(request, self.scope, self.team.approver)
 
     def give_up(self, step: str, reason: str, cause: str = "stuck") -> None:
         """Fail at `step`. Returns instead where this failure has since earned a retry."""

@@ -26,19 +26,19 @@ from victor.members.graph.models import ModelMeter
 from victor.members.graph.nodes import Nodes
 from victor.members.graph.pauses import Pauses
 from victor.members.graph.resumes import ResumeCheck
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.retries import failure_of
-from victor.runtime.seat import Seat
-from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Overdue, Parked, Stop
+from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Parked, Stop, TimedOut
 
 
 class _Carried(GraphBubbleUp):
     """One of Victor's signals, in the form for which LangGraph lets a node's siblings finish."""
 
 
-class Drive:
+class GraphRunner:
     def __init__(
         self,
-        seat: Seat,
+        ctx: AssignmentContext,
         graph: Graph,
         meter: ModelMeter,
         policy: Policy,
@@ -47,28 +47,28 @@ class Drive:
     ) -> None:
         """`owner` is the run under whose name the checkpoints are stored."""
         self._owner = owner
-        self._seat = seat
+        self._ctx = ctx
         middleware = middleware_in(graph)
         self._graph = supervised(graph, self._node)
         self._meter = meter
         self._due: dict[str, set[str]] = {}
-        caller = Caller(seat, policy, retry=meter.retry, checkpointed=self._due)
+        caller = Caller(ctx, policy, retry=meter.retry, checkpointed=self._due)
         caller.serde = elision.within(caller.serde)
         self._pauses = Pauses(caller, {tool.name: tool for tool in tools_in(graph)})
         self._nodes = Nodes(caller, middleware)
         on_write = self._pauses.unstored.clear
-        saver = guarded(seat.run.host.saver, seat.journal, on_write, self._due, ResumeCheck(caller))
+        saver = guarded(ctx.run.node.saver, ctx.journal, on_write, self._due, ResumeCheck(caller))
         self._saver = elision.around(saver)
 
     async def run(self, round: int, opening: Any, sequel: Any) -> Any:
         """The graph's output for this round's input: `sequel` if it has run before."""
-        seat = self._seat
-        await seat.begin()
+        ctx = self._ctx
+        await ctx.begin()
         with store_errors():
             state = await self._graph.aget_state(self._config(resuming=True))
         latest = state.config["configurable"].get("checkpoint_id", "")
         try:
-            if seat.note(f"began/{self._owner}/{round}", latest) == latest:
+            if ctx.note(f"began/{self._owner}/{round}", latest) == latest:
                 return await self._finish(sequel if latest else opening)
             await self._require_nodes(self._graph, state)
             return await self._finish(await self._resume(self._pauses.unanswered(state.interrupts)))
@@ -79,7 +79,7 @@ class Drive:
         """LangGraph would skip a pending node that the graph has lost, and carry on."""
         outer = state.config["configurable"]["checkpoint_ns"]
         if lost := self._due[outer] - graph.nodes.keys():
-            raise changed(self._seat, f"no longer has the node {min(lost)!r}")
+            raise changed(self._ctx, f"no longer has the node {min(lost)!r}")
         for task in state.tasks:
             if isinstance(inner := graph.nodes[task.name].bound, Pregel):
                 config = self._config(resuming=True)
@@ -97,7 +97,7 @@ class Drive:
                     raise Failure("a graph in it has a breakpoint. Use interrupt().") from None
                 input = await self._resume(pause.args[0])
             except GraphDrained:
-                self._seat.check()
+                self._ctx.check()
                 raise
             except Exception as error:
                 if error is not self._meter.error:
@@ -110,7 +110,7 @@ class Drive:
     async def _invoke(self, input: Any) -> Any:
         """Returns only once every call that the graph began has ended."""
         calls = self._nodes.running
-        async with self._seat.spending(Usage()):
+        async with self._ctx.spending(Usage()):
             try:
                 return await self._stream(input)
             except asyncio.CancelledError:
@@ -128,12 +128,12 @@ class Drive:
                     raise parked
 
     async def _stream(self, input: Any) -> Any:
-        graph, host, output = self._graph, self._seat.run.host, None
+        graph, node, output = self._graph, self._ctx.run.node, None
         config = self._config(resuming=input is None or isinstance(input, Command))
         events: Any = graph.astream(
             input,
             self._meter.attached(config),
-            stream_mode=["values", "custom"] if host.is_watched else ["values"],
+            stream_mode=["values", "custom"] if node.is_watched else ["values"],
             output_keys=graph.output_channels,
             durability="sync",
         )
@@ -142,7 +142,7 @@ class Drive:
                 if mode == "values":
                     output = event
                 else:
-                    host.write(event)
+                    node.write(event)
         except _Carried as carried:
             raise carried.args[0] from None
         except BlockingCall as mistake:
@@ -150,20 +150,20 @@ class Drive:
         return output
 
     async def _node(self, node: Node, input: Any, config: RunnableConfig) -> Any:
-        seat = self._seat
+        ctx = self._ctx
         try:
-            async with seat.spending(Usage()):
+            async with ctx.spending(Usage()):
                 self._meter.record_replies()
             output = await self._nodes.run(node, input, config)
             if config["metadata"]["langgraph_node"] == "model" and not self._nodes.edits_later:
                 self._meter.reveal(messages_of(output))
             # The checkpoint waits for this commit, which fails if the run has been taken over.
-            seat.journal.append(Noted(key=seat.key, step="alive"))
+            ctx.journal.append(Noted(key=ctx.key, step="alive"))
             return output
         except GraphInterrupt as pause:
             self._pauses.open(pause.args[0])
             raise
-        except (Stop, Dismissed, Overdue, Parked, StoreError) as signal:
+        except (Stop, Dismissed, TimedOut, Parked, StoreError) as signal:
             raise _Carried(signal) from None
         except MemberApprovalPause:
             raise Failure(
@@ -171,14 +171,14 @@ class Drive:
             ) from None
 
     def _config(self, *, resuming: bool) -> RunnableConfig:
-        seat, graph = self._seat, self._graph
+        ctx, graph = self._ctx, self._graph
         config = graph_config(
-            seat.config,
+            ctx.config,
             self._saver,
             resuming=resuming,
             store=graph.store,
-            thread_id=seat.run.host.thread,
-            checkpoint_ns=namespace(self._owner, seat.key),
+            thread_id=ctx.run.node.thread,
+            checkpoint_ns=namespace(self._owner, ctx.key),
         )
         if "recursion_limit" in (graph.config or {}):
             config.pop("recursion_limit", None)

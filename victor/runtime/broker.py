@@ -30,7 +30,7 @@ class _Waiter:
     approver: asyncio.Task[None] | None = None
 
 
-class Desk:
+class RequestBroker:
     """Answers come from an approver, the graph's interrupt or another process.
 
     All pass through the inbox, so that exactly one counts and nobody is told otherwise.
@@ -124,7 +124,7 @@ class Desk:
             self._parked.add(id)
             self._wake(id, Parked())
 
-    def recall(self) -> None:
+    def unwind_closed(self) -> None:
         """Unwind the members whose scope has been closed."""
         for id, waiter in list(self._waiters.items()):
             if signal := waiter.scope.signal:

@@ -27,7 +27,7 @@ _stand_ins: WeakKeyDictionary[object, InMemorySaver] = WeakKeyDictionary()
 """For each call of a graph that has no checkpointer, the one in which a retry finds its run."""
 
 
-class Host:
+class NodeContext:
     """One execution of a graph node. `blocking` says that the graph was called synchronously."""
 
     def __init__(self, config: RunnableConfig, state: Any, *, blocking: bool) -> None:
@@ -36,7 +36,7 @@ class Host:
         self.tasks = enclosing_tasks(config)
         """The node's own task last, after those of the graphs around it."""
         self.task = task = self.tasks[-1]
-        self.node = "|".join(task.name for task in self.tasks)
+        self.path = "|".join(task.name for task in self.tasks)
         """The names of the enclosing nodes and of this one."""
         self.thread = str(conf.get("thread_id", ""))
         self.visit = Visit(tuple(conf["checkpoint_map"].items()), task.step)

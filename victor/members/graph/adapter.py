@@ -18,17 +18,17 @@ from victor.journal.pages import store_errors
 from victor.journal.records import Noted, Replied
 from victor.members.function import run_body, usable
 from victor.members.graph.copies import Graph, has_breakpoints, middleware_in, tools_in
-from victor.members.graph.drive import Drive
 from victor.members.graph.elision import Elision
 from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, prompt_id
 from victor.members.graph.models import ModelMeter
-from victor.members.graph.state import Inlet, NoAnswer, answer_in, task_in
+from victor.members.graph.runner import GraphRunner
+from victor.members.graph.state import InputMapper, NoAnswer, answer_in, task_in
 from victor.members.repeats import PATIENCE
 from victor.members.structured import parse
 from victor.runtime.assignment import Assignment
+from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.reads import Reads
 from victor.runtime.retries import failure_of, is_refusal, reason_for
-from victor.runtime.seat import Seat
 from victor.runtime.signals import Failure, Suspended
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class _RefusedBody(Suspended):
     """Carries a provider's refusal out of a Runnable, so that a resume runs it again."""
 
 
-class GraphWorker:
+class GraphAdapter:
     kind = "graph"
 
     def __init__(self, member: Member) -> None:
@@ -57,7 +57,7 @@ class GraphWorker:
                 "a person nothing to decide on. Use the member's `policy`, or call interrupt()."
             )
         self.input_filters = input_filters(middleware_in(graph)) if graph else []
-        self.reads = Reads(keys=Inlet(graph).reads if graph else frozenset())
+        self.reads = Reads(keys=InputMapper(graph).reads if graph else frozenset())
         self._tool_names = [*{tool.name: None for tool in tools_in(graph)}] if graph else []
         self._policy = Policy(member.id, member.policy)
         self._policy.require_tools(self._tool_names, member.agent)
@@ -70,13 +70,15 @@ class GraphWorker:
     async def prepare(self) -> None:
         pass
 
-    async def work(self, seat: Seat, assignment: Assignment) -> Any:
-        meter = ModelMeter(seat, self._member.price)
+    async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
+        meter = ModelMeter(ctx, self._member.price)
         if self._graph:
-            return await self._converse(seat, assignment, self._graph, meter)
-        return await self._invoke_once(seat, assignment, meter)
+            return await self._converse(ctx, assignment, self._graph, meter)
+        return await self._invoke_once(ctx, assignment, meter)
 
-    async def _invoke_once(self, seat: Seat, assignment: Assignment, meter: ModelMeter) -> Any:
+    async def _invoke_once(
+        self, ctx: AssignmentContext, assignment: Assignment, meter: ModelMeter
+    ) -> Any:
         """A Runnable has no checkpoints, so it is one effect, as a plain function is."""
 
         is_idempotent = traits_of(self._agent).idempotent
@@ -94,74 +96,74 @@ class GraphWorker:
             finally:
                 meter.record_replies()
 
-        caller = Caller(seat, self._policy, retry=meter.retry)
+        caller = Caller(ctx, self._policy, retry=meter.retry)
         try:
             return await run_body(caller, assignment, invoke, idempotent=is_idempotent)
         except _RefusedBody as refused:
             raise refused.args[0] from None
 
     async def _converse(
-        self, seat: Seat, assignment: Assignment, graph: Graph, meter: ModelMeter
+        self, ctx: AssignmentContext, assignment: Assignment, graph: Graph, meter: ModelMeter
     ) -> Any:
         """Run the graph until its answer is usable. Replay finds each round's answer on record."""
-        memory = seat.team.memory.setdefault(seat.member.id, []) if assignment.remember else []
+        memory = ctx.team.memory.setdefault(ctx.member.id, []) if assignment.remember else []
         before = list(memory)
-        memory.append(Earlier(seat.journal, seat.key, assignment.prompt()))
-        inlet, drive, opening, remark = Inlet(graph), None, None, None
+        memory.append(Earlier(ctx.journal, ctx.key, assignment.prompt()))
+        inputs, runner, opening, remark = InputMapper(graph), None, None, None
         for round in itertools.count(1):
             step = f"answer/{round}"
-            if noted := seat.get(Noted, step):
+            if noted := ctx.get(Noted, step):
                 answer = noted.value
             else:
-                if drive is None:
-                    with seat.run.activity.working():
-                        drive, opening = await self._open(seat, assignment, graph, meter, before)
-                output = await drive.run(round, opening, remark or opening)
-                answer = seat.note(step, _judged(output, meter))
+                if runner is None:
+                    with ctx.run.activity.working():
+                        runner, opening = await self._open(ctx, assignment, graph, meter, before)
+                output = await runner.run(round, opening, remark or opening)
+                answer = ctx.note(step, _judged(output, meter))
             try:
                 value = _usable(answer, assignment)
                 break
             except ValueError as error:
                 problem = str(error)
-            remark = inlet.remark(problem, answer.get("faulty", ()))
-            if round % PATIENCE == 0 or not inlet.takes_messages:
-                seat.give_up(step, f"it gave no usable answer. {problem}")
+            remark = inputs.remark(problem, answer.get("faulty", ()))
+            if round % PATIENCE == 0 or not inputs.takes_messages:
+                ctx.give_up(step, f"it gave no usable answer. {problem}")
         return value
 
     async def _open(
         self,
-        seat: Seat,
+        ctx: AssignmentContext,
         assignment: Assignment,
         graph: Graph,
         meter: ModelMeter,
         in_this_run: Sequence[Earlier],
-    ) -> tuple[Drive, Any]:
+    ) -> tuple[GraphRunner, Any]:
         """The graph as its memory leaves it, and its input for this assignment."""
-        owner, inlet, outer = await _owner(seat), Inlet(graph), seat.run.host.state
-        memory = GraphMemory(seat, graph)
+        owner, inputs, outer = await _owner(ctx), InputMapper(graph), ctx.run.node.state
+        memory = GraphMemory(ctx, graph)
         await memory.restore(assignment, in_this_run)
-        remembered, prompt = memory.messages(), prompt_id(owner, seat.key)
+        remembered, prompt = memory.messages(), prompt_id(owner, ctx.key)
         # The outer value replaces the member's own, but a dict of files goes through its reducer.
-        replaced = [k for k, value in inlet.shared(outer).items() if not isinstance(value, dict)]
+        replaced = [k for k, value in inputs.shared(outer).items() if not isinstance(value, dict)]
         seeded, elision = memory.seeded(without=replaced), Elision(remembered, prompt)
-        drive = Drive(seat, seeded, meter, self._policy, owner, elision)
-        return drive, inlet.opening(assignment, remembered, prompt, outer)
+        runner = GraphRunner(ctx, seeded, meter, self._policy, owner, elision)
+        return runner, inputs.opening(assignment, remembered, prompt, outer)
 
 
-async def _owner(seat: Seat) -> str:
+async def _owner(ctx: AssignmentContext) -> str:
     """The run under whose name the assignment's checkpoints are.
 
     A copied thread has those of the run that it copied. A fork on a new thread has none.
     """
-    run, host = seat.journal.run, seat.run.host
-    owner: str = seat.note(OWNER, run)
+    run, node = ctx.journal.run, ctx.run.node
+    owner: str = ctx.note(OWNER, run)
     if owner != run:
         with store_errors():
-            if await host.saver.aget_tuple(config_of(host.thread, owner, seat.key)):
+            if await node.saver.aget_tuple(config_of(node.thread, owner, ctx.key)):
                 return owner
-        if seat.get(Replied, 1):
-            seat.give_up(f"fork/{run}", _FORKED)
-        seat.journal.append(Noted(key=seat.key, step=OWNER, value=run))
+        if ctx.get(Replied, 1):
+            ctx.give_up(f"fork/{run}", _FORKED)
+        ctx.journal.append(Noted(key=ctx.key, step=OWNER, value=run))
     return run
 
 
