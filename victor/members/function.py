@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
@@ -23,6 +23,7 @@ from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
 from victor.journal.encoding import Unstorable
 from victor.journal.plain import as_data, as_text, plain
 from victor.journal.records import CallEnded, Question
+from victor.members.settings import MemberSettings
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
 from victor.members.unstorable import Missing, storable
@@ -35,9 +36,6 @@ from victor.runtime.signals import Failure
 from victor.runtime.team import rank
 from victor.text import nearest
 
-if TYPE_CHECKING:
-    from victor.members.member import Member
-
 
 class FunctionAdapter:
     """`function(task)` is one effect. `function(task, ctx)` is run again, around its steps."""
@@ -47,7 +45,7 @@ class FunctionAdapter:
     reads = Reads()
     input_filters = ()
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: MemberSettings) -> None:
         self._function: Callable[..., Any] = member.agent
         parameters = inspect.signature(self._function).parameters.values()
         needed = [

@@ -17,6 +17,7 @@ from victor.members.chat import Chat, may_be_listed
 from victor.members.loop import Loop
 from victor.members.model_caller import ModelConfig
 from victor.members.repeats import MOST_REPEATS
+from victor.members.settings import MemberSettings
 from victor.members.steps import BASIS
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript
@@ -26,14 +27,13 @@ from victor.runtime.bridge import in_thread
 from victor.runtime.reads import Reads
 
 if TYPE_CHECKING:
-    from victor.members.member import Member
     from victor.members.middleware.stack import MiddlewareStack
 
 
 class ModelAdapter:
     kind = "model"
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: MemberSettings) -> None:
         if not isinstance(member.model, str):
             if isinstance(member.model, Pregel):
                 raise ConfigurationError(f"The model of {member.id!r} is a graph. Use agent=.")

@@ -100,7 +100,6 @@ class Finding(ShareFinding):
     team: str
     charter: str
     seat: str = ""
-    """The key of the assignment that shared it."""
     """The key of the assignment that produced it, whose files its judges get."""
     state: Literal["proposed", "observed", "verified", "contradicted"]
     late: bool = False

@@ -4,6 +4,7 @@ import functools
 import re
 from typing import Any
 
+from victor.compat.models import require_model_types
 from victor.providers.anthropic import Anthropic, MessagesApi
 from victor.providers.base import TIMEOUT, Options, Provider, with_defaults
 from victor.providers.bedrock import Bedrock
@@ -51,4 +52,5 @@ def provider_named(prefix: str) -> Provider:
 @functools.lru_cache(256)
 def provider_of(model_type: str) -> Provider:
     """By a chat model's `_llm_type`."""
+    require_model_types()
     return next((p for p in PROVIDERS if re.search(p.model_types, model_type)), UNKNOWN)

@@ -207,7 +207,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     def _require_prices(self) -> None:
         """A graph's models show only when it calls them, so the run checks those."""
         for path, member in self.everyone.items():
-            if isinstance(member.worker, ModelAdapter) and member.adapter.lacks_price:
+            if isinstance(member.adapter, ModelAdapter) and member.adapter.lacks_price:
                 raise ConfigurationError(
                     f"max_cost cannot be kept, since the model of {path!r} has no price. "
                     "Give that member price=Price(input=..., output=...)."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.pregel import Pregel
@@ -24,15 +24,13 @@ from victor.members.graph.models import ModelMeter
 from victor.members.graph.runner import GraphRunner
 from victor.members.graph.state import InputMapper, NoAnswer, answer_in, task_in
 from victor.members.repeats import PATIENCE
+from victor.members.settings import MemberSettings
 from victor.members.structured import parse
 from victor.runtime.assignment import Assignment
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.reads import Reads
 from victor.runtime.retries import failure_of, is_refusal, reason_for
 from victor.runtime.signals import Failure, Suspended
-
-if TYPE_CHECKING:
-    from victor.members.member import Member
 
 _FORKED = (
     "a fork cannot begin in the middle of a graph member, whose checkpoints stay with the first "
@@ -47,7 +45,7 @@ class _RefusedBody(Suspended):
 class GraphAdapter:
     kind = "graph"
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: MemberSettings) -> None:
         self._member = member
         self._agent: Runnable[Any, Any] = member.agent
         self._graph = graph = member.agent if isinstance(member.agent, Pregel) else None
