@@ -10,7 +10,7 @@ from victor.errors import StoreError
 from victor.journal.encoding import TYPES_KEY, encode, with_types
 from victor.journal.records import AnyRecord, Commit
 
-FORMAT = 1
+FORMAT = 2
 
 # Part of the format, so it never changes. It lets even a short commit shrink by half.
 _COMMON = zstandard.ZstdCompressionDict(
