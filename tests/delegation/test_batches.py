@@ -26,6 +26,7 @@ from victor import (
     UnifiedTeamCoordinator,
 )
 from victor.journal.records import Charged, MemberEnded, MemberStarted
+from victor.streaming.lanes import RunState
 from victor.testing import ScriptedModel, call
 
 
@@ -66,6 +67,16 @@ async def test_a_batch_overlaps_and_reports_in_the_order_asked():
     ended = "batch 1: b completed, a completed, c completed"
     assert story == ["lead", "batch 1: b, a, c", "b", "a", "c", ended]
     assert all(label == {"batch_id": "b1", "delegation_id": "d2"} for label in labels)
+
+
+async def test_the_lanes_count_a_batch_as_the_limits_do():
+    lead, run = scripted("lead", delegate(a="one", b="two"), "All done."), Run()
+    output = await run.go(team_of(lead, scripted("a", "One."), scripted("b", "Two.")))
+
+    lanes = RunState(run.events)
+    assert charges(output) == (4, 2, 2)
+    assert lanes.root.usage.as_data() == output["usage"]
+    assert lanes.lanes["lead"].usage.as_data() == output["members"]["lead"]["usage"]
 
 
 class Listening(ScriptedModel):

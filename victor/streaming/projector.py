@@ -163,4 +163,6 @@ def _of_call(record: r.AnyRecord, assignment: _AssignmentNotes) -> _Told | None:
             data = {"call": record.step, "name": name, "args": args, "status": record.status}
             data |= {} if record.artifact is None else {"artifact": plain(record.artifact)}
             return "tool_end", as_text(record.result), data
+        case r.Charged():
+            return "usage", "", {"tool_calls": record.tool_calls, "delegations": record.delegations}
     return None
