@@ -251,7 +251,7 @@ async def test_bytes_stored_grow_with_the_turns_and_not_with_their_square(tmp_pa
     async def stored(turns):
         rig = Rig(tmp_path / str(turns))
         rig.look = tool("look", description="Look.")(lambda: "x" * 5000)
-        await rig.run([agent(rig, *[call("look")] * turns, "Done")])
+        await rig.run([agent(rig, *[call("look")] * turns, "Done", max_repeats=turns + 1)])
         return rig.bytes_stored()
 
     assert await stored(20) < 2.2 * await stored(10)

@@ -3,7 +3,10 @@
 import itertools
 
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph_swarm import create_handoff_tool, create_swarm
 
 from tests.teams.kit import CONFIG, TASK, says, team_of
 from victor import Member, TeamError, answer, approve, requests
@@ -71,3 +74,45 @@ def test_a_resume_neither_stops_at_old_repeats_nor_adds_warnings_to_them():
     assert team().invoke(answer(paused, approve(*requests(paused))), CONFIG)["result"] == "Done."
     before, after = (request.messages for request in model.calls[-2:])
     assert after[: len(before)] == before
+
+
+def test_a_graph_is_told_and_stopped_across_pauses_and_a_resume_counts_afresh():
+    def send() -> str:
+        """Send."""
+        return "sent"
+
+    model = ScriptedModel.always([call("status"), call("send")])
+    member = Member("m", agent=create_agent(model, [status, send]), policy={"send": "ask"})
+    team = team_of(member, checkpointer=InMemorySaver())
+
+    def approve_all(input):
+        while True:
+            paused = team.invoke(input, CONFIG)
+            input = answer(paused, approve(*requests(paused)))
+
+    for input in (TASK, None):
+        with pytest.raises(TeamError, match="5 times with the same result"):
+            approve_all(input)
+    assert warnings(model) == [False, False, False, True, True] * 2
+    for before, after in itertools.pairwise(request.messages for request in model.calls):
+        assert [m.content for m in after[: len(before)]] == [m.content for m in before]
+
+
+def test_a_swarm_that_hands_off_in_a_circle_is_stopped_at_its_max_repeats():
+    models = {to: ScriptedModel.always(call(f"transfer_to_{to}")) for to in "ba"}
+    agents = [
+        create_agent(models[to], [create_handoff_tool(agent_name=to)], name=name)
+        for name, to in ("ab", "ba")
+    ]
+    swarm = create_swarm(agents, default_active_agent="a").compile()
+    with pytest.raises(TeamError, match=r"transfer_to_a\(\{\}\) 3 times"):
+        team_of(Member("m", agent=swarm, max_repeats=3)).invoke(TASK)
+    assert warnings(models["a"]) == warnings(models["b"]) == [False, False, True]
+
+
+def test_agents_side_by_side_in_a_graph_count_apart():
+    model, graph = ScriptedModel.by_turn(call("status"), "Done."), StateGraph(MessagesState)
+    for name in "abc":
+        graph.add_node(name, create_agent(model, [status])).add_edge(START, name)
+    member = Member("m", agent=graph.compile(), max_repeats=2)
+    assert team_of(member).invoke(TASK)["result"] == "Done."

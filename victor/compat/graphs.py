@@ -144,6 +144,15 @@ def with_async_middleware(node: ToolNode, in_thread: Callable[..., Awaitable[Any
     return twin
 
 
+def messages_before(node: ToolNode, input: Any, config: RunnableConfig) -> Sequence[object]:
+    """The messages of the state in which `node` runs, though `input` may be just a call."""
+    extract = private("langgraph-prebuilt", "langgraph.prebuilt:ToolNode._extract_state")
+    state, key = extract(node, input, config), node._messages_key
+    if isinstance(state, list):
+        return state
+    return (state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)) or ()
+
+
 def only_blocks(node: object) -> bool:
     """Whether `node` runs middleware that has no async hook, by itself or around a model."""
     function = getattr(node, "afunc", None)

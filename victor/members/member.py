@@ -21,14 +21,14 @@ from victor.runtime.limits import Price, require_number
 from victor.runtime.reads import Reads
 
 _ID = re.compile(r"\w[\w .-]{0,63}")
-_SETTINGS = {"function": {"timeout", "policy"}, "graph": {"timeout", "policy", "price", "cache"}}
+_SETTINGS = {"function": {"timeout", "policy"}}
+_SETTINGS["graph"] = _SETTINGS["function"] | {"price", "cache", "max_repeats"}
 _SETTINGS["model"] = _SETTINGS["graph"] | {
     "instructions",
     "tools",
     "middleware",
     "context_tokens",
     "working_tokens",
-    "max_repeats",
     "model_options",
 }
 

@@ -13,6 +13,7 @@ PATIENCE = 3
 MOST_REPEATS = 5
 POLLING_SECONDS = 5.0
 """Calls that take this long are taken for a wait, in which something may yet change."""
+SHOWN_RESULT = 500
 
 _WARNINGS = 2
 _SHOWN = 200
@@ -73,6 +74,6 @@ class Repeats:
         for key, ended in futile.items():
             self._futile[key] += 1
             if self._futile[key] >= PATIENCE:
-                call, result = shorten(key[1], _SHOWN), shorten(as_text(ended.result), 500)
+                call, result = shorten(key[1], _SHOWN), shorten(as_text(ended.result), SHOWN_RESULT)
                 return f"it repeated {call} {PATIENCE} times in vain. {result}"
         return ""

@@ -79,7 +79,7 @@ class StepWriter:
             for o in outcomes
         ]
         if hint:
-            told[-1] = told[-1]._replace(content=_joined(told[-1].content, hint))
+            told[-1] = told[-1]._replace(content=joined(told[-1].content, hint))
         return [self._reply(reply, told)]
 
     def answer(self, reply: Replied, problem: str | None) -> list[Entry]:
@@ -199,7 +199,7 @@ def _outcome(run: PastRun, key: str, step: str) -> Outcome:
     return Outcome(ended, is_from_person=(key, step) in run.view.answered)
 
 
-def _joined(content: str | Sequence[Any], text: str) -> str | list[Any]:
+def joined(content: str | Sequence[Any], text: str) -> str | list[Any]:
     if isinstance(content, str):
         return f"{content}\n\n{text}"
     return [*content, {"type": "text", "text": text}]

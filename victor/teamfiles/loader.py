@@ -28,7 +28,7 @@ MOST_MEMBERS = 2000
 _COMMON = {"id", "description", "output", "timeout"}
 _LOOP_KEYS = ("working_tokens", "max_repeats")
 _KEYS_OF_KIND = {
-    "agent": {"policy", "price", "cache"},
+    "agent": {"policy", "price", "cache", "max_repeats"},
     "team": set(),
     "command": {"ask"},
     "model": {"instructions", "tools", "policy", "price", "cache", *_LOOP_KEYS},

@@ -23,7 +23,7 @@ from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, 
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.runner import GraphRunner
 from victor.members.graph.state import InputMapper, NoAnswer, answer_in, task_in
-from victor.members.repeats import PATIENCE
+from victor.members.repeats import MOST_REPEATS, PATIENCE
 from victor.members.settings import MemberSettings
 from victor.members.structured import parse
 from victor.runtime.assignment import Assignment
@@ -53,6 +53,11 @@ class GraphAdapter:
             raise ConfigurationError(
                 f"The graph of {member.id!r} has interrupt_before or interrupt_after, which show "
                 "a person nothing to decide on. Use the member's `policy`, or call interrupt()."
+            )
+        if member.max_repeats and not graph:
+            raise ConfigurationError(
+                f"The agent of {member.id!r} is not a compiled graph, so `max_repeats` would have "
+                "no effect."
             )
         self.input_filters = input_filters(middleware_in(graph)) if graph else []
         self.reads = Reads(keys=InputMapper(graph).reads if graph else frozenset())
@@ -144,7 +149,8 @@ class GraphAdapter:
         # The outer value replaces the member's own, but a dict of files goes through its reducer.
         replaced = [k for k, value in inputs.shared(outer).items() if not isinstance(value, dict)]
         seeded, elision = memory.seeded(without=replaced), Elision(remembered, prompt)
-        runner = GraphRunner(ctx, seeded, meter, self._policy, owner, elision)
+        max_repeats = self._member.max_repeats or MOST_REPEATS
+        runner = GraphRunner(ctx, seeded, meter, self._policy, owner, elision, max_repeats)
         return runner, inputs.opening(assignment, remembered, prompt, outer)
 
 

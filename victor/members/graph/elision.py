@@ -29,10 +29,10 @@ class Elision:
 
     def shorten(self, value: Any) -> Any:
         """`value` with a mark in place of the remembered messages, wherever they are unchanged."""
-        return _with_lists(value, self._shortened)
+        return with_lists(value, self._shortened)
 
     def restore(self, value: Any) -> Any:
-        return _with_lists(value, self._restored)
+        return with_lists(value, self._restored)
 
     def around(self, saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
         """A copy of `saver` that shortens what it writes and restores what it reads."""
@@ -94,9 +94,9 @@ class Elision:
         return [*self._remembered, *messages[1:]] if messages[0].id == MARK else messages
 
 
-def _with_lists(value: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
+def with_lists(value: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
     """`value` with `change` applied to each list of messages in it."""
-    inner = functools.partial(_with_lists, change=change)
+    inner = functools.partial(with_lists, change=change)
     match value:
         case [BaseMessage(), *_] if type(value) is list:
             return change(value)

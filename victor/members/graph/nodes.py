@@ -1,6 +1,7 @@
 """Runs one node of a graph member, with its tool calls gated and its own effects marked."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
@@ -19,8 +20,10 @@ from victor.calls.traits import traits_of
 from victor.compat import graphs
 from victor.compat.interception import ToolRequest
 from victor.errors import StoreError
-from victor.journal.records import CallEnded, Noted
+from victor.journal.records import CallEnded, CallStatus, Noted
 from victor.members.graph.copies import Node
+from victor.members.graph.turns import Turns
+from victor.members.repeats import POLLING_SECONDS
 from victor.members.tokens import unstreamed
 from victor.runtime.bridge import call_user, in_thread
 from victor.runtime.busy import BusySpan
@@ -29,11 +32,12 @@ from victor.text import digest
 
 
 class Nodes:
-    def __init__(self, caller: Caller, middleware: Sequence[Any]) -> None:
+    def __init__(self, caller: Caller, middleware: Sequence[Any], turns: Turns) -> None:
         """`middleware` is that of all the agents in the graph."""
         self.edits_later = may_redact(middleware, "after_model", "after_agent")
         """Whether a reply may yet be redacted after an agent's model node has returned it."""
         self._holds_replies = self.edits_later or may_redact(middleware, "wrap_model_call")
+        self._turns = turns
         self.caller = caller
         self.span = BusySpan(caller.ctx.lease)
         self.running: dict[str, asyncio.Task[CallEnded]] = {}
@@ -82,10 +86,16 @@ class Nodes:
         if is_tools and middleware:
             ctx, serde = self.caller.ctx, self.caller.serde
             gate.screen = ResultScreen(ctx, serde, pii_filters(middleware), holds=holds_results)
+        began = time.monotonic()
         async with self.caller.ctx.lease.deadline(outer=True):
-            return await gate.enclose(
+            output = await gate.enclose(
                 lambda inner: gate.screened(call_user(invoke, input, inner)), config
             )
+        if not isinstance(node, ToolNode):
+            return output
+        has_waited = time.monotonic() - began >= POLLING_SECONDS
+        messages = graphs.messages_before(node, input, config)
+        return self._turns.judged(messages, output, gate.statuses, has_waited=has_waited)
 
 
 class _NodeGate(Gate):
@@ -96,6 +106,12 @@ class _NodeGate(Gate):
         self._is_tools = is_tools
         self.screen: ResultScreen | None = None
         self._calls: dict[str, InnerCall] = {}
+
+    @property
+    def statuses(self) -> dict[str | None, CallStatus]:
+        """By id, how the last try of each of a model's calls has ended."""
+        ends = ((call, self.ctx.get(CallEnded, step)) for step, call in self._calls.items())
+        return {call.request.id: ended.status for call, ended in ends if ended}
 
     async def screened(self, work: Awaitable[Any]) -> Any:
         """Record each result that is held as the node's middleware has left it."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
+from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
@@ -26,6 +27,7 @@ from victor.members.graph.models import ModelMeter
 from victor.members.graph.nodes import Nodes
 from victor.members.graph.pauses import Pauses
 from victor.members.graph.resumes import ResumeCheck
+from victor.members.graph.turns import Turns
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.retries import failure_of
 from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Parked, Stop, TimedOut
@@ -44,6 +46,7 @@ class GraphRunner:
         policy: Policy,
         owner: str,
         elision: Elision,
+        max_repeats: int,
     ) -> None:
         """`owner` is the run under whose name the checkpoints are stored."""
         self._owner = owner
@@ -55,7 +58,8 @@ class GraphRunner:
         caller = Caller(ctx, policy, retry=meter.retry, checkpointed=self._due)
         caller.serde = elision.within(caller.serde)
         self._pauses = Pauses(caller, {tool.name: tool for tool in tools_in(graph)})
-        self._nodes = Nodes(caller, middleware)
+        self._turns = Turns(caller, max_repeats)
+        self._nodes = Nodes(caller, middleware, self._turns)
         on_write = self._pauses.unstored.clear
         saver = guarded(ctx.run.node.saver, ctx.journal, on_write, self._due, ResumeCheck(caller))
         self._saver = elision.around(saver)
@@ -154,6 +158,7 @@ class GraphRunner:
         try:
             async with ctx.spending(Usage()):
                 self._meter.record_replies()
+            self._stop_if_stuck(node)
             output = await self._nodes.run(node, input, config)
             if config["metadata"]["langgraph_node"] == "model" and not self._nodes.edits_later:
                 self._meter.reveal(messages_of(output))
@@ -169,6 +174,14 @@ class GraphRunner:
             raise Failure(
                 "a graph's node cannot raise MemberApprovalPause. Use interrupt()."
             ) from None
+
+    def _stop_if_stuck(self, node: Node) -> None:
+        """A turn's calls all end first. No retry policy or error handler may catch the stop."""
+        try:
+            if not isinstance(node, ToolNode):
+                self._turns.stop_if_stuck()
+        except Failure as failure:
+            raise _Carried(failure) from None
 
     def _config(self, *, resuming: bool) -> RunnableConfig:
         ctx, graph = self._ctx, self._graph
