@@ -269,6 +269,18 @@ def test_a_full_context_bounds_the_reading_and_most_requests_still_extend(monkey
     assert 1 < len(journals) < 20
 
 
+def test_a_question_sent_again_with_its_system_message_is_remembered_once():
+    member, model = clerk(call("look_up", order=1), OSError("No route."), "In Oslo.", "Bye.")
+    chat = Chat(member)
+    asked = {"messages": [("system", "Be brief."), ("user", "Where is order 1?")]}
+    with pytest.raises(TeamError):
+        chat.app.invoke(asked, chat.config)
+    chat.app.invoke(asked, chat.config)
+    chat.say("Thanks.")
+    resumed, later = ([m.text for m in made.messages] for made in model.calls[-2:])
+    assert later == [*resumed, "In Oslo.", "Thanks."]
+
+
 def test_an_attachment_is_stored_in_no_journal(tmp_path):
     data = base64.b64encode(random.Random(2).randbytes(60_000)).decode()
     image = {"type": "image", "base64": data, "mime_type": "image/png"}

@@ -86,10 +86,14 @@ def _source(messages: Sequence[BaseMessage]) -> list[tuple[str, str | None, Any]
 
 
 def _repeats(messages: Sequence[BaseMessage], index: int) -> bool:
-    """Sending the same input again adds its message again."""
-    message, before = messages[index], messages[index - 1]
+    """Sending the same input again adds its message again, with any system messages beside it."""
+    message = messages[index]
+    earlier = (messages[place] for place in reversed(range(index)))
+    before = next((other for other in earlier if other.type != "system"), None)
     return (
-        index > 0 and message.type == before.type == "human" and message.content == before.content
+        before is not None
+        and message.type == before.type == "human"
+        and message.content == before.content
     )
 
 
