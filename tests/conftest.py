@@ -1,5 +1,6 @@
 """The environment and the fixtures that the whole suite shares."""
 
+import gc
 import logging
 import os
 from logging.handlers import BufferingHandler
@@ -23,6 +24,12 @@ for name in list(os.environ):
 # Without these, the clouds' clients look for credentials in files and at a metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+
+
+def pytest_collection_finish():
+    """Spare each later garbage collection the objects of all the libraries that tests import."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
