@@ -43,6 +43,11 @@ T = TypeVar("T")
 Runner: TypeAlias = Callable[[Args, RunnableConfig], Awaitable[ToolOutput]]
 
 _SKIPPED = "This call was interrupted and may have taken effect. It was not run again."
+_LOST_INTERRUPT = (
+    "A graph inside this call stopped at an interrupt, so what it was about to do was not done. It "
+    "has no checkpoints, so nobody can answer. Gate its tools with the member's `policy`, or make "
+    "it a member."
+)
 _ONE_CALL = Usage(tool_calls=1)
 
 
@@ -88,7 +93,7 @@ class ToolExecution:
         """Takes the result of a call that ran. Middleware that may redact it puts this off."""
         self.error: Exception | None = None
         """What the last attempt raised."""
-        self._is_approved = False
+        self._is_approved = self._has_lost_interrupt = False
         self._shown: Question | None = None
         self._approved: dict[str, Args] = {}
         self._responses: list[tuple[Question, Any]] = []
@@ -105,7 +110,11 @@ class ToolExecution:
         while not (ended := await self.begin()):
             try:
                 own = config or self.ctx.config
-                own = own if in_graph else interruptible(own, [a for _, a in self._responses])
+                own = (
+                    own
+                    if in_graph
+                    else interruptible(own, [a for _, a in self._responses], self._lose)
+                )
                 if output := await self._attempt(runner, own):
                     return await self.finish(output)
             finally:
@@ -286,9 +295,15 @@ class ToolExecution:
         running.set(Call(key, ctx.path, self.attempt, self._approved, self._shown, self._responses))
         ask_in_place.set(self._ask_in_place)
         try:
-            return await runner(plain(self.args), config)
+            output = await runner(plain(self.args), config)
         except SystemExit as error:
             raise Refusal(describe(error)) from None
+        if self._has_lost_interrupt:
+            raise Refusal(_LOST_INTERRUPT)
+        return output
+
+    def _lose(self) -> None:
+        self._has_lost_interrupt = True
 
     async def _ask_in_place(self, value: Any) -> Any:
         """The journal gets what it would for `interrupt(value)`, so a resume can settle it."""

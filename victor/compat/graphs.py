@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, 
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver, Checkpoint
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 
@@ -63,14 +63,30 @@ def _allow_graphs_without_checkpoints() -> None:
     private("langgraph", "langgraph.pregel._loop:PregelLoop")._put_checkpoint_fut = NoWrite()
 
 
-def interruptible(config: RunnableConfig, answers: Sequence[Any]) -> RunnableConfig:
-    """The config of one call, in which LangGraph's `interrupt()` returns `answers` in turn."""
+def interruptible(
+    config: RunnableConfig, answers: Sequence[Any], on_lost: Callable[[], None] = lambda: None
+) -> RunnableConfig:
+    """The config of one call, in which LangGraph's `interrupt()` returns `answers` in turn.
+
+    `on_lost` is told of an `interrupt()` in a graph that the call invokes without a checkpointer.
+    Such a graph just returns, and nothing can resume it.
+    """
+
+    def lacks_answer(consume: bool) -> None:
+        conf = ensure_config()["configurable"]
+        if (
+            consume
+            and _key("CONFIG_KEY_TASK_ID") in conf
+            and not conf.get(_key("CONFIG_KEY_CHECKPOINTER"))
+        ):
+            on_lost()
+
     fields = {
         "step": 0,
         "stop": 1,
         "call_counter": itertools.count().__next__,
         "interrupt_counter": itertools.count().__next__,
-        "get_null_resume": lambda consume: None,
+        "get_null_resume": lacks_answer,
         "resume": list(answers),
         "subgraph_counter": itertools.count().__next__,
     }
