@@ -52,6 +52,6 @@ def summary_of(journal: Journal) -> RunSummary | None:
         updated=journal.commits[-1].at,
         waiting=len(journal.view.requests),
         ending=ending,
-        final=bool(ended and ended.final),
+        final=journal.view.is_over,
         state=state_of(ending, live=ended is None),
     )

@@ -137,8 +137,13 @@ def _answer_id(run: str, entries: Sequence[Any] | None) -> str:
     return id
 
 
+def last_human(messages: Sequence[BaseMessage]) -> int | None:
+    return next((n for n in reversed(range(len(messages))) if messages[n].type == "human"), None)
+
+
 def _last_request(messages: Sequence[BaseMessage]) -> str:
-    return next((str(m.text) for m in reversed(messages) if m.type == "human"), "")
+    index = last_human(messages)
+    return "" if index is None else str(messages[index].text)
 
 
 def _fitted(channel: BaseChannel[Any, Any, Any], value: Any) -> Any:

@@ -7,12 +7,9 @@ from langchain_core.messages import BaseMessage
 
 from victor.teams.identity.fingerprints import fingerprint
 from victor.teams.identity.records import RequestMark
+from victor.teams.state import last_human
 
 _RECENT = 6
-
-
-def last_human(messages: Sequence[BaseMessage]) -> int | None:
-    return next((n for n in reversed(range(len(messages))) if messages[n].type == "human"), None)
 
 
 def request_in(messages: Sequence[BaseMessage]) -> RequestMark | None:

@@ -11,9 +11,8 @@ from victor.teams.identity import format1
 from victor.teams.identity.facts import holds, origin_of
 from victor.teams.identity.fingerprints import fingerprint
 from victor.teams.identity.records import Pointer, Taken
-from victor.teams.identity.requests import last_human
 from victor.teams.identity.submission import Submission, journal_of
-from victor.teams.state import Keys, TeamInput, values_of
+from victor.teams.state import Keys, TeamInput, last_human, values_of
 from victor.text import digest
 
 
