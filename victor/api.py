@@ -6,6 +6,7 @@ from victor.errors import (
     AmbiguousRetryError,
     AnswerError,
     ApprovalUnavailableError,
+    Blocked,
     ConfigurationError,
     DataError,
     Rejected,
@@ -33,6 +34,7 @@ from victor.members.function import MemberContext
 from victor.members.member import Member
 from victor.portfolio.formation import Portfolio
 from victor.runtime.assignment import Result
+from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits, Price
 from victor.runtime.signals import MemberApprovalPause, MemberFailed, OutcomeUnknown, Unresolved
@@ -49,6 +51,8 @@ __all__ = [
     "AmbiguousRetryError",
     "AnswerError",
     "ApprovalUnavailableError",
+    "Blocked",
+    "Briefing",
     "Changes",
     "ConfigurationError",
     "Consensus",

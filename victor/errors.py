@@ -51,6 +51,10 @@ class Rejected(VictorError):
     """A person or a policy refused what a function member asked for."""
 
 
+class Blocked(VictorError):
+    """A function member raises this, with the reason, when it lacks something for its work."""
+
+
 class StepFailed(VictorError):
     """A step of a function member raised an error, which is on record."""
 

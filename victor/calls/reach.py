@@ -1,4 +1,4 @@
-"""Finds the tools that some code refers to, so that a policy's names can be checked."""
+"""Finds the tools and models that some code refers to, without running it."""
 
 import gc
 import inspect

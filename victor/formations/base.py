@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from victor.errors import ConfigurationError
-from victor.runtime.assignment import Result
+from victor.runtime.assignment import Participant, Result
 from victor.runtime.bridge import call_user
 from victor.runtime.context import RunContext, runtime_of
-from victor.text import nearest
+from victor.text import nearest, shorten
+
+_DESCRIPTION = 300
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,12 @@ def _folder_of(team: RunContext, work: Result) -> AbstractAsyncContextManager[st
     runtime = runtime_of(team)
     lent = (hook.folder_of(work) for hook in runtime.defaults.get("hooks", ()))
     return next(filter(None, lent), nullcontext(runtime.run.node.settings.get("workspace") or "."))
+
+
+def introduce(member: Participant) -> str:
+    """A member as a briefing names it to another."""
+    description = shorten(member.description, _DESCRIPTION).rstrip(".")
+    return f"{member.id} ({description})" if description else member.id
 
 
 def require_member(role: str, id: str, members: Sequence[str]) -> str:

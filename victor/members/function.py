@@ -16,10 +16,10 @@ from victor.calls.execution import Effect, ToolExecution
 from victor.calls.gate import Gate
 from victor.calls.history import current_try, release, tries
 from victor.calls.policy import Policy
-from victor.calls.results import ToolOutput, settled
+from victor.calls.results import ToolOutput, class_of, settled
 from victor.calls.traits import Args, Traits, traits_of
 from victor.compat.interception import interceptor
-from victor.errors import ConfigurationError, Rejected, StepFailed, StoreError
+from victor.errors import Blocked, ConfigurationError, Rejected, StepFailed, StoreError
 from victor.journal.encoding import Unstorable
 from victor.journal.plain import as_data, as_text, plain
 from victor.journal.records import CallEnded, Question
@@ -111,7 +111,9 @@ async def run_body(
         execution = ToolExecution(ctx, step, body)
         ended = await execution.run(run)
         is_lost = isinstance(ended.result, Unstorable)
-        if ended.status != "ok" or is_lost:
+        if ended.raised == class_of(Blocked()):
+            ctx.give_up(step, f"it is blocked: {ended.result}", "blocked")
+        elif ended.status != "ok" or is_lost:
             ctx.give_up(step, ended.result, "error")
         elif problem := await assignment.objection(ctx, number):
             ctx.give_up(step, problem)

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from victor.calls.screening import screened, shown
+from victor.journal.content import answer_of
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, ModelStarted, Noted, Replied
 from victor.members.compaction import MOST_CHARACTERS_PER_TOKEN, working_size
@@ -24,6 +25,7 @@ from victor.members.transcript import Item, Transcript
 from victor.runtime.assignment import Assignment
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
+from victor.runtime.briefing import UNBLOCKED
 from victor.runtime.excerpts import LONGEST
 from victor.runtime.signals import Failure
 
@@ -77,7 +79,8 @@ class Loop:
             # Adding a tool later would void all that the provider has cached.
             self._lend_read_more()
         is_first = await self._remember()
-        prompt, filters = self._writer.prompt(assignment), self._config.input_filters
+        prompt = self._writer.prompt(assignment, is_first=is_first)
+        filters = self._config.input_filters
         note_text(self._ctx, PROMPT, shown(filters, prompt))
         # Later turns must read what this one does. A blocked text is left for its hook to refuse.
         prompt = screened(filters, prompt) or prompt
@@ -135,7 +138,9 @@ class Loop:
             if not isinstance(own, str):
                 raise Failure(f"its instructions returned a {type(own).__name__}, not text.")
         shared = system_texts(ctx, assignment)
-        parts = [own, *shared, assignment.role, _how_to_answer(self._output)]
+        briefing = assignment.briefing.text if assignment.briefing else ""
+        form = _how_to_answer(self._output, self._config.chat.calls_tools)
+        parts = [own, *shared, briefing, assignment.role, form]
         return "\n\n".join(filter(None, parts))
 
     def _is_final(self, reply: Replied) -> bool:
@@ -147,6 +152,12 @@ class Loop:
         if reply.ending == "paused" and not reply.calls:
             # The provider goes on with a turn that it paused when it is sent the reply as it is.
             self._add(self._writer.answer(reply, None))
+            return None
+        if not reply.calls and (reason := self._assignment.blocked_by(answer_of(reply.content))):
+            self._add(self._writer.answer(reply, None))
+            self._ctx.give_up(str(turn), reason, "blocked")
+            self._add([self._writer.remark(reply, UNBLOCKED)])
+            note_text(self._ctx, f"{TOLD}{turn}", UNBLOCKED)
             return None
         try:
             answer, problem = Answer(answer_in(reply, self._output, self._tools.names)), None
@@ -190,9 +201,10 @@ class Loop:
             self._repeats.forgive()
         elif verdict.reason:
             self._give_up(turn, verdict.reason)
-        direct = [end for call, end in pairs if end.status == "ok" and self._tools.ends_work(call)]
-        if direct and not self._output and not self._assignment.vetoes:
-            return Answer(as_text(direct[-1].result))
+        takes_any = not self._output and not self._assignment.vetoes
+        for call, end in reversed(pairs):
+            if end.status == "ok" and tools.ends_work(call) and (takes_any or tools.is_lent(call)):
+                return Answer(as_text(end.result))
         return None
 
     def _hint(self, turn: int, warning: str, is_past: bool) -> str:
@@ -221,7 +233,10 @@ class Loop:
         self._tools.lend(read_more(min(self._config.chat.context_tokens, LONGEST), self._history))
 
 
-def _how_to_answer(output: type[BaseModel] | None) -> str:
+def _how_to_answer(output: type[BaseModel] | None, calls_tools: bool) -> str:
+    """The schema is sent once: as a tool, or else here."""
     if output is None:
         return ""
-    return f"Give your final answer by calling {name_of(output)}, or {json_request(output)}"
+    if calls_tools:
+        return f"Give your final answer by calling {name_of(output)}."
+    return f"For the final answer, {json_request(output)}"

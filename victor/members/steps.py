@@ -65,8 +65,11 @@ class StepWriter:
         self._excerpts = excerpts
         self._run = run
 
-    def prompt(self, assignment: Assignment) -> str:
-        prompt = assignment.prompt(lambda text: self._excerpt(text, len(assignment.given)))
+    def prompt(self, assignment: Assignment, *, is_first: bool) -> str:
+        if assignment.follow_on and not is_first:
+            return self._excerpt(assignment.follow_on, 1)
+        among = len(assignment.given) or 1
+        prompt = assignment.briefed_prompt(lambda text: self._excerpt(text, among))
         return prompt if prompt.strip() else "(empty)"
 
     def opening(self, key: str, prompt: str, *, is_task: bool = False) -> Entry:
@@ -88,8 +91,11 @@ class StepWriter:
         is_empty = not (reply.calls or reply.text.strip() or reply.ending == "paused")
         entries = [] if is_empty else [self._reply(reply, told)]
         if problem and not reply.calls:
-            entries.append(Entry.of_remark(problem, self._id(reply.key, f"{TOLD}{reply.step}")))
+            entries.append(self.remark(reply, problem))
         return entries
+
+    def remark(self, reply: Replied, text: str) -> Entry:
+        return Entry.of_remark(text, self._id(reply.key, f"{TOLD}{reply.step}"))
 
     def recorded(self, run: PastRun, key: str) -> Iterator[Item]:
         """The whole of an earlier run's assignment, however far it got."""

@@ -36,7 +36,9 @@ def answer_in(reply: Replied, output: type[BaseModel] | None, tools: Collection[
     try:
         return parse(output, given)
     except ValueError as error:
-        raise ValueError(f"{error}\nCall {name_of(output)} with your answer.") from None
+        # A model that answers in prose may be on a server that does not show it its tools.
+        other_way = "." if reply.calls else f", or {json_request(output)}"
+        raise ValueError(f"{error}\nCall {name_of(output)} with your answer{other_way}") from None
 
 
 def parse(output: type[M], answer: object) -> M:
@@ -97,8 +99,13 @@ def json_request(output: type[BaseModel]) -> str:
     return f"reply with nothing but JSON that fits this schema: {as_text(schema_of(output))}"
 
 
-def briefing(assignment: Assignment, cut: Callable[[str], str] = str) -> str:
-    """All of an assignment in one text, for a member whose instructions are its own."""
-    output = assignment.output
+def as_one_text(assignment: Assignment, cut: Callable[[str], str] = str, *, briefed: bool) -> str:
+    """All of an assignment, for a member whose instructions are its own.
+
+    Code that reads the text as data must not be `briefed`.
+    """
+    output, briefing = assignment.output, assignment.briefing if briefed else None
+    prompt = assignment.briefed_prompt(cut) if briefing else assignment.prompt(cut)
     form = f"For the final answer, {json_request(output)}" if output else ""
-    return "\n\n".join(filter(None, [assignment.role, assignment.prompt(cut), form])) or "(empty)"
+    parts = [briefing.text if briefing else "", assignment.role, prompt, form]
+    return "\n\n".join(filter(None, parts)) or "(empty)"

@@ -146,6 +146,8 @@ class ToolSession(AsyncExitStack):
         return call.name in self._lent
 
     def ends_work(self, call: ToolCall) -> bool:
+        if lent := self._lent.get(call.name):
+            return lent.ends_work
         return call.name in self._tools and self._tools[call.name].source.return_direct
 
     async def results(

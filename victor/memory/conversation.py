@@ -114,6 +114,18 @@ class Conversation:
                     _recent[self._journal.run] = _Read(min(self._size, CACHED_BYTES), self.earlier)
         return back < len(self.earlier)
 
+    async def last_note(self, key: str, prefix: str) -> object:
+        """The last value that an earlier run noted at `key`, in a step with that `prefix`."""
+        turn, back = self.current, 0
+        while True:
+            for run in reversed(turn.runs):
+                for note in (r for r in reversed(run.records) if isinstance(r, Noted)):
+                    if note.key == key and str(note.step).startswith(prefix):
+                        return note.value
+            if not await self.reach(back):
+                return None
+            turn, back = self.earlier[back], back + 1
+
     def _inherit(self) -> bool:
         """Take over some turns that are still as the last run saw them. False if there is none."""
         before = len(self.earlier)

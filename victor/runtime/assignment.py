@@ -16,6 +16,7 @@ from victor.errors import DataError
 from victor.journal.encoding import to_json
 from victor.journal.plain import as_text, plain
 from victor.runtime.assignment_context import Assignee, AssignmentContext
+from victor.runtime.briefing import Briefing, blocking_reason
 
 Hint: TypeAlias = Callable[[AssignmentContext, int], str]
 """Given the next turn, text to add to the last tool result before it. Replay does not ask."""
@@ -40,6 +41,8 @@ class TeamTool:
     run: Callable[[AssignmentContext, str, Any], Awaitable[str]]
     optional: bool = False
     """A model that cannot call tools works without it."""
+    ends_work: bool = False
+    """A call that succeeds ends a model's assignment, with the tool's text as the answer."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,9 @@ class Assignment:
     """The type of the answer, in place of the member's own."""
     role: str = ""
     """Added to the member's instructions."""
+    briefing: Briefing | None = None
+    follow_on: str = ""
+    """The whole prompt for a member that remembers the task from its earlier assignment."""
     history: Sequence[BaseMessage] = ()
     tools: Sequence[TeamTool] = ()
     one_at_a_time: bool = False
@@ -82,6 +88,16 @@ class Assignment:
     def prompt(self, cut: Callable[[str], str] = str) -> str:
         given = labelled({label: cut(text) for label, text in self.given.items()})
         return f"{render(self.task)}\n\n{given}" if given else render(self.task)
+
+    def briefed_prompt(self, cut: Callable[[str], str] = str) -> str:
+        """The prompt, after the team's task if the member has been given another."""
+        if not (self.briefing and self.briefing.task):
+            return self.prompt(cut)
+        return labelled({"The team's task": cut(self.briefing.task), "For you": self.prompt(cut)})
+
+    def blocked_by(self, answer: object) -> str | None:
+        """The reason, if `answer` is the member's way of saying that it is blocked."""
+        return blocking_reason(answer) if self.briefing and self.briefing.can_block else None
 
 
 @dataclass(frozen=True, slots=True)

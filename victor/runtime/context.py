@@ -10,6 +10,7 @@ from victor.runtime.assigning import ACCEPTED, carry_out
 from victor.runtime.assignment import Assignment, Participant, Result
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
+from victor.runtime.briefing import Briefing
 from victor.runtime.signals import Dismissed, MemberFailed, Scope
 from victor.runtime.team import TeamRuntime, together
 from victor.text import nearest
@@ -43,6 +44,12 @@ class RunContext:
         self._by_id = {member.id: member for member in members}
         self._keys: set[str] = set()
 
+    @property
+    def reader(self) -> str:
+        """Who gets the team's answer, for a `Briefing`."""
+        outer: Briefing | None = self._runtime.defaults.get("briefing")
+        return outer.reader if outer else "the user"
+
     def member(self, id: str) -> Participant:
         if id not in self._by_id:
             raise ConfigurationError(f"There is no member {id!r}. {nearest(id, self._by_id)}")
@@ -65,6 +72,7 @@ class RunContext:
         settings = {**defaults, **options, "tools": [*tools.values()]}
         settings["after"] = options.get("after") or defaults.get("after", ())
         settings["peers"] = self.members if task is self.task else ()
+        settings["briefing"] = self._briefing(options.get("briefing"))
         assignment = Assignment(task=task, **settings)
         ctx = AssignmentContext(self._runtime, member, place, assignment.priority)
         try:
@@ -131,6 +139,17 @@ class RunContext:
         self._runtime.scope.check()
         with self._runtime.run.activity.working():
             return self.note(key, await call_user(function, *args))
+
+    async def last_note(self, prefix: str) -> Any:
+        """The last value that an earlier turn of the conversation noted under `prefix`, or None."""
+        if conversation := self._runtime.run.conversation:
+            with self._runtime.run.activity.working():
+                return await conversation.last_note(self._runtime.key, prefix)
+        return None
+
+    def _briefing(self, own: Briefing | None) -> Briefing | None:
+        outer: Briefing | None = self._runtime.defaults.get("briefing")
+        return own.within(outer) if own and outer else own or outer
 
 
 def runtime_of(team: RunContext) -> TeamRuntime:

@@ -6,7 +6,7 @@ import re
 import traceback
 from collections.abc import Sequence
 
-from victor.providers.errors import classify
+from victor.providers.errors import Fault, classify
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.signals import Failure, Refused
 from victor.text import describe, redact
@@ -35,8 +35,11 @@ async def back_off(
 def failure_of(error: Exception, secrets: Sequence[str] = ()) -> Failure:
     """The member's failure over a model's error, which is its cause unless it quotes a key."""
     trace = "".join(traceback.format_exception(error))
-    reason, advice = reason_for(error, secrets), _REFUSALS.get(classify(error).kind)
-    failure = Refused(f"{advice} {reason}", "model") if advice else Failure(reason, "model")
+    reason, fault = reason_for(error, secrets), classify(error)
+    if advice := _REFUSALS.get(fault.kind):
+        failure: Failure = Refused(f"{advice} {reason}", "model")
+    else:
+        failure = Failure(reason, "error" if _would_recur(fault) else "model")
     failure.__cause__ = error if redact(trace, [*secrets, *_key_like(error)]) == trace else None
     return failure
 
@@ -58,6 +61,12 @@ def is_overflow(error: BaseException) -> bool:
 def refuses_thinking(error: BaseException) -> bool:
     """Anthropic may bind a thinking block to the instructions, tools and messages before it."""
     return classify(error).status == 400 and "`thinking` block" in str(error)
+
+
+def _would_recur(fault: Fault) -> bool:
+    """Whether a resume would meet the same refusal. It need not after a key has been renewed."""
+    is_refused = fault.status is not None and fault.status < 500 and fault.status != 401
+    return fault.kind == "overflow" or (fault.kind == "permanent" and is_refused)
 
 
 def _key_like(error: BaseException) -> list[str]:

@@ -60,7 +60,10 @@ class OutcomeUnknown(Exception):
 
 
 class Failure(Exception):
-    """A member cannot go on. `cause` is `model`, `stuck`, `timeout` or `error`."""
+    """A member cannot go on. `cause` is `model`, `blocked`, `stuck`, `timeout` or `error`.
+
+    `model` says that its model was out of reach, so that a resume may well succeed.
+    """
 
     def __init__(self, reason: str, cause: str = "error") -> None:
         super().__init__(reason)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from victor.errors import ConfigurationError
 from victor.members.member import Member
-from victor.members.structured import briefing, name_of, parse
+from victor.members.structured import as_one_text, name_of, parse
 from victor.runtime.assignment import Assignment, Result, render
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
@@ -67,7 +67,7 @@ def with_middleware(members: Sequence[Member], middleware: Sequence[Any]) -> tup
 
 async def work_nested(team: TeamDefinition, ctx: AssignmentContext, assignment: Assignment) -> Any:
     output = assignment.output
-    is_briefed = assignment.given or assignment.role or output
+    is_more_than_task = assignment.given or assignment.role or output
     runtime = TeamRuntime(
         ctx.run,
         limits=team.limits,
@@ -77,9 +77,11 @@ async def work_nested(team: TeamDefinition, ctx: AssignmentContext, assignment: 
         path=ctx.path,
         scope=ctx.scope,
     )
-    task = briefing(assignment, ctx.run.excerpts.cut) if is_briefed else assignment.task
+    task = assignment.task
+    if is_more_than_task:
+        task = as_one_text(assignment, ctx.run.excerpts.cut, briefed=False)
     context = RunContext(runtime, team.members, task)
-    for name in ("history", "hooks", "tools", "hints", "labels", "priority", "after"):
+    for name in ("history", "hooks", "tools", "hints", "labels", "priority", "after", "briefing"):
         runtime.defaults[name] = getattr(assignment, name)
     try:
         with ctx.lease.idle():

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.pregel import Pregel
 
 from victor.calls.caller import Caller
 from victor.calls.policy import OTHERS, Policy
+from victor.calls.reach import reached
 from victor.calls.screening import input_filters
 from victor.calls.traits import traits_of
 from victor.errors import ConfigurationError
@@ -25,9 +30,10 @@ from victor.members.graph.runner import GraphRunner
 from victor.members.graph.state import InputMapper, NoAnswer, answer_in, task_in
 from victor.members.repeats import MOST_REPEATS, PATIENCE
 from victor.members.settings import MemberSettings
-from victor.members.structured import parse
+from victor.members.structured import as_one_text, parse
 from victor.runtime.assignment import Assignment
 from victor.runtime.assignment_context import AssignmentContext
+from victor.runtime.briefing import UNBLOCKED
 from victor.runtime.reads import Reads
 from victor.runtime.retries import failure_of, is_refusal, reason_for
 from victor.runtime.signals import Failure, Suspended
@@ -64,6 +70,12 @@ class GraphAdapter:
         self._tool_names = [*{tool.name: None for tool in tools_in(graph)}] if graph else []
         self._policy = Policy(member.id, member.policy)
         self._policy.require_tools(self._tool_names, member.agent)
+
+    @cached_property
+    def _is_agent(self) -> bool:
+        """Whether a model reads its messages. Other graphs may take a briefing for their data."""
+        takes_messages = self._graph is not None and InputMapper(self._graph).takes_messages
+        return takes_messages and any(True for _ in reached([self._agent], BaseChatModel))
 
     @property
     def tool_names(self) -> Collection[str] | None:
@@ -123,6 +135,10 @@ class GraphAdapter:
                         runner, opening = await self._open(ctx, assignment, graph, meter, before)
                 output = await runner.run(round, opening, remark or opening)
                 answer = ctx.note(step, _judged(output, meter))
+            if (reason := assignment.blocked_by(answer.get("value"))) and self._is_agent:
+                ctx.give_up(step, reason, "blocked")
+                remark = inputs.remark(UNBLOCKED)
+                continue
             try:
                 value = _usable(answer, assignment)
                 break
@@ -151,7 +167,10 @@ class GraphAdapter:
         seeded, elision = memory.seeded(without=replaced), Elision(remembered, prompt)
         max_repeats = self._member.max_repeats or MOST_REPEATS
         runner = GraphRunner(ctx, seeded, meter, self._policy, owner, elision, max_repeats)
-        return runner, inputs.opening(assignment, remembered, prompt, outer)
+        if assignment.follow_on and in_this_run and self._is_agent:
+            assignment = replace(assignment, task=assignment.follow_on, given={}, briefing=None)
+        message = HumanMessage(as_one_text(assignment, briefed=self._is_agent), id=prompt)
+        return runner, inputs.opening(assignment, remembered, message, outer)
 
 
 async def _owner(ctx: AssignmentContext) -> str:

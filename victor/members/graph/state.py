@@ -12,7 +12,7 @@ from victor.journal.content import answer_of
 from victor.journal.plain import as_data
 from victor.members.graph.changes import kept_keys
 from victor.members.replies import problem_in, record_of
-from victor.members.structured import briefing
+from victor.members.structured import as_one_text
 from victor.runtime.assignment import Assignment
 
 
@@ -35,7 +35,11 @@ class InputMapper:
         return {key: values[key] for key in self.reads if key in values}
 
     def opening(
-        self, assignment: Assignment, remembered: Sequence[BaseMessage], prompt_id: str, outer: Any
+        self,
+        assignment: Assignment,
+        remembered: Sequence[BaseMessage],
+        prompt: HumanMessage,
+        outer: Any,
     ) -> Any:
         if not self._keys:
             return task_in(assignment)
@@ -50,7 +54,7 @@ class InputMapper:
             return shared | task
         state: dict[str, Any] = {}
         if self.takes_messages:
-            state["messages"] = [*remembered, HumanMessage(briefing(assignment), id=prompt_id)]
+            state["messages"] = [*remembered, prompt]
         if "task" in self._keys:
             state["task"] = task_in(assignment)
         if not state and len(self._keys) > 1:
@@ -72,7 +76,7 @@ class InputMapper:
 def task_in(assignment: Assignment) -> Any:
     """A typed task is passed as it is, unless others' work comes with it."""
     is_text = isinstance(assignment.task, str) or assignment.given
-    return briefing(assignment) if is_text else assignment.task
+    return as_one_text(assignment, briefed=False) if is_text else assignment.task
 
 
 class NoAnswer(ValueError):
