@@ -115,7 +115,7 @@ async def run_body(
             ctx.give_up(step, f"it is blocked: {ended.result}", "blocked")
         elif ended.status != "ok" or is_lost:
             ctx.give_up(step, ended.result, "error")
-        elif problem := await assignment.objection(ctx, number):
+        elif problem := await assignment.objection(ctx, number, ended.result):
             ctx.give_up(step, problem)
         else:
             break

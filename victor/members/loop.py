@@ -164,7 +164,7 @@ class Loop:
         except ValueError as error:
             answer, problem = None, str(error)
         if answer:
-            problem = await self._assignment.objection(self._ctx, turn)
+            problem = await self._assignment.objection(self._ctx, turn, answer.value)
         self._add(self._writer.answer(reply, problem))
         if not problem:
             return answer

@@ -84,15 +84,30 @@ def _is_object(output: type[BaseModel]) -> bool:
 @functools.lru_cache(256)
 def plain_schema_of(arguments: type[BaseModel]) -> dict[str, Any]:
     """Without references or bounds on text, for which a server such as llama.cpp's may refuse
-    the whole request. Parsing enforces the bounds.
+    the whole request. Parsing enforces the bounds. Titles and nulls only cost tokens.
     """
-    schema = dereference_refs(arguments.model_json_schema(schema_generator=_AnyText))
+    schema = dereference_refs(arguments.model_json_schema(schema_generator=_Plain))
     return {key: value for key, value in schema.items() if key != "$defs"}
 
 
-class _AnyText(GenerateJsonSchema):
+class _Plain(GenerateJsonSchema):
     def str_schema(self, schema: object) -> dict[str, Any]:
         return {"type": "string"}
+
+    def nullable_schema(self, schema: Any) -> dict[str, Any]:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        is_telling = schema.get("default")
+        return (
+            super().default_schema(schema) if is_telling else self.generate_inner(schema["schema"])
+        )
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        return {key: part for key, part in super().model_schema(schema).items() if key != "title"}
 
 
 def json_request(output: type[BaseModel]) -> str:

@@ -123,6 +123,8 @@ class ToolSession(AsyncExitStack):
         if tool.name not in self._lent:
             self._offer(tool.name, tool.description, plain_schema_of(tool.schema))
             self._lent[tool.name] = tool
+            if not tool.is_listed:
+                del self._specs[tool.name]
 
     def expect(self, output: type[BaseModel]) -> None:
         self._offer(name_of(output), "Give your final answer.", arguments_of(output))

@@ -20,8 +20,8 @@ from victor.runtime.briefing import Briefing, blocking_reason
 
 Hint: TypeAlias = Callable[[AssignmentContext, int], str]
 """Given the next turn, text to add to the last tool result before it. Replay does not ask."""
-Veto: TypeAlias = Callable[[AssignmentContext, int], Awaitable[str | None]]
-"""Given a model's turn or a function's try, why it may not finish yet. Replay asks again."""
+Veto: TypeAlias = Callable[[AssignmentContext, int, Any], Awaitable[str | None]]
+"""Given a turn or a function's try, and its answer, why it may not finish. Replay asks again."""
 
 
 class Refusal(Exception):
@@ -43,6 +43,8 @@ class TeamTool:
     """A model that cannot call tools works without it."""
     ends_work: bool = False
     """A call that succeeds ends a model's assignment, with the tool's text as the answer."""
+    is_listed: bool = True
+    """Whether models are told of it. One that is not listed still answers a call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +83,9 @@ class Assignment:
     hooks: Sequence[AssignmentHook] = ()
     """The first is outermost."""
 
-    async def objection(self, ctx: AssignmentContext, turn: int) -> str:
+    async def objection(self, ctx: AssignmentContext, turn: int, answer: Any) -> str:
         """All the reasons for which the member may not finish yet."""
-        return " ".join(filter(None, [await veto(ctx, turn) for veto in self.vetoes]))
+        return " ".join(filter(None, [await veto(ctx, turn, answer) for veto in self.vetoes]))
 
     def prompt(self, cut: Callable[[str], str] = str) -> str:
         given = labelled({label: cut(text) for label, text in self.given.items()})

@@ -102,7 +102,7 @@ class Supervision:
 
         return await self._move(ctx, step, decide)
 
-    async def _veto(self, ctx: AssignmentContext, turn: int) -> str | None:
+    async def _veto(self, ctx: AssignmentContext, turn: int, answer: Any) -> str | None:
         def judge() -> list[str]:
             return self.standing.open_failures() + self.standing.open_reviews()
 
