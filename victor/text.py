@@ -3,14 +3,11 @@
 import difflib
 import hashlib
 import json
-import os
-import re
 import shlex
 import sys
 from collections.abc import Iterable
 
-_SECRET_NAME = re.compile(r"(?i)(APIKEY|_KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)$|BEARER_TOKEN")
-_SHORTEST_SECRET = 8
+from victor.environment import environment_secrets, is_distinctive
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -44,19 +41,14 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def is_secret(variable: str) -> bool:
-    """Whether an environment variable's name marks it as a credential."""
-    return _SECRET_NAME.search(variable) is not None
-
-
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Remove the given secrets, and those in the environment, from `text`."""
-    return without(text, [*secrets, *(v for name, v in os.environ.items() if is_secret(name))])
+    return without(text, [*secrets, *environment_secrets()])
 
 
 def without(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
+        if secret in text and is_distinctive(secret):
             text = text.replace(secret, "[redacted]")
     return text
 

@@ -52,7 +52,7 @@ async def approvals(runs: Runs, out: Output, run: str) -> None:
     help="Change one argument. VALUE is JSON, unless the argument is text.",
 )
 @click.option("--args", metavar="JSON", help="Replace all the arguments.")
-@click.option("--always", is_flag=True, help="Also allow this member this tool, for this run.")
+@click.option("--always", is_flag=True, help="Also allow this tool or pattern, for this run.")
 @_resume
 async def approve(
     runs: Runs,
@@ -73,6 +73,8 @@ async def approve(
         decision = edit(question, given, changes)
     if always and question.kind != "approval":
         raise AnswerError("--always is for approvals. An unknown outcome is decided each time.")
+    if always and not question.offered:
+        raise AnswerError("No pattern covers this command safely. Approve it without --always.")
     return await _answer(runs, out, waiting, decision, resume, always=always)
 
 
@@ -154,8 +156,9 @@ async def _answer(
     follows = resume and runs.has_workers and await runs.stored_job(run)
     seen = len(await runs.history(run)) if follows else None
     await runs.answer(run, request.id, decision)
-    if always:
-        await runs.grant(run, request.member, request.question.name)
+    for name in request.question.offered if always else ():
+        await runs.grant(run, request.member, name)
+        out.say(line(f"{request.member} may always call {name}."))
     run = await runs.get(run)
     told = line(f"{request.question.name} by {request.member}: {decision['type']}.")
     is_idle = not (run.is_live or run.final)

@@ -125,12 +125,11 @@ class _Plain:
             grants = await self._runs.grants(self._job)
             for waiting in await self._runs.requests(self._job):
                 request = waiting.request
-                is_granted = (request.member, request.question.name) in grants
                 if request.id not in self._state.requests:
                     continue
                 if self._yes:
                     await self._runs.answer(self._job, request.id, {"type": "approve"})
-                elif not (is_granted and request.question.kind == "approval"):
+                elif not request.is_granted(grants):
                     with self._progress.held():
                         await self._ask_while_open(request)
                     self._changed.set()

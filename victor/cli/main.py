@@ -113,10 +113,10 @@ def victor(ctx: click.Context, db: str | None, json: bool) -> None:
 def _read_env(file: Path) -> None:
     """A variable that is set already wins."""
     if file.is_file():
-        from dotenv import load_dotenv
+        from victor.environment import load_env_file
 
         try:
-            load_dotenv(file, encoding="utf-8-sig")
+            load_env_file(file)
         except (OSError, ValueError) as error:
             raise click.UsageError(f"{file} cannot be read as UTF-8 text: {error}") from error
 

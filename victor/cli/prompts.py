@@ -11,7 +11,7 @@ from typing import Any
 from rich.text import Text
 
 from victor.cli import formatting
-from victor.cli.output import Output
+from victor.cli.output import Output, line
 from victor.errors import AnswerError
 from victor.journal.records import Question, Requested
 from victor.runs import RunRef, Runs
@@ -48,8 +48,10 @@ async def ask(runs: Runs, out: Output, run: RunRef, request: Requested) -> None:
     """Return once the request is answered. Raises `EOFError` on Ctrl-D."""
     question = request.question
     choices = [word for kind, word in _CHOICES.items() if kind in question.allowed]
-    choices += ["always"] if question.kind == "approval" and "yes" in choices else []
+    choices += ["always"] if question.offered else []
     out.say(Text(), *formatting.request_lines(request))
+    if question.grants:
+        out.say(line(f"Always allows, for this run: {', '.join(question.offered)}", "dim"))
     while True:
         menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices)
         typed = (await _input(out, f"{menu}, or Ctrl-C for later?")).strip().lower()
@@ -57,8 +59,8 @@ async def ask(runs: Runs, out: Output, run: RunRef, request: Requested) -> None:
         try:
             if choice and (decision := await _decision(out, question, choice)):
                 await runs.answer(run, request.id, decision)
-                if choice == "always":
-                    await runs.grant(run, request.member, question.name)
+                for name in question.offered if choice == "always" else ():
+                    await runs.grant(run, request.member, name)
                 return
         except AnswerError as error:
             out.error(error)

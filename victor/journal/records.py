@@ -1,6 +1,6 @@
 """What a run records. It is plain data: reading a record imports nothing that it names."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -26,6 +26,9 @@ Ending: TypeAlias = Literal[
     "waiting",
     "paused",
 ]
+
+SHELL = "shell"
+"""The name of a call whose argument `command` is run by a shell."""
 
 
 class Data(Struct, frozen=True, omit_defaults=True):
@@ -183,6 +186,18 @@ class Question(Data, frozen=True):
     kind: RequestKind = "approval"
     allowed: tuple[DecisionType, ...] = ("approve", "edit", "reject", "respond")
     schema: dict[str, Any] | None = None
+    grants: tuple[str, ...] | None = None
+    """For a command, the patterns that together cover it, each as `shell(pytest *)`."""
+
+    @property
+    def is_approval(self) -> bool:
+        return self.kind == "approval" and "approve" in self.allowed
+
+    @property
+    def offered(self) -> tuple[str, ...]:
+        """The names that "always allow" grants. The whole shell is never among them."""
+        whole = () if self.name == SHELL else (self.name,)
+        return (whole if self.grants is None else self.grants) if self.is_approval else ()
 
 
 class CallSuspended(Record, frozen=True, kw_only=True):
@@ -215,6 +230,12 @@ class Requested(Record, frozen=True, kw_only=True):
     @property
     def id(self) -> str:
         return str(self.step)
+
+    def is_granted(self, grants: Collection[tuple[str, str]]) -> bool:
+        """Whether these standing grants, each a member and a name, approve the request."""
+        question = self.question
+        has_offered = {(self.member, name) in grants for name in question.offered} == {True}
+        return has_offered or (question.is_approval and (self.member, question.name) in grants)
 
 
 class Decided(Record, frozen=True, kw_only=True):

@@ -144,9 +144,7 @@ class RequestBroker:
                 self._journal.append(Noted(step=step, value=plain(change), event="grant"))
         granted = standing(changes)
         for request in list(self._journal.view.requests.values()) if granted else ():
-            question = request.question
-            is_gate = question.kind == "approval" and "approve" in question.allowed
-            if is_gate and (request.member, question.name) in granted:
+            if request.is_granted(granted):
                 await self._decide(request, {"type": "approve"})
 
     async def _consult(self, approver: Approver, request: Requested) -> None:

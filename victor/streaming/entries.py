@@ -62,6 +62,7 @@ class Request:
     description: str
     allowed: Sequence[DecisionType]
     schema: dict[str, Any] | None = None
+    grants: Sequence[str] | None = None
     reason: str = ""
     """What the member said as it made the call."""
     answer: str = ""
@@ -69,8 +70,9 @@ class Request:
     @property
     def record(self) -> Requested:
         """In the form that `check_decision` takes."""
+        allowed, grants = tuple(self.allowed), None if self.grants is None else tuple(self.grants)
         question = Question(
-            self.name, self.args, self.description, self.kind, tuple(self.allowed), self.schema
+            self.name, self.args, self.description, self.kind, allowed, self.schema, grants
         )
         return Requested(step=self.id, member=self.member, question=question)
 

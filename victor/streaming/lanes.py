@@ -121,7 +121,8 @@ class RunState:
                 self.result = action.text
                 self.stop(data["status"])
             case "member_awaiting_approval" if data["id"] not in self.requests:
-                self.requests[data["id"]] = request = Request(**{key: data[key] for key in _ASKED})
+                asked = {key: data[key] for key in _ASKED if key in data}
+                self.requests[data["id"]] = request = Request(**asked)
                 asker = self.lane(request.member)
                 request.reason = lane.said(action.key)
                 asker.add(request)

@@ -91,7 +91,8 @@ class EventProjector:
                 return "team_end", record.text, data
             case r.Requested():
                 question = record.question
-                review = {"allowed": question.allowed, "schema": question.schema}
+                review: dict[str, Any] = {"allowed": question.allowed, "schema": question.schema}
+                review |= {} if question.grants is None else {"grants": question.grants}
                 return "member_awaiting_approval", "", {**action_request(record), **review}
             case r.Decided():
                 return "request_closed", "", {"id": record.step, "type": record.type}

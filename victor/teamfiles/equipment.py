@@ -12,6 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from victor import tools as built_in
 from victor.calls.policy import OTHERS
 from victor.calls.traits import Toolset, Verdict, as_tool
+from victor.environment import is_secret
 from victor.errors import ConfigurationError
 from victor.members.member import Member
 from victor.runtime.limits import Price
@@ -19,7 +20,7 @@ from victor.teamfiles import spec
 from victor.teamfiles.checker import Checker
 from victor.teamfiles.document import Node
 from victor.teamfiles.references import split
-from victor.text import describe, is_secret, nearest
+from victor.text import describe, nearest
 
 TOOLS = {tool.name: tool for tool in (*built_in.file_tools(), built_in.shell)}
 PROVIDERS = (

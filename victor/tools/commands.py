@@ -12,10 +12,11 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
 from victor.calls.traits import with_traits
+from victor.environment import command_environment
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.limits import require_number
-from victor.text import is_secret, redact
+from victor.text import redact
 from victor.tools.folder import Folder, Root
 
 KEPT = 9000
@@ -69,7 +70,7 @@ def report(status: int | None, output: str, seconds: float) -> str:
 async def run_command(command: str, folder: Folder, seconds: float) -> tuple[int | None, str]:
     """The exit code, which is None after a time-out, and the output in whole lines."""
     shell = await in_thread(shutil.which, "bash") or "/bin/sh"
-    environment = {name: value for name, value in os.environ.items() if not is_secret(name)}
+    environment = await in_thread(command_environment)
     if folder.copy:
         environment |= await in_thread(folder.copy.environment)
     transport, process = await asyncio.get_running_loop().subprocess_exec(

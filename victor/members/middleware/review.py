@@ -36,11 +36,11 @@ class ReviewedPolicy(Policy):
 
     async def _reviewed(self, tool: str, rule: Rule, args: Args) -> Any:
         verdict = await call_user(rule, args) if callable(rule) else rule
-        if str(verdict).lower() != "allow":
+        if str(verdict).lower() not in ("allow", "sandbox"):
             return verdict
         when = self._reviews[tool].get("when")
         asks = not when or await call_user(when, current_scope.get().tool_request(tool, args))
-        return "ask" if asks else "allow"
+        return "ask" if asks else verdict
 
     async def _description(self, tool: str, args: Args, config: RunnableConfig) -> Any:
         description = self._reviews[tool]["description"]
