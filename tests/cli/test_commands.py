@@ -10,7 +10,7 @@ from tests.runs.projects import logged
 from tests.support.loopback import KEY, Loopback
 from tests.support.stored import contents
 from victor import SqliteCheckpointer
-from victor.cli import running
+from victor.cli import task
 
 TASK = "Announce the outage."
 
@@ -123,7 +123,7 @@ def test_the_task_from_standard_input(victor, monkeypatch):
         "Café | Thé\nvert\n".encode()
     )
 
-    monkeypatch.setattr(running, "LONGEST_TASK", 4)
+    monkeypatch.setattr(task, "LONGEST_TASK", 4)
     for given, message in [(b" \n", "is empty"), (b"\xff", "not UTF-8"), (b"12345", "up to 4")]:
         assert message in victor("run", "teams.py:chat", input=given, code=2).stderr
 

@@ -17,7 +17,8 @@ from rich.text import Text
 
 from victor.cli.options import command
 from victor.cli.output import Output, line
-from victor.cli.running import item_option, limit_option, model_option, task_argument
+from victor.cli.running import item_option, limit_option, model_option
+from victor.cli.task import task_argument
 from victor.errors import ConfigurationError
 from victor.runs import Job, Runs
 from victor.teamfiles import load_team

@@ -1,7 +1,5 @@
 """Commands that start a run, or go on with one."""
 
-import io
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,11 +8,10 @@ import click
 from victor.cli.driving import drive, has_screen
 from victor.cli.options import command, named_run, pairs, run_argument, run_option, starting
 from victor.cli.output import Exit, Output, line
+from victor.cli.task import task_argument
 from victor.errors import ConfigurationError
 from victor.runs import Job, Runs, RunSummary
 from victor.runs.forks import effects_after
-
-LONGEST_TASK = 10_000_000
 
 
 def _numbers(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, float]:
@@ -38,31 +35,6 @@ limit_option = click.option(
 _plain = click.option("--plain", is_flag=True, help="Print lines, and do not open the TUI.")
 
 
-def _read_task(task: str | None, *, optional: bool = False) -> str:
-    """The argument, or standard input where it is missing or `-`."""
-    if task is None and optional:
-        return ""
-    if task is None and sys.stdin.isatty():
-        raise click.UsageError("Give the task as an argument, or pipe it in.")
-    if task not in (None, "-"):
-        return task
-    data = sys.stdin.buffer.read(LONGEST_TASK + 1)
-    if len(data) > LONGEST_TASK:
-        raise click.UsageError(
-            f"A task holds up to {LONGEST_TASK:,} bytes. Put the rest in files that tools can read."
-        )
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().strip()
-    except UnicodeDecodeError as error:
-        raise click.UsageError(f"The task on standard input is not UTF-8: {error}.") from error
-
-
-# The task is read before the event loop starts, which would put off Ctrl-C until the input ends.
-task_argument = click.argument(
-    "task",
-    required=False,
-    callback=lambda ctx, _, task: _read_task(task, optional=bool(ctx.params.get("items"))),
-)
 item_option = click.option(
     "--item", "items", multiple=True, is_eager=True, help="One of many inputs for the same team."
 )
@@ -87,7 +59,7 @@ async def run(
 ) -> Exit:
     """Run a team on a task.
 
-    TEAM is a team file, or file.py:object. Without TASK, or with -, it is read from standard input.
+    TEAM is a team file, or file.py:object. What is piped in follows TASK, or stands for it.
     """
     job = Job.new(team, task, items=items, model=model)
     return await drive(runs, out, job.changed(limits=limits), plain=plain)
