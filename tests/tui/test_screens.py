@@ -132,3 +132,18 @@ async def test_hostile_text_is_shown_as_typed(members):
     assert r'q="[/] [b\u202e"' in unfolded
     assert r"[b][b\x1b ✗ failed" in unfolded
     assert not set("\x1b\r\u202e\u200b") & set(folded + unfolded)
+
+
+async def test_an_idle_lane_gives_up_its_room():
+    story = Story(team("t", "reflection", "coder", "tests"))
+    story.start("coder")
+    async with Host(story).run_test(size=(200, 24)) as pilot:
+        app = pilot.app
+        assert "○ idle tests" in await settled(pilot)
+        assert [view.outer_size.width for view in app.query(LaneView)] == [200]
+        story.end("coder", "Done.")
+        story.start("tests")
+        await until(app, "tests ● working")
+        assert "idle" not in await settled(pilot)
+        done, working = (view.outer_size.width for view in app.query(LaneView))
+        assert done < 70 < working

@@ -1,9 +1,8 @@
 """Runs, events and requests as lines of text."""
 
-import json
 import textwrap
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 from zlib import crc32
@@ -15,7 +14,10 @@ from victor.journal.decisions import action_request
 from victor.journal.records import Requested
 from victor.journal.view import Usage
 from victor.runs import RunRef
+from victor.streaming import wording
 from victor.streaming.actions import RenderAction
+from victor.streaming.entries import Note, Request, ToolUse
+from victor.streaming.lane import Lane
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
 from victor.text import shorten
@@ -27,12 +29,12 @@ STYLES = {
     **dict.fromkeys(("idle", "dismissed", "cancelled", "superseded"), "dim"),
 }
 _COLOURS = ("magenta", "blue", "green", "cyan", "yellow", "bright_magenta", "bright_blue")
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _WIDEST_NAME = 24
 _MOST_NAMES = 64
 _VERB_WIDTH = 9
 _BRIEF_LINES = 4
-_PROSE = ("team_start", "turn_end", "turn_error")
+_PROSE = ("team_start", "turn_end", "turn_error", "member_completed")
+_DIFF_LINES = 12
 _ENDINGS = {"limit_reached": "limit", "no_consensus": "failed", "not_accepted": "failed"}
 _VERBS = {
     "team_start": ("task", "bold"),
@@ -77,7 +79,7 @@ def totals(usage: Usage) -> str:
 
 def diff_lines(text: str) -> Iterator[Text]:
     for part in lines(text):
-        part.style = _DIFF_STYLES.get(part.plain[:1], "")
+        part.style = wording.diff_style(part.plain)
         yield part
 
 
@@ -88,18 +90,18 @@ def request_data(run: RunRef, request: Requested) -> dict[str, Any]:
 
 def request_lines(request: Requested) -> Iterator[Text]:
     """All of a request. Each line of a value has a margin, so none can pass for one of ours."""
-    question = request.question
-    asks = "asks about" if question.kind == "approval" else "does not know the outcome of"
-    who, what = line(request.member, "bold"), line(question.name, "bold")
-    yield Text.assemble(line(request.id, "yellow"), "  ", who, f" {asks} ", what)
-    for name, value in question.args.items():
+    asked = Request.of(request)
+    description, args = wording.particulars(asked)
+    who, what = line(asked.member, "bold"), line(asked.name, "bold")
+    yield Text.assemble(line(asked.id, "yellow"), "  ", who, f" {wording.wish(asked)} ", what)
+    for name, value in args.items():
         if isinstance(value, str) and "\n" in value:
             yield Text.assemble("  ", line(name, "dim"), ":")
             yield from (Text.assemble(("    │ ", "dim"), part) for part in lines(value))
         else:
-            yield Text.assemble("  ", line(name, "dim"), ": ", line(_json(value)))
-    is_diff = "\n@@ " in question.description
-    for part in (diff_lines if is_diff else lines)(question.description.rstrip("\n")):
+            yield Text.assemble("  ", line(name, "dim"), ": ", line(wording.as_json(value)))
+    told = diff_lines(description) if wording.is_diff(description) else lines(description)
+    for part in told if description else ():
         yield Text.assemble(("  │ ", "dim"), part)
 
 
@@ -119,19 +121,32 @@ def event_lines(action: RenderAction, run: RunState, *, width: int | None = None
 
     With a `width`, it is cut to a few lines that fit. Otherwise all of it is there.
     """
-    verb, style, text = _told(action, run)
+    verb, style, text = _told(action, run, is_brief=bool(width))
     if not verb:
         return
     name, text = name_of(action.member, run), text.strip()
     # A run's own errors say what to do about them, so they are never cut.
     if width and action.kind not in ("team_end", "member_error", "queued"):
         room = max(width - name.cell_len - _VERB_WIDTH - 3, 20)
-        text = _brief(text, room, _BRIEF_LINES if action.kind in _PROSE else 1)
-    for part in lines(text, "dim" if style == "dim" else ""):
+        if action.kind == "tool_end":
+            text = "\n".join(shorten(row, room) for row in visible(text).split("\n"))
+        else:
+            text = _brief(text, room, _BRIEF_LINES if action.kind in _PROSE else 1)
+    for part in (*lines(text, "dim" if style == "dim" else ""), *_edit_lines(action, width)):
         told = Text.assemble(name, "  ", line(verb.ljust(_VERB_WIDTH), style), " ", part)
         told.rstrip()
         yield told
         verb = ""
+
+
+def _edit_lines(action: RenderAction, width: int | None) -> list[Text]:
+    change = wording.edit_diff(action.data["args"]) if action.kind == "tool_start" else ""
+    parts = list(diff_lines(change)) if change else []
+    if width and (more := len(parts) - _DIFF_LINES) > 0:
+        parts[_DIFF_LINES:] = [Text(f"… {count(more, 'more line')}", "dim")]
+    for part in parts if width else ():
+        part.truncate(width or 0, overflow="ellipsis")
+    return parts
 
 
 def _brief(text: str, width: int, most: int) -> str:
@@ -151,9 +166,9 @@ def name_of(member: str, run: RunState) -> Text:
     return line((member or run.team).ljust(width), style)
 
 
-def _told(action: RenderAction, run: RunState) -> tuple[str, str, str]:
+def _told(action: RenderAction, run: RunState, *, is_brief: bool) -> tuple[str, str, str]:
     """An event's verb, its style and the text after it. No verb, no line."""
-    data = action.data
+    data, lane = action.data, run.lane(action.member)
     match action.kind:
         case "turn_start" | "token" | "thinking" | "usage":
             return "", "", ""
@@ -162,20 +177,26 @@ def _told(action: RenderAction, run: RunState) -> tuple[str, str, str]:
         case "turn_error" if data["refused"]:
             return "refused", "dim", action.text
         case "turn_end":
-            return "says" if action.text.strip() else "", "", action.text
+            is_said = action.text.strip() and not wording.verdict(action.text)
+            return "says" if is_said else "", "", action.text
         case "tool_start":
-            return "calls", "cyan", f"{data['name']}({_arguments(data['args'])})"
-        case "tool_end":
-            style = "dim" if data["status"] == "ok" else "red"
-            return data["status"], style, f"{data['name']}: {action.text}"
+            is_told = is_brief or wording.edit_diff(data["args"])
+            about = (wording.subject if is_told else wording.arguments)(data["args"])
+            return "calls", "cyan", f"{data['name']} {about}"
+        case "tool_end" if lane.call:
+            return _call_ended(lane.call, action, is_brief)
         case "member_completed":
-            return "done", "green", spent(run.lanes[action.member].usage)
+            return _member_ended(lane)
         case "member_awaiting_approval":
             return "waits", "yellow", f"request {data['id']} about {data['name']}"
         case "request_closed":
-            return "answered", "yellow", f"request {data['id']}: {data['type']}"
+            return "answered", "yellow", f"request {data['id']}: {wording.decision(data['type'])}"
         case "grant":
-            return "grant", "yellow", f"{data['name']} by {data['member']}: {_json(data['on'])}"
+            return (
+                "grant",
+                "yellow",
+                f"{data['name']} by {data['member']}: {wording.as_json(data['on'])}",
+            )
         case "team_end":
             status = data["status"]
             text = "" if status == "completed" else action.text
@@ -184,9 +205,16 @@ def _told(action: RenderAction, run: RunState) -> tuple[str, str, str]:
     return verb, style, action.text or str(data.get("text", ""))
 
 
-def _arguments(args: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={_json(value)}" for name, value in args.items())
+def _call_ended(use: ToolUse, action: RenderAction, is_brief: bool) -> tuple[str, str, str]:
+    is_ok, output = use.status == "ok", wording.outcome(use, action.text)[1]
+    if is_brief:
+        output = wording.ending(output, 1 if is_ok else _BRIEF_LINES)
+    return use.label or use.status, "dim" if is_ok else "red", f"{use.name}: {output}".rstrip(": ")
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+def _member_ended(lane: Lane) -> tuple[str, str, str]:
+    match lane.entries[-1] if lane.entries else None:
+        case Note(kind="accepted" | "not_accepted") as note:
+            style = "green" if note.kind == "accepted" else "red"
+            return "verdict", style, f"{note.data['label']}\n{note.text}"
+    return "done", "green", spent(lane.usage)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from msgspec.structs import asdict
+
 from victor.journal.records import CallStatus, DecisionType, Question, Requested, RequestKind
 
 
@@ -39,13 +41,18 @@ class Turn:
 
 @dataclass(slots=True, eq=False)
 class ToolUse:
-    """`free` marks a formation's own tool, such as `delegate`."""
+    """`free` marks a formation's own tool, such as `delegate`.
+
+    A call has `failed` if its tool returned, but reported a failure such as an exit code.
+    """
 
     name: str
     args: Mapping[str, Any]
     started: float
     free: bool = False
-    status: CallStatus | Literal["running", "interrupted"] = "running"
+    status: CallStatus | Literal["running", "interrupted", "failed"] = "running"
+    label: str = ""
+    """How it failed, such as `exit 1`."""
     result: str = ""
     seconds: float = 0.0
 
@@ -67,6 +74,10 @@ class Request:
     """What the member said as it made the call."""
     answer: str = ""
 
+    @classmethod
+    def of(cls, asked: Requested) -> "Request":
+        return cls(asked.id, asked.member, **asdict(asked.question))
+
     @property
     def record(self) -> Requested:
         """In the form that `check_decision` takes."""
@@ -79,7 +90,10 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class Note:
-    """`kind` is `brief`, `result` (where no turn said it), `error`, or another event's kind."""
+    """`kind` is `brief`, `result` (where no turn said it), `error`, or another event's kind.
+
+    A member's judgement is `accepted` or `not_accepted`, with its words in `data["label"]`.
+    """
 
     kind: str
     text: str

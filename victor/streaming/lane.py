@@ -7,9 +7,9 @@ from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 from victor.journal.view import Usage
+from victor.streaming import wording
 from victor.streaming.actions import RenderAction
 from victor.streaming.entries import Entry, Growing, Note, ToolUse, Turn
-from victor.text import shorten
 
 State: TypeAlias = Literal[
     "idle", "working", "delegating", "waiting", "stopped", "done", "failed", "dismissed"
@@ -48,6 +48,8 @@ class Lane:
         """A team's formation, or the sort of member."""
         self.state: State = "idle"
         self.entries: deque[Entry] = deque(maxlen=MOST_ENTRIES)
+        self.call: ToolUse | None = None
+        """The call that began or ended last."""
         self.count = 0
         """Entries so far, including those that no longer fit."""
         self.usage = Usage()
@@ -172,23 +174,36 @@ class Lane:
         use = calls.pop(data["call"], None)
         if use is None:
             self.add(use := ToolUse(data["name"], data["args"], action.at))
-        use.args = data["args"]
+        self.call, use.args = use, data["args"]
         if action.kind == "tool_start":
             use.started, use.status, use.free = action.at, "running", data["free"]
             calls[data["call"]] = use
             self._charge(tool_calls=not use.free)
         else:
-            use.status, use.result = data["status"], shorten(action.text, LONGEST_RESULT)
+            use.label, output = wording.outcome(use, action.text)
+            use.status, use.result = "failed" if use.label else data["status"], _both_ends(output)
             use.seconds = action.at - use.started
 
     def _end(self, action: RenderAction) -> None:
         job = self._jobs.pop(action.key, _Progress())
         _interrupt(job, free=True)
         self._ending = _ENDINGS[action.kind]
-        if action.text and not (
-            job.turn and _unspaced(str(job.turn.text)) == _unspaced(action.text)
-        ):
-            self.add(Note("error" if self._ending == "failed" else "result", action.text))
+        said = job.turn and _unspaced(str(job.turn.text)) == _unspaced(action.text)
+        if self._ending == "done" and (judged := wording.verdict(action.text)):
+            if job.turn and said:
+                job.turn.text = Growing()
+            kind = "accepted" if judged.accepted else "not_accepted"
+            self.add(Note(kind, self._news(judged.feedback), {"label": judged.label}))
+        elif not said and (text := self._news(action.text)):
+            self.add(Note("error" if self._ending == "failed" else "result", text))
+
+    def _news(self, text: str) -> str:
+        """`text`, unless it only repeats the output of the command that the lane shows last."""
+        last = self.entries[-1] if self.entries else None
+        is_repeated = isinstance(last, ToolUse) and text.startswith(
+            f"$ {last.args.get('command')}\n"
+        )
+        return "" if is_repeated else text
 
     def _spend(self, data: Mapping[str, Any]) -> None:
         amounts = {name: data[name] for name in Usage.__struct_fields__ if name in data}
@@ -202,6 +217,13 @@ class Lane:
         self.version += 1
         if self.parent:
             self.parent._charge(**amounts)
+
+
+def _both_ends(text: str) -> str:
+    """A command's verdict is at the end of its output."""
+    half, left_out = LONGEST_RESULT // 2, len(text) - LONGEST_RESULT
+    gap = f"\n[{left_out:,} characters left out. `victor logs` has them.]\n"
+    return text[:half] + gap + text[-half:] if left_out > 0 else text
 
 
 def _unspaced(text: str) -> str:

@@ -1,6 +1,7 @@
 """The lanes of a run, arranged for the room there is."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -10,6 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.geometry import Size
 from textual.widget import Widget
+from textual.widgets import Static
 
 from victor.streaming.lane import Lane
 from victor.streaming.lanes import RunState
@@ -27,6 +29,8 @@ _BEFORE_LANES = {"starting": "Loading the team…", "queued": "Waiting for a wor
 class _Tiles:
     rows: tuple[tuple[Lane, ...], ...]
     members: int
+    idle: tuple[Lane, ...] = ()
+    """Those with nothing to show yet, which share one line."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Lanes(Widget):
     DEFAULT_CSS = """
     Lanes { height: 1fr; content-align: center middle; }
     Lanes Horizontal { height: 1fr; }
+    Lanes #idle { height: 1; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
     Lanes Roster { width: 1fr; height: 1fr; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -66,9 +71,12 @@ class Lanes(Widget):
         match self._plan:
             case Lane() as lane:
                 yield LaneView(lane)
-            case _Tiles(rows):
+            case _Tiles(rows, _, idle):
                 for row in rows:
                     yield Horizontal(*map(_tile, row))
+                if idle:
+                    names = look.line(", ".join(lane.path for lane in idle))
+                    yield Static(look.badge("idle") + " " + names, id="idle")
             case _Listed(with_preview):
                 with Horizontal():
                     yield Roster()
@@ -88,10 +96,13 @@ class Lanes(Widget):
                 await self._rebuild()
             for frame in self.query(TeamFrame):
                 frame.sync()
+                frame.styles.width = _share(frame.lane)
             for roster in self.query(Roster):
                 roster.show(list(self.state.root.below()))
             for view in self.query(LaneView):
                 view.sync(full=self._full)
+                if isinstance(plan, _Tiles):
+                    view.styles.width = _share(view.lane)
 
     async def zoom(self, lane: Lane | None) -> None:
         self.zoomed = lane
@@ -109,7 +120,8 @@ class Lanes(Widget):
         await self.sync()
 
     async def action_step(self, by: int) -> None:
-        paths = [lane.path for lane in self.state.root.below() if self.zoomed or not lane.children]
+        shown = self.state.root.below() if self.zoomed else (v.lane for v in self.query(LaneView))
+        paths = [lane.path for lane in shown]
         if paths and not isinstance(self._plan, _Listed):
             at = paths.index(self._selected) if self._selected in paths else -by
             self._selected = paths[(at + by) % len(paths)]
@@ -142,7 +154,7 @@ class Lanes(Widget):
     def _selection(self) -> Lane:
         root = self.state.root
         chosen = self._selected and self.state.lanes.get(self._selected)
-        return chosen or next(root.below(), root)
+        return chosen or next(iter(_begun(root)), root)
 
     async def _rebuild(self) -> None:
         had_focus = self.has_focus_within or self.screen.focused is None
@@ -158,14 +170,15 @@ class Lanes(Widget):
             return self.state.lanes.get(self.zoomed.path, self.state.root)
         # The height of the parent, so that a panel that opens below does not shuffle the lanes.
         height = self.parent.size.height if isinstance(self.parent, Widget) else self.size.height
-        columns, members = max(self.size.width // TILE.width, 1), _members(self.state.root)
-        if self.state.root.children and members > MOST_TILES:
+        root, columns = self.state.root, max(self.size.width // TILE.width, 1)
+        if sum(not lane.children for lane in root.below()) > MOST_TILES:
             return _Listed(columns >= 3)
-        rows = _pack(self.state.root.children, math.ceil(members / math.ceil(members / columns)))
+        members = _members(root)
+        rows = _pack(_begun(root), math.ceil(members / math.ceil(members / columns)))
         widest = max((sum(map(_members, row)) for row in rows), default=0)
         if widest > columns or len(rows) > max(height // TILE.height, 1):
             return _Listed(columns >= 3)
-        return _Tiles(rows, members)
+        return _Tiles(rows, members, tuple(_idle(root)))
 
 
 class TeamFrame(Horizontal):
@@ -176,7 +189,7 @@ class TeamFrame(Horizontal):
     """
 
     def __init__(self, lane: Lane) -> None:
-        super().__init__(*map(_tile, lane.children))
+        super().__init__(*map(_tile, _begun(lane)))
         self.lane = lane
         self._version = -1
 
@@ -191,12 +204,28 @@ class TeamFrame(Horizontal):
 
 def _tile(lane: Lane) -> Widget:
     tile = TeamFrame(lane) if lane.children else LaneView(lane)
-    tile.styles.width = f"{_members(lane)}fr"
+    tile.styles.width, tile.styles.min_width = _share(lane), TILE.width - 2
     return tile
 
 
+def _share(lane: Lane) -> str:
+    """A member whose work has ended leaves most of the row to those at work."""
+    return f"{_members(lane) * (1 if lane.state in ('done', 'dismissed') else 2)}fr"
+
+
+def _begun(team: Lane) -> list[Lane]:
+    """Its members that have something to show, or all of them until one has."""
+    return [lane for lane in team.children if lane.count or lane.state != "idle"] or team.children
+
+
+def _idle(team: Lane) -> Iterator[Lane]:
+    begun = _begun(team)
+    for lane in team.children:
+        yield from _idle(lane) if lane in begun else [lane]
+
+
 def _members(lane: Lane) -> int:
-    return sum(map(_members, lane.children)) or 1
+    return sum(map(_members, _begun(lane))) or 1
 
 
 def _pack(lanes: list[Lane], per_row: int) -> tuple[tuple[Lane, ...], ...]:

@@ -4,10 +4,6 @@ Colours are the terminal's sixteen, which an app maps to its theme: nothing draw
 when the theme changes.
 """
 
-import json
-from collections.abc import Mapping
-from typing import Any
-
 from rich.text import Text
 
 from victor.journal.view import Usage
@@ -20,8 +16,8 @@ _SIGNS = {
     "●": ("blue", "working running starting"),
     "◇": ("magenta", "delegating"),
     "◆": ("yellow", "waiting"),
-    "✓": ("green", "done completed finished ok"),
-    "✗": ("red", "failed error crashed rejected no_consensus not_accepted"),
+    "✓": ("green", "done completed finished ok accepted"),
+    "✗": ("red", "failed blocked error crashed rejected no_consensus not_accepted"),
     "■": ("yellow", "stopped paused cancelled superseded interrupted limit_reached"),
 }
 _BY_STATE = {
@@ -66,14 +62,6 @@ def spread(left: Text, right: Text, width: int) -> Text:
 
 def dotted(*parts: Text | str) -> Text:
     return Text.assemble((" · ", MUTED)).join(Text.assemble(part) for part in parts if part)
-
-
-def as_json(value: object, indent: int | None = None) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
-
-
-def arguments(args: Mapping[str, Any]) -> str:
-    return " ".join(f"{name}={as_json(value)}" for name, value in args.items())
 
 
 def count(number: float) -> str:

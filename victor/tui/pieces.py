@@ -8,6 +8,7 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.text import Text
 
+from victor.streaming import wording
 from victor.streaming.entries import Entry, Note, Request, ToolUse, Turn
 from victor.streaming.lane import Lane
 from victor.streaming.visible import visible
@@ -16,13 +17,8 @@ from victor.tui.look import MUTED
 from victor.tui.prose import Prose, blocks
 
 _WIDEST_TABLE = 68
-_ANSWERS = {
-    "approve": "approved",
-    "edit": "approved with edits",
-    "reject": "rejected",
-    "respond": "answered",
-    "withdrawn": "withdrawn",
-}
+_DIFF_LINES = 12
+_OUTPUT_LINES = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +79,14 @@ def prose(text: str) -> list[RenderableType]:
     return pieces[1:]
 
 
+def diff(text: str, margin: str = "") -> list[RenderableType]:
+    """A long line wraps beside its sign, so that its rest cannot pass for a line of its own."""
+    return [
+        Aside(margin + visible(line[:1], one_line=True), line[1:], wording.diff_style(line))
+        for line in text.removesuffix("\n").split("\n")
+    ]
+
+
 def cards(
     title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]
 ) -> Iterator[RenderableType]:
@@ -129,9 +133,11 @@ def last_line(lane: Lane) -> Text:
             case Turn() if not entry.done:
                 return look.gist(entry.error or "thinking…", f"italic {MUTED}")
             case ToolUse():
-                return look.line(f"{entry.name} {_about(entry)}", MUTED)
+                return look.line(f"{entry.name} {wording.subject(entry.args)}", MUTED)
             case Request() if not entry.answer:
                 return look.line(f"{entry.name} needs your answer", "yellow")
+            case Note(kind="accepted" | "not_accepted"):
+                return look.gist(f"{entry.data['label']} {entry.text}", look.sign(entry.kind)[1])
             case Note():
                 return look.gist(entry.text, "red" if entry.kind == "error" else MUTED)
     return Text()
@@ -148,17 +154,19 @@ def _pieces(entry: Entry, full: bool) -> list[RenderableType]:
         case ToolUse():
             return _tool_use(entry, full)
         case Request(answer=""):
-            return [Step("waiting", entry.name, look.arguments(entry.args), "needs you")]
+            return [Step("waiting", entry.name, wording.subject(entry.args), "needs you")]
         case Request():
-            return [Aside("◇ ", f"{entry.name}: {_ANSWERS[entry.answer]}")]
+            return [Aside("◇ ", f"{entry.name}: {wording.decision(entry.answer)}")]
         case Note(kind="result"):
             return prose(entry.text)
+        case Note(kind="accepted" | "not_accepted"):
+            return [Step(entry.kind, entry.data["label"]), *prose(entry.text)]
         case Note(kind="error"):
             return [Aside("✗ ", entry.text, "red")]
         case Note(kind="brief"):
             return [Aside("» ", entry.text, f"italic {MUTED}", None if full else 2)]
         case Note():
-            return [Aside("• ", entry.text or look.arguments(entry.data), "cyan")]
+            return [Aside("• ", entry.text or wording.arguments(entry.data), "cyan")]
 
 
 def _turn(turn: Turn, full: bool) -> list[RenderableType]:
@@ -177,20 +185,22 @@ def _turn(turn: Turn, full: bool) -> list[RenderableType]:
     return pieces or [Aside("", "…")] * (not turn.done)
 
 
-def _about(use: ToolUse) -> str:
-    match use.args:
-        case {"assignments": [*orders]} if use.free and all(isinstance(o, dict) for o in orders):
-            return "→ " + ", ".join(str(order.get("member_id")) for order in orders)
-    return look.arguments(use.args)
-
-
 def _tool_use(use: ToolUse, full: bool) -> list[RenderableType]:
-    args = look.arguments(use.args)
-    end = look.took(use.seconds) if use.status == "ok" else use.status
-    pieces: list[RenderableType] = [Step(use.status, use.name, "" if full else _about(use), end)]
-    if full and args:
-        pieces.append(Aside("  ", args, ""))
-    if use.result and (full or not use.free or use.status != "ok"):
-        result = use.result if full else look.flat(use.result[:400])
-        pieces.append(Aside("  └ ", result, MUTED, None if full else 1))
+    is_ok, about = use.status == "ok", wording.subject(use.args)
+    end = look.took(use.seconds) if is_ok else use.label or use.status
+    pieces: list[RenderableType] = [Step(use.status, use.name, "" if full else about, end)]
+    change = wording.edit_diff(use.args)
+    if full and use.args:
+        is_told = change or "command" in use.args
+        pieces.append(Aside("  ", about if is_told else wording.arguments(use.args), ""))
+    if change and (full or is_ok):
+        lines = change.split("\n")
+        shown = lines if full else lines[:_DIFF_LINES]
+        pieces += diff("\n".join(shown), "  ")
+        if more := len(lines) - len(shown):
+            pieces.append(Aside("  … ", f"{more} more lines"))
+    elif use.result and not full and not (use.free and is_ok):
+        pieces.append(Aside("  └ ", wording.ending(use.result, 1 if is_ok else _OUTPUT_LINES)))
+    if use.result and full:
+        pieces.append(Aside("  └ ", use.result))
     return pieces

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from markdown_it import MarkdownIt
 from rich import box, markdown
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.padding import Padding
@@ -14,16 +13,10 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.theme import Theme
 
-from victor.streaming.visible import visible
+from victor.streaming.markdown import PARSER
 
 LONGEST_BLOCK = 2000
 
-# Each of these rules would drop or rewrite some of what the model wrote.
-_PARSER = (
-    MarkdownIt("commonmark", {"html": False})
-    .enable(["table", "strikethrough"])
-    .disable(["entity", "image", "reference", "autolink"])
-)
 _STYLES = Theme(
     {
         **{f"markdown.h{level}": "bold" for level in range(1, 7)},
@@ -105,13 +98,7 @@ class _Markdown(markdown.Markdown):
 
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False)
-        # The parser would turn a carriage return into a line break.
-        self.parsed = _PARSER.parse(text.replace("\r", r"\r"))
-        for block in self.parsed:
-            for token in block.children or [block]:
-                token.content = visible(token.content)
-                if token.type == "softbreak":
-                    token.type = "hardbreak"
+        self.parsed = PARSER.parse(text)
 
 
 @functools.lru_cache(256)

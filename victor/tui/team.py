@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widget import Widget
 
+from victor.streaming import wording
 from victor.streaming.lanes import RunState
 from victor.tui import look
 from victor.tui.lanes import Lanes
@@ -164,4 +165,4 @@ class TeamView(Widget):
             sheet.border_title = (
                 look.line("answer", "bold") if is_answer else look.badge(state.status)
             )
-            sheet.show(prose(result) if is_answer else [Aside("", result, "")])
+            sheet.show(prose(wording.answer(result)) if is_answer else [Aside("", result, "")])

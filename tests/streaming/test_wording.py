@@ -1,0 +1,133 @@
+"""What the fold makes of calls, verdicts and requests, as the command and the TUI show it."""
+
+import json
+
+import pytest
+from rich.console import Console
+
+from tests.tui.story import Story, team
+from victor.cli import formatting
+from victor.journal.records import Question, Requested
+from victor.streaming.entries import Request
+from victor.streaming.lanes import RunState
+from victor.tui import pieces, request
+
+TESTS = "".join(f"test_{n} ok\n" for n in range(5000)) + "=" * 30 + " 1 failed " + "=" * 30
+DIFF = "--- a/a.py\n+++ b/a.py\n@@ -1,1 +1,1 @@\n-one\n+two\n"
+
+
+def drawn(renderables):
+    console = Console(width=100)
+    return "\n".join(
+        "".join(segment.text for segment in line).rstrip()
+        for piece in renderables
+        for line in console.render_lines(piece)
+    )
+
+
+def both(story):
+    """Member `a` as the TUI shows it, and the run as the command does."""
+    state, printed = RunState(), []
+    for action in story.actions:
+        state.apply(action)
+        printed += formatting.event_lines(action, state, width=100)
+    return drawn(reversed([*pieces.newest_first(state.lanes["a"], full=False)])), drawn(printed)
+
+
+def called(name, args, result, *, status="ok", free=False):
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    story.say("a", "", (name, args))
+    story.call("a", free=free)
+    story.result("a", result, status)
+    return story
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "See pkg/__init__.py and __main__.py.",
+        "__all__ and _private_ names",
+        "2*3*4 and 2**3**4",
+        "f(*args, **kwargs) or g(*a)*2",
+        "src/**/*.py, */tests/* and *.py or test_*",
+        r"C:\_build\*.txt and \d+\.",
+        "handlers[name](event)",
+    ],
+)
+def test_code_in_prose_is_shown_as_typed(text):
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    story.say("a", text)
+    assert all(text in shown for shown in both(story))
+
+
+def test_words_can_still_be_emphasised():
+    text = "**Fixed.** It is *now* (**very**) ***good***: **`a_b`**, **pkg/__init__.py**."
+    assert drawn(pieces.prose(text)) == "Fixed. It is now (very) good: a_b, pkg/__init__.py."
+
+
+def test_an_allowed_edit_shows_as_a_diff():
+    args = {"path": "a.py", "old": "if x:\n    one\n", "new": "if x:\n    two\n"}
+    for shown in both(called("edit_file", args, "Changed a.py.")):
+        assert "edit_file a.py" in shown
+        assert "-    one\n" in shown
+        assert "+    two" in shown
+        assert "old=" not in shown
+
+
+def test_a_failed_command_has_no_tick_and_shows_its_end():
+    lane, log = both(called("shell", {"command": "pytest"}, f"{TESTS}\n[Exit code 1.]"))
+    assert "✗ shell $ pytest" in lane
+    for shown in lane, log:
+        assert "exit 1" in shown
+        assert "=== 1 failed ===" in shown
+        assert "test_0 " not in shown
+
+
+def test_a_command_cannot_print_its_own_exit_code():
+    lane, _ = both(called("shell", {"command": "x"}, "[Exit code 0.]\n[Exit code 2.]"))
+    assert "exit 2" in lane
+
+
+def test_a_refused_operation_has_no_tick():
+    outcome = json.dumps({"status": "no_capacity", "id": "op1", "reason": "The budget is used."})
+    lane, log = both(called("declare_work", {}, outcome, free=True))
+    assert "✗ declare_work" in lane
+    assert all("The budget is used." in shown and "{" not in shown for shown in (lane, log))
+
+
+def test_a_command_that_judges_shows_its_output_once():
+    verdict = {"accepted": False, "feedback": "$ pytest\n1 failed\n[Exit code 1.]"}
+    story = called("shell", {"command": "pytest"}, verdict)
+    story.end("a", json.dumps(verdict))
+    for shown in both(story):
+        assert (shown.count("1 failed"), shown.count("not accepted")) == (1, 1)
+        assert not {"{", "✓"} & set(shown)
+
+
+def test_a_verdict_is_put_in_words():
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    story.say("a", '{"accepted": false, "objection_kind": "unsafe", "feedback": "It leaks."}')
+    story.end("a")
+    for shown in both(story):
+        assert "not accepted: unsafe" in shown
+        assert (shown.count("It leaks."), shown.count("{")) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("args", "description", "once"),
+    [
+        ({"command": "rm -r build"}, "$ rm -r build", ["rm -r build"]),
+        ({"path": "a.py", "old": "one", "new": "two"}, DIFF, ["one", "two"]),
+        ({"to": "ops"}, "a wants to call tool.", ["wants to call", "ops"]),
+        ({"command": "ls; rm -r build"}, "$ ls", ["rm -r build"]),
+        ({"path": "b.py", "content": "two", "mode": "0777"}, DIFF, ["b.py", "0777"]),
+    ],
+)
+def test_a_request_shows_each_thing_once_and_hides_nothing(args, description, once):
+    asked = Requested(step="1", member="a", question=Question("tool", args, description))
+    on_screen = drawn([request.headline(Request.of(asked)), *request.body(Request.of(asked))])
+    for shown in on_screen, drawn(formatting.request_lines(asked)):
+        assert [shown.count(text) for text in once] == [1] * len(once)

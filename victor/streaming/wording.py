@@ -1,0 +1,169 @@
+"""Calls, verdicts and requests as a person would write them, for every front end.
+
+The text is raw, as a lane's is: pass it through `visible` to show it.
+"""
+
+import difflib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from victor.streaming.entries import Request, ToolUse
+from victor.text import shorten
+
+_EXIT = re.compile(r"^\[Exit code (-?\d+)\b.*\]\s*\Z", re.MULTILINE)
+_DIFF = re.compile(r"(--- .*\n\+\+\+ .*\n)?@@ -\d")
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_REFUSALS = ("conflict", "denied", "invalid", "no_capacity", "recipient_unavailable", "stale")
+_RULE = re.compile(r"([=_!-])\1{3,}")
+_MOST_COMPARED = 500
+_LONGEST_LINE = 160
+_ANSWERS = {
+    "": "needs you",
+    "approve": "approved",
+    "edit": "approved with edits",
+    "reject": "rejected",
+    "respond": "answered",
+    "withdrawn": "withdrawn",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    accepted: bool
+    label: str
+    feedback: str
+
+
+def as_json(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+
+
+def arguments(args: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={as_json(value)}" for name, value in args.items())
+
+
+def subject(args: Mapping[str, Any]) -> str:
+    """What a call is about: its command, file or members, and else all of its arguments."""
+    match args:
+        case {"command": str(command), **rest}:
+            return f"$ {command} {arguments(rest)}".rstrip()
+        case {"path": str(path), **rest}:
+            return f"{path} {arguments(_beside_edit(rest))}".rstrip()
+        case {"assignments": [{"member_id": _}, *_] as orders}:
+            return "→ " + ", ".join(str(o.get("member_id")) for o in orders if isinstance(o, dict))
+    return arguments(args)
+
+
+def edit_diff(args: Mapping[str, Any]) -> str:
+    """The lines that an edit removes and adds, or all that a write puts into its file."""
+    match args:
+        case {"path": str(), "old": str(old), "new": str(new)}:
+            before, after = _lines(old), _lines(new)
+        case {"path": str(), "content": str(content)}:
+            before, after = [], _lines(content)
+        case _:
+            return ""
+    # Matching lines up takes quadratic time, so a long stretch is shown as replaced whole.
+    if min(len(before), len(after)) > _MOST_COMPARED:
+        return "\n".join([*(f"-{line}" for line in before), *(f"+{line}" for line in after)])
+    lines = list(difflib.unified_diff(before, after, lineterm=""))[3:]
+    return "\n".join("@@" if line.startswith("@@") else line for line in lines)
+
+
+def diff_style(line: str) -> str:
+    return _DIFF_STYLES.get(line[:1], "")
+
+
+def outcome(use: ToolUse, result: str) -> tuple[str, str]:
+    """The failure that a call's result reports, in a word or two, if any, and then its output."""
+    failure = ""
+    if judged := verdict(result):
+        failure, result = "" if judged.accepted else judged.label, judged.feedback
+    elif use.free:
+        match _object(result):
+            case {"status": str(status), "reason": str(reason)}:
+                failure, result = status.replace("_", " ") * (status in _REFUSALS), reason
+    if found := _EXIT.search(result):
+        failure = f"exit {found[1]}" if found[1] != "0" else failure
+        result = result[: found.start()].removeprefix(f"$ {use.args.get('command')}\n")
+    return failure, result.rstrip()
+
+
+def ending(output: str, count: int) -> str:
+    """The last `count` lines that are not blank, since that is where a program sums up."""
+    lines = [line for line in output[-_LONGEST_LINE * count * 4 :].split("\n") if line.strip()]
+    shown = [shorten(_RULE.sub(r"\1\1\1", line.rstrip()), _LONGEST_LINE) for line in lines[-count:]]
+    return "… " * (len(lines) > count) + "\n".join(shown)
+
+
+def verdict(text: str) -> Verdict | None:
+    """A critic's, reviewer's or voter's answer, if `text` is the JSON of one."""
+    match _object(text):
+        case {"accepted": bool(accepted), **rest}:
+            label, kind = "accepted" if accepted else "not accepted", rest.pop("objection_kind", "")
+            parts = [rest.pop("feedback", ""), *(f"{k}: {_plain(v)}" for k, v in rest.items() if v)]
+            feedback = "\n".join(_plain(part) for part in parts if part)
+            return Verdict(accepted, f"{label}: {kind}" if kind else label, feedback)
+        case {"candidate": int(number), "reason": str(reason), **rest} if not rest:
+            return Verdict(True, f"votes for candidate {number}", reason)
+    return None
+
+
+def answer(text: str) -> str:
+    """`text`, or the words of the verdict that it is."""
+    judged = verdict(text)
+    return f"{judged.label.capitalize()}. {judged.feedback}".strip() if judged else text
+
+
+def decision(type: str) -> str:
+    return _ANSWERS[type]
+
+
+def wish(request: Request) -> str:
+    """The words between the member's name and the tool's."""
+    if request.kind == "outcome_unknown":
+        return "was interrupted in"
+    return "wants to call" if "approve" in request.allowed else "needs an answer for"
+
+
+def is_diff(text: str) -> bool:
+    return _DIFF.match(text) is not None
+
+
+def particulars(request: Request) -> tuple[str, dict[str, Any]]:
+    """A request's description, and those of its arguments that the description does not show."""
+    text = request.description.removeprefix(f"{request.member} wants to call {request.name}.")
+    text, args = text.strip("\n"), request.args
+    if is_diff(text) and "path" in args:
+        args = _beside_edit(args)
+    # An argument counts as shown only where it makes up whole lines, exactly as it is.
+    return text, {
+        name: value
+        for name, value in args.items()
+        if not (name == "command" and f"{text}\n".startswith(f"$ {value}\n"))
+        and not (name == "path" and is_diff(text) and text.split("\n")[1:2] == [f"+++ b/{value}"])
+        and not (text and value == text)
+    }
+
+
+def _beside_edit(args: Mapping[str, Any]) -> dict[str, Any]:
+    edit = ("old", "new") if args.keys() >= {"old", "new"} else ("content",)
+    return {name: value for name, value in args.items() if name not in edit}
+
+
+def _lines(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def _object(text: str) -> Any:
+    try:
+        return json.loads(text) if text.lstrip().startswith("{") else None
+    except (ValueError, RecursionError):
+        return None
