@@ -12,22 +12,17 @@ from rich.text import Text
 from victor.cli.output import Output, line, lines
 from victor.journal.decisions import action_request
 from victor.journal.records import Requested
-from victor.journal.view import Usage
 from victor.runs import RunRef
 from victor.streaming import wording
 from victor.streaming.actions import RenderAction
-from victor.streaming.entries import Note, Request, ToolUse
+from victor.streaming.entries import Message, Note, Request, ToolUse
 from victor.streaming.lane import Lane
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
+from victor.streaming.wording import count as count
+from victor.streaming.wording import totals as totals
 from victor.text import shorten
 
-STYLES = {
-    **dict.fromkeys(("queued", "running", "working", "delegating"), "cyan"),
-    **dict.fromkeys(("waiting", "paused", "stopped", "limit_reached"), "yellow"),
-    **dict.fromkeys(("finished", "completed", "done", "ok"), "green"),
-    **dict.fromkeys(("idle", "dismissed", "cancelled", "superseded"), "dim"),
-}
 _COLOURS = ("magenta", "blue", "green", "cyan", "yellow", "bright_magenta", "bright_blue")
 _WIDEST_NAME = 24
 _MOST_NAMES = 64
@@ -41,18 +36,13 @@ _VERBS = {
     "team_resume": ("resumed", "bold"),
     "member_start": ("starts", "dim"),
     "member_completed": ("done", "green"),
-    "member_error": ("failed", "red"),
     "member_dismissed": ("dismissed", "dim"),
     "turn_error": ("error", "red"),
 }
 
 
 def state(name: str) -> Text:
-    return line(name, STYLES.get(name, "red"))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return line(name, wording.colour(name) or "dim")
 
 
 def ago(moment: float) -> str:
@@ -61,20 +51,6 @@ def ago(moment: float) -> str:
         if seconds >= length:
             return f"{seconds // length:.0f} {unit} ago"
     return f"{seconds:.0f} s ago"
-
-
-def spent(usage: Usage) -> str:
-    cached = f" ({usage.cached_share:.0%} of input cached)" if usage.cache_read_tokens else ""
-    if usage.unpriced_calls:
-        cost = f", at least ${usage.cost:.4f}" if usage.cost else ", cost unknown"
-    else:
-        cost = f", ${usage.cost:.4f}" if usage.cost else ""
-    return count(usage.tokens, "token") + cached + cost
-
-
-def totals(usage: Usage) -> str:
-    calls = count(usage.model_calls, "model call"), count(usage.tool_calls, "tool call")
-    return ", ".join((*calls, spent(usage)))
 
 
 def diff_lines(text: str) -> Iterator[Text]:
@@ -180,13 +156,28 @@ def _told(action: RenderAction, run: RunState, *, is_brief: bool) -> tuple[str, 
             is_said = action.text.strip() and not wording.verdict(action.text)
             return "says" if is_said else "", "", action.text
         case "tool_start":
-            is_told = is_brief or wording.edit_diff(data["args"])
-            about = (wording.subject if is_told else wording.arguments)(data["args"])
+            about = (wording.subject if is_brief else wording.in_full)(data["args"])
             return "calls", "cyan", f"{data['name']} {about}"
         case "tool_end" if lane.call:
             return _call_ended(lane.call, action, is_brief)
+        case "member_error":
+            return lane.ending, wording.colour(lane.ending), action.text
         case "member_completed":
             return _member_ended(lane)
+    return _told_of_team(action, run)
+
+
+def _told_of_team(action: RenderAction, run: RunState) -> tuple[str, str, str]:
+    data = action.data
+    match action.kind:
+        case "message_sent" | "message_delivered" | "message_undelivered":
+            return _message(action, run.messages[data["id"]])
+        case "member_stop" | "member_retry":
+            return "you", "yellow", wording.order(action.kind, data["member"])
+        case "register" if data.get("kind") == "task":
+            id, status, owner, waits, text = wording.plan_row(run.plan[data["id"]], run.plan)
+            facts = ", ".join(filter(None, (status, owner, waits and f"after {waits}")))
+            return "plan", "bold", f"{id} ({facts}): {text}"
         case "member_awaiting_approval":
             return "waits", "yellow", f"request {data['id']} about {data['name']}"
         case "request_closed":
@@ -200,7 +191,7 @@ def _told(action: RenderAction, run: RunState, *, is_brief: bool) -> tuple[str, 
         case "team_end":
             status = data["status"]
             text = "" if status == "completed" else action.text
-            return _ENDINGS.get(status, status), STYLES.get(status, "red"), text
+            return _ENDINGS.get(status, status), wording.colour(status), text
     verb, style = _VERBS.get(action.kind, (action.kind.removeprefix("team_"), "bold"))
     return verb, style, action.text or str(data.get("text", ""))
 
@@ -212,9 +203,19 @@ def _call_ended(use: ToolUse, action: RenderAction, is_brief: bool) -> tuple[str
     return use.label or use.status, "dim" if is_ok else "red", f"{use.name}: {output}".rstrip(": ")
 
 
+def _message(action: RenderAction, message: Message) -> tuple[str, str, str]:
+    if action.kind == "message_delivered":
+        return "reads", "yellow", message.text
+    if action.kind == "message_undelivered":
+        return "unread", "red", message.text
+    # A reader of the inbox is told of a message before the run is, and then again.
+    text = f"to {message.to}: {message.text}" if message.to else message.text
+    return "you say" if action.seq == message.seq else "", "yellow", text
+
+
 def _member_ended(lane: Lane) -> tuple[str, str, str]:
     match lane.entries[-1] if lane.entries else None:
         case Note(kind="accepted" | "not_accepted") as note:
             style = "green" if note.kind == "accepted" else "red"
             return "verdict", style, f"{note.data['label']}\n{note.text}"
-    return "done", "green", spent(lane.usage)
+    return "done", "green", wording.spent(lane.usage)

@@ -100,4 +100,27 @@ class Note:
     data: Mapping[str, Any] = field(default_factory=dict)
 
 
-Entry: TypeAlias = Turn | ToolUse | Request | Note
+@dataclass(slots=True, eq=False)
+class Message:
+    """What a person said to the run. It stands in the lane of each member that has read it."""
+
+    id: str
+    text: str
+    to: str = ""
+    state: Literal["sent", "delivered", "undelivered"] = "sent"
+    seq: int = 0
+    """That of the first event that told of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One task of a team's plan. `after` holds the ids of those that must be done first."""
+
+    id: str
+    text: str = ""
+    status: str = "open"
+    owner: str = ""
+    after: Sequence[str] = ()
+
+
+Entry: TypeAlias = Turn | ToolUse | Request | Note | Message

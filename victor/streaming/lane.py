@@ -12,7 +12,7 @@ from victor.streaming.actions import RenderAction
 from victor.streaming.entries import Entry, Growing, Note, ToolUse, Turn
 
 State: TypeAlias = Literal[
-    "idle", "working", "delegating", "waiting", "stopped", "done", "failed", "dismissed"
+    "idle", "working", "delegating", "waiting", "stopped", "done", "failed", "blocked", "dismissed"
 ]
 
 MOST_ENTRIES = 200
@@ -24,7 +24,8 @@ _ENDINGS: dict[str, State] = {
     "member_error": "failed",
     "member_dismissed": "dismissed",
 }
-_MOST_TELLING: tuple[State, ...] = ("working", "waiting", "stopped", "failed", "done")
+_MOST_TELLING: tuple[State, ...] = ("working", "waiting", "stopped", "blocked", "failed", "done")
+_CAUSES: dict[str, State] = {"blocked": "blocked", "stopped": "stopped"}
 
 
 @dataclass(slots=True)
@@ -50,6 +51,8 @@ class Lane:
         self.entries: deque[Entry] = deque(maxlen=MOST_ENTRIES)
         self.call: ToolUse | None = None
         """The call that began or ended last."""
+        self.log: list[tuple[Lane, Entry]] | None = parent.log if parent else None
+        """Every entry of the whole run in order, where the run's state keeps them."""
         self.count = 0
         """Entries so far, including those that no longer fit."""
         self.usage = Usage()
@@ -62,7 +65,8 @@ class Lane:
         """Grows with every change, so that a view can tell when to draw again."""
         self.asking = 0
         self._jobs: dict[str, _Progress] = {}
-        self._ending: State = "idle"
+        self.ending: State = "idle"
+        """How its last assignment ended."""
 
     @property
     def name(self) -> str:
@@ -78,6 +82,11 @@ class Lane:
         turns = (job.turn for job in self._jobs.values())
         return next((turn.waiting for turn in turns if turn and turn.waiting), "")
 
+    @property
+    def is_at_work(self) -> bool:
+        """Whether it has an assignment that has not ended."""
+        return bool(self._jobs)
+
     def below(self) -> Iterator["Lane"]:
         """Every lane inside this one, each team before its members."""
         for child in self.children:
@@ -92,6 +101,8 @@ class Lane:
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
         self.count += 1
+        if self.log is not None:
+            self.log.append((self, entry))
 
     def apply(self, action: RenderAction) -> None:
         match action.kind:
@@ -116,7 +127,7 @@ class Lane:
     def settle(self, clock: float | None, *, running: bool) -> None:
         """Work out the state after a change, and mark it if its time is known."""
         self.version += 1
-        state = self._ending
+        state = self.ending
         theirs = {child.state for child in self.children} if self.parent else set()
         if self.asking:
             state = "waiting"
@@ -181,21 +192,22 @@ class Lane:
             self._charge(tool_calls=not use.free)
         else:
             use.label, output = wording.outcome(use, action.text)
-            use.status, use.result = "failed" if use.label else data["status"], _both_ends(output)
+            use.status = "failed" if use.label else data["status"]
+            use.result = _both_ends(output) if self.log is None else output
             use.seconds = action.at - use.started
 
     def _end(self, action: RenderAction) -> None:
         job = self._jobs.pop(action.key, _Progress())
         _interrupt(job, free=True)
-        self._ending = _ENDINGS[action.kind]
+        self.ending = _CAUSES.get(action.data.get("cause", ""), _ENDINGS[action.kind])
         said = job.turn and _unspaced(str(job.turn.text)) == _unspaced(action.text)
-        if self._ending == "done" and (judged := wording.verdict(action.text)):
+        if self.ending == "done" and (judged := wording.verdict(action.text)):
             if job.turn and said:
                 job.turn.text = Growing()
             kind = "accepted" if judged.accepted else "not_accepted"
             self.add(Note(kind, self._news(judged.feedback), {"label": judged.label}))
         elif not said and (text := self._news(action.text)):
-            self.add(Note("error" if self._ending == "failed" else "result", text))
+            self.add(Note("error" if action.kind == "member_error" else "result", text))
 
     def _news(self, text: str) -> str:
         """`text`, unless it only repeats the output of the command that the lane shows last."""

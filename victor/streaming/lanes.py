@@ -4,23 +4,27 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from typing import Any
 
+from victor.streaming import wording
 from victor.streaming.actions import RenderAction
-from victor.streaming.entries import Request
+from victor.streaming.entries import Message, Note, Request, Task
 from victor.streaming.lane import Lane
 
 LONGEST_GAP = 30.0
 """The seconds that a timeline gives to a stretch in which no process had the run."""
 
 _ASKED = [field.name for field in fields(Request) if field.name not in ("reason", "answer")]
+_PLANNED = {field.name for field in fields(Task)}
 
 
 class RunState:
     """Give it one run's events in order: its history, live ones, or the first and then the second.
 
     It reads no clock and no store. Its text is raw: pass it through `visible` to show it.
+    Its memory is bounded, unless it keeps the `whole` run in `root.log`.
     """
 
-    def __init__(self, actions: Iterable[RenderAction] = ()) -> None:
+    def __init__(self, actions: Iterable[RenderAction] = (), *, whole: bool = False) -> None:
+        self._is_whole = whole
         self.version = 0
         """Grows with every change."""
         self._reset()
@@ -36,11 +40,15 @@ class RunState:
         self.limits: Mapping[str, float] = {}
         self.root = Lane("")
         """The team itself: its formation, progress, notes, members and whole usage."""
+        self.root.log = [] if self._is_whole else None
         self.lanes = {"": self.root}
         self.requests: dict[str, Request] = {}
         """Those that wait, by id, oldest first."""
         self.grants: set[tuple[str, str]] = set()
         """Pairs of member and tool that are approved without asking."""
+        self.messages: dict[str, Message] = {}
+        self.plan: dict[str, Task] = {}
+        """By id, in the order in which they were first named."""
         self.at = 0.0
         """The time of the latest event."""
         self.seq = 0
@@ -57,6 +65,10 @@ class RunState:
             return self.root
         elif 0 < action.seq <= self.seq:
             return None
+        elif action.kind.startswith("message_") and not action.seq:
+            # It is still in the inbox, so its time is no part of the run's.
+            self._hear(action, self.root)
+            return self.root
         self.seq = action.seq or self.seq
         self.version += 1
         lane = self.lane(action.member)
@@ -72,6 +84,10 @@ class RunState:
         else:
             self._settle([lane])
         return lane
+
+    @property
+    def unread(self) -> list[Message]:
+        return [message for message in self.messages.values() if message.state != "delivered"]
 
     def stop(self, status: str) -> None:
         """Note an ending, such as a crash, which no event tells."""
@@ -132,11 +148,35 @@ class RunState:
                 pass
             case "request_closed":
                 self.close(data["id"], data["type"])
+            case _:
+                self._note(action, lane)
+
+    def _note(self, action: RenderAction, lane: Lane) -> None:
+        data = action.data
+        match action.kind:
             case "grant":
                 change = self.grants.add if data["on"] else self.grants.discard
                 change((data["member"], data["name"]))
+            case "message_sent" | "message_delivered" | "message_undelivered":
+                self._hear(action, lane)
+            case "member_stop" | "member_retry":
+                self._settle([member := self.lane(data["member"])])
+                member.add(Note(action.kind, f"You {wording.order(action.kind, member.name)}."))
+            case "register" if data.get("kind") == "task":
+                self.plan[data["id"]] = Task(**{key: data[key] for key in _PLANNED & data.keys()})
             case _:
                 lane.apply(action)
+
+    def _hear(self, action: RenderAction, lane: Lane) -> None:
+        """One event may come twice, from the inbox and from the journal."""
+        new = Message(action.data["id"], action.text, action.data["to"], seq=action.seq)
+        message = self.messages.setdefault(new.id, new)
+        self.version += 1
+        if action.kind == "message_delivered":
+            message.state = "delivered"
+            lane.add(message)
+        elif action.kind == "message_undelivered" and message.state == "sent":
+            message.state = "undelivered"
 
     def _enter(self, action: RenderAction) -> None:
         if self.status == "starting":

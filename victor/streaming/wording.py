@@ -1,4 +1,4 @@
-"""Calls, verdicts and requests as a person would write them, for every front end.
+"""States, calls, verdicts, requests and plans as a person would write them, for every front end.
 
 The text is raw, as a lane's is: pass it through `visible` to show it.
 """
@@ -10,9 +10,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from victor.streaming.entries import Request, ToolUse
+from victor.journal.view import Usage
+from victor.streaming.entries import Request, Task, ToolUse
 from victor.text import shorten
 
+PLAN_COLUMNS = ("Task", "State", "Owner", "Waits for", "What")
+
+_SIGNS = {
+    "●": ("blue", "working running starting queued"),
+    "◇": ("magenta", "delegating"),
+    "◆": ("yellow", "waiting"),
+    "✓": ("green", "done completed finished ok accepted"),
+    "✗": ("red", "failed blocked error crashed rejected no_consensus not_accepted"),
+    "■": ("yellow", "stopped paused cancelled superseded interrupted limit_reached"),
+}
+_BY_STATE = {
+    state: (sign, colour) for sign, (colour, states) in _SIGNS.items() for state in states.split()
+}
 _EXIT = re.compile(r"^\[Exit code (-?\d+)\b.*\]\s*\Z", re.MULTILINE)
 _DIFF = re.compile(r"(--- .*\n\+\+\+ .*\n)?@@ -\d")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -37,6 +51,33 @@ class Verdict:
     feedback: str
 
 
+def sign(state: str) -> str:
+    return _BY_STATE.get(state, ("○", ""))[0]
+
+
+def colour(state: str) -> str:
+    """One of a terminal's sixteen, or nothing for a state of no interest."""
+    return _BY_STATE.get(state, ("○", ""))[1]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spent(usage: Usage) -> str:
+    cached = f" ({usage.cached_share:.0%} of input cached)" if usage.cache_read_tokens else ""
+    if usage.unpriced_calls:
+        cost = f", at least ${usage.cost:.4f}" if usage.cost else ", cost unknown"
+    else:
+        cost = f", ${usage.cost:.4f}" if usage.cost else ""
+    return count(usage.tokens, "token") + cached + cost
+
+
+def totals(usage: Usage) -> str:
+    calls = count(usage.model_calls, "model call"), count(usage.tool_calls, "tool call")
+    return ", ".join((*calls, spent(usage)))
+
+
 def as_json(value: object, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
 
@@ -52,9 +93,16 @@ def subject(args: Mapping[str, Any]) -> str:
             return f"$ {command} {arguments(rest)}".rstrip()
         case {"path": str(path), **rest}:
             return f"{path} {arguments(_beside_edit(rest))}".rstrip()
+        case {"tasks": [{"id": _}, *_] as tasks}:
+            return ", ".join(str(task.get("id")) for task in tasks if isinstance(task, dict))
         case {"assignments": [{"member_id": _}, *_] as orders}:
             return "→ " + ", ".join(str(o.get("member_id")) for o in orders if isinstance(o, dict))
     return arguments(args)
+
+
+def in_full(args: Mapping[str, Any]) -> str:
+    """All of the arguments that `edit_diff` does not show."""
+    return subject(args) if "command" in args or edit_diff(args) else arguments(args)
 
 
 def edit_diff(args: Mapping[str, Any]) -> str:
@@ -120,6 +168,21 @@ def answer(text: str) -> str:
 
 def decision(type: str) -> str:
     return _ANSWERS[type]
+
+
+def order(kind: str, member: str) -> str:
+    return f"asked {member} to {'stop' if kind == 'member_stop' else 'try again'}"
+
+
+def plan_rows(plan: Mapping[str, Task]) -> list[tuple[str, str, str, str, str]]:
+    return [plan_row(task, plan) for task in plan.values()]
+
+
+def plan_row(task: Task, plan: Mapping[str, Task]) -> tuple[str, str, str, str, str]:
+    """The cells of `PLAN_COLUMNS`. A task no longer waits for those that are done."""
+    waits = (id for id in task.after if id not in plan or plan[id].status != "done")
+    name, *others = (id.rpartition("/")[2] for id in (task.id, *waits))
+    return name, task.status, task.owner, ", ".join(others), task.text
 
 
 def wish(request: Request) -> str:

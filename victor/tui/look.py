@@ -7,27 +7,16 @@ when the theme changes.
 from rich.text import Text
 
 from victor.journal.view import Usage
+from victor.streaming import wording
 from victor.streaming.visible import visible
 from victor.text import shorten
 
 MUTED = "bright_black"
 
-_SIGNS = {
-    "●": ("blue", "working running starting"),
-    "◇": ("magenta", "delegating"),
-    "◆": ("yellow", "waiting"),
-    "✓": ("green", "done completed finished ok accepted"),
-    "✗": ("red", "failed blocked error crashed rejected no_consensus not_accepted"),
-    "■": ("yellow", "stopped paused cancelled superseded interrupted limit_reached"),
-}
-_BY_STATE = {
-    state: (sign, colour) for sign, (colour, states) in _SIGNS.items() for state in states.split()
-}
-
 
 def sign(state: str) -> tuple[str, str]:
     """A state's sign and colour, as `Text.assemble` takes them."""
-    return _BY_STATE.get(state, ("○", MUTED))
+    return wording.sign(state), wording.colour(state) or MUTED
 
 
 def badge(state: str) -> Text:

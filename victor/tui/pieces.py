@@ -1,6 +1,6 @@
 """A lane's entries as pieces to draw. Equal pieces look the same, so each is drawn once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -9,9 +9,10 @@ from rich.segment import Segment
 from rich.text import Text
 
 from victor.streaming import wording
-from victor.streaming.entries import Entry, Note, Request, ToolUse, Turn
+from victor.streaming.entries import Entry, Message, Note, Request, Task, ToolUse, Turn
 from victor.streaming.lane import Lane
 from victor.streaming.visible import visible
+from victor.text import shorten
 from victor.tui import look
 from victor.tui.look import MUTED
 from victor.tui.prose import Prose, blocks
@@ -19,6 +20,7 @@ from victor.tui.prose import Prose, blocks
 _WIDEST_TABLE = 68
 _DIFF_LINES = 12
 _OUTPUT_LINES = 6
+_PLAN_ORDER = {"running": 0, "failed": 0, "done": 2, "dropped": 2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +109,34 @@ def cards(
         yield Gap()
 
 
+def plan(tasks: Mapping[str, Task]) -> list[RenderableType]:
+    """A line for each task, with those that are under way or in trouble first."""
+    rows = sorted(wording.plan_rows(tasks), key=lambda row: _PLAN_ORDER.get(row[1], 1))
+    name_width, owner_width = (max((len(row[n]) for row in rows), default=0) for n in (0, 2))
+    return [
+        Step(
+            # A task waits for other tasks, so it does not get the sign that calls for a person.
+            "idle" if status == "waiting" else status,
+            name.ljust(name_width),
+            f" {owner:{owner_width}}  {text}",
+            f"waits for {shorten(waits, 30)}" if waits and status == "waiting" else status,
+        )
+        for name, status, owner, waits, text in rows
+    ]
+
+
+def unread(messages: Sequence[Message]) -> list[RenderableType]:
+    return [
+        Step(
+            "waiting" if message.state == "sent" else "failed",
+            f"you ▸ {message.to}".rstrip(),
+            look.flat(message.text[:400]),
+            "not read yet" if message.state == "sent" else "came too late",
+        )
+        for message in messages
+    ]
+
+
 def newest_first(lane: Lane, *, full: bool) -> Iterator[RenderableType]:
     """Lazy, so that a view of the end of a long lane does not pay for its beginning."""
     later: Entry | None = None
@@ -134,6 +164,8 @@ def last_line(lane: Lane) -> Text:
                 return look.gist(entry.error or "thinking…", f"italic {MUTED}")
             case ToolUse():
                 return look.line(f"{entry.name} {wording.subject(entry.args)}", MUTED)
+            case Message():
+                return look.gist(f"you ▸ {entry.text}", "yellow")
             case Request() if not entry.answer:
                 return look.line(f"{entry.name} needs your answer", "yellow")
             case Note(kind="accepted" | "not_accepted"):
@@ -157,6 +189,8 @@ def _pieces(entry: Entry, full: bool) -> list[RenderableType]:
             return [Step("waiting", entry.name, wording.subject(entry.args), "needs you")]
         case Request():
             return [Aside("◇ ", f"{entry.name}: {wording.decision(entry.answer)}")]
+        case Message():
+            return [Aside("you ▸ ", entry.text, "yellow", sign_style="bold yellow")]
         case Note(kind="result"):
             return prose(entry.text)
         case Note(kind="accepted" | "not_accepted"):
@@ -191,8 +225,7 @@ def _tool_use(use: ToolUse, full: bool) -> list[RenderableType]:
     pieces: list[RenderableType] = [Step(use.status, use.name, "" if full else about, end)]
     change = wording.edit_diff(use.args)
     if full and use.args:
-        is_told = change or "command" in use.args
-        pieces.append(Aside("  ", about if is_told else wording.arguments(use.args), ""))
+        pieces.append(Aside("  ", wording.in_full(use.args), ""))
     if change and (full or is_ok):
         lines = change.split("\n")
         shown = lines if full else lines[:_DIFF_LINES]

@@ -79,7 +79,7 @@ class LaneView(Sheet):
         border-title-color: $foreground;
         border-subtitle-color: $foreground;
         &.waiting { border: round $warning; }
-        &.failed { border: round $error; }
+        &.failed, &.blocked { border: round $error; }
         &:focus { border: heavy $primary; }
     }
     """

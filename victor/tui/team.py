@@ -14,7 +14,7 @@ from victor.streaming.lanes import RunState
 from victor.tui import look
 from victor.tui.lanes import Lanes
 from victor.tui.look import MUTED
-from victor.tui.pieces import Aside, prose
+from victor.tui.pieces import Aside, plan, prose, unread
 from victor.tui.rows import Timeline
 from victor.tui.sheet import Sheet
 
@@ -93,8 +93,19 @@ class TeamView(Widget):
         &.completed { border: round $success; }
         &:focus { border: heavy $primary; }
     }
+    TeamView > #plan {
+        height: auto;
+        max-height: 28%;
+        border: round $foreground 25%;
+        border-title-color: $foreground;
+        &:focus { border: heavy $primary; }
+    }
+    TeamView > #unread { height: auto; max-height: 3; }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("t", "timeline", "Timeline")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("t", "timeline", "Timeline"),
+        Binding("b", "plan", "Plan"),
+    ]
 
     def __init__(self, state: RunState, *, clock: Callable[[], float] = time.time) -> None:
         super().__init__()
@@ -102,7 +113,9 @@ class TeamView(Widget):
         self.lanes = Lanes(state)
         self._clock = clock
         self._header, self._timeline = Header(state), Timeline()
-        self._outcome = Sheet(id="outcome")
+        self._outcome, self._plan = Sheet(id="outcome"), Sheet(id="plan")
+        self._unread = Sheet(id="unread")
+        self._wants_plan = True
         self._wants_timeline: bool | None = None
         self._shown: object = None
         self._second: object = None
@@ -110,8 +123,11 @@ class TeamView(Widget):
         self._next_frame = 0.0
 
     def compose(self) -> ComposeResult:
-        self._timeline.display = self._outcome.display = self._outcome.can_focus = False
-        yield from (self._header, self._timeline, self.lanes, self._outcome)
+        self._timeline.display = False
+        for sheet in self._plan, self._unread, self._outcome:
+            sheet.display = sheet.can_focus = False
+        yield from (self._header, self._timeline, self._plan, self.lanes)
+        yield from (self._unread, self._outcome)
 
     def on_mount(self) -> None:
         self.set_interval(FRAME, self._frame)
@@ -127,10 +143,10 @@ class TeamView(Widget):
     async def sync(self) -> bool:
         """Draw what has changed, and say whether anything had."""
         state, now = self.state, self._clock()
-        layout = self.size, self.lanes.zoomed, self._wants_timeline
+        layout = self.size, self.lanes.zoomed, self._wants_timeline, self._wants_plan
         # Tokens change only their lane. The rest follows recorded events, and the clock.
         notices = state.status, state.result, len(state.requests), len(state.grants)
-        second = state.seq, int(2 * state.clock(now)), notices, layout
+        second = state.seq, int(2 * state.clock(now)), notices, len(state.messages), layout
         if not self.size or (self._shown, self._second) == (state.version, second):
             return False
         self._shown = state.version
@@ -140,12 +156,36 @@ class TeamView(Widget):
             self._header.now = now
             self._header.refresh()
             self._sync_outcome()
+            self._sync_plan()
+            self._unread.display = bool(state.unread)
+            self._unread.show(unread(state.unread))
             self._sync_timeline(now)
         return True
 
     async def action_timeline(self) -> None:
         self._wants_timeline = not self._timeline.display
         await self.sync()
+
+    async def action_plan(self) -> None:
+        self._wants_plan = not self._wants_plan
+        await self.sync()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "plan" or bool(self.state.plan)
+
+    def _sync_plan(self) -> None:
+        tasks, sheet = self.state.plan, self._plan
+        if sheet.display != (
+            is_shown := bool(tasks) and self._wants_plan and not self.lanes.zoomed
+        ):
+            sheet.display = sheet.can_focus = is_shown
+            self.refresh_bindings()
+        if is_shown:
+            done = sum(task.status == "done" for task in tasks.values())
+            sheet.border_title = look.dotted(
+                look.line("plan", "bold"), f"{done} of {len(tasks)} done"
+            )
+            sheet.show(plan(tasks))
 
     def _sync_timeline(self, now: float) -> None:
         timeline, wanted = self._timeline, self._wants_timeline
