@@ -67,7 +67,8 @@ def test_nothing_is_left_out_of_a_long_run():
 
 
 def test_the_command_prints_or_writes_and_never_overwrites(victor):
-    victor("run", "teams.py:notice", "Announce pkg/__init__.py.", "--yes")
+    victor("run", "teams.py:notice", "Announce pkg/__init__.py.", code=3)
+    victor("approve", victor.request, "--resume")
     assert "```text\nAnnounce pkg/__init__.py.\n```" in victor("export").stdout
     victor("export", "-o", "run.html")
     page = Path("run.html").read_text()

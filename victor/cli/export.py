@@ -2,7 +2,6 @@
 
 import asyncio
 from pathlib import Path
-from typing import get_args
 
 import click
 
@@ -10,7 +9,6 @@ from victor.cli.options import command, run_argument
 from victor.cli.output import Output, line
 from victor.errors import ConfigurationError
 from victor.runs import Runs
-from victor.runs import export as documents
 
 
 @command
@@ -18,7 +16,7 @@ from victor.runs import export as documents
 @click.option("-o", "--output", type=click.Path(dir_okay=False), help="A file. Default: stdout.")
 @click.option(
     "--format",
-    type=click.Choice(get_args(documents.Format)),
+    type=click.Choice(["html", "md"]),
     help="Default: html if the file ends in .html, and otherwise md.",
 )
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
@@ -27,13 +25,15 @@ async def export(
     out: Output,
     run: str,
     output: str | None,
-    format: documents.Format | None,
+    format: str | None,
     force: bool,
 ) -> None:
     """Write a run as one HTML page, or as Markdown."""
+    from victor.runs.export import document  # `victor --help` does without its libraries.
+
     found = await runs.find(run)
     format = format or ("html" if (output or "").lower().endswith((".html", ".htm")) else "md")
-    text = await documents.export(runs, found, format)
+    text = await document(runs, found, format)
     data = {"run": found.id, "format": format}
     if output:
         await asyncio.to_thread(_write, Path(output), text, force)

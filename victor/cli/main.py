@@ -27,6 +27,7 @@ COMMANDS = {
         "runs": "reading:list_runs",
         "show": "reading:show",
         "logs": "reading:logs",
+        "export": "export:export",
         "watch": "running:watch",
     },
     "Answer": {

@@ -15,6 +15,7 @@ from victor.cli.options import command, run_argument
 from victor.cli.output import Output, line, lines
 from victor.runs import Runs, RunSummary, Step
 from victor.storage.runs import RunStatus
+from victor.streaming import wording
 from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
 
@@ -95,6 +96,9 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         yield from (Text.assemble((f"{k:9}", "dim"), line(v)) for k, v in facts.items() if v)
         yield Text()
         yield from out.table(("MEMBER", "STATE", "SPENT"), _members(state))
+        if state.plan:
+            rows = ([*map(line, row)] for row in wording.plan_rows(state.plan))
+            yield from (Text(), *out.prose_table([*map(str.upper, wording.PLAN_COLUMNS)], rows))
         for table in tables:
             yield from (Text(), line(table.title, "bold"))
             yield from out.prose_table(table.columns, ([*map(line, row)] for row in table.rows))
@@ -103,7 +107,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
             yield from formatting.answer_lines(out, request)
         if state.result:
             title = "Answer" if found.ending == "completed" else f"Ended as {found.ending}"
-            yield from (Text(), Text(title, "bold"), *lines(state.result))
+            yield from (Text(), Text(title, "bold"), *lines(wording.answer(state.result)))
         if job and not (found.final or requests or found.is_live):
             yield from (Text(), out.offer("Go on", "resume", found.id))
 
@@ -116,6 +120,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         "members": {
             x.path: {"state": x.state, "usage": x.usage.as_data()} for x in state.root.below()
         },
+        "plan": list(state.plan.values()),
         "portfolio": tables,
         "requests": [formatting.request_data(found, request) for request in requests],
         "grants": grants,

@@ -4,7 +4,6 @@ import asyncio
 import re
 import time
 from dataclasses import dataclass
-from typing import Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
@@ -15,8 +14,6 @@ from victor.streaming.entries import Entry, Message, Note, Request, ToolUse, Tur
 from victor.streaming.lanes import RunState
 from victor.streaming.markdown import PARSER
 from victor.streaming.visible import visible
-
-Format = Literal["html", "md"]
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,8 @@ class _Item:
     output: str = ""
 
 
-async def export(runs: RunReader, run: RunRef, format: Format) -> str:
-    """The task, answer, plan, spending, changes and every step, as HTML or Markdown."""
+async def document(runs: RunReader, run: RunRef, format: str) -> str:
+    """The task, answer, plan, spending, changes and every step, as `html` or `md`."""
     found, state = await runs.get(run), RunState(await runs.history(run), whole=True)
     if found.state == "crashed":
         state.stop("crashed")
@@ -42,7 +39,7 @@ async def export(runs: RunReader, run: RunRef, format: Format) -> str:
     return render(state, format, patch.decode(errors="backslashreplace"))
 
 
-def render(state: RunState, format: Format, patch: str = "") -> str:
+def render(state: RunState, format: str, patch: str = "") -> str:
     """`state` must have been made with `whole=True`."""
     environment = Environment(
         loader=PackageLoader("victor.runs"),

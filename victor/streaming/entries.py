@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from msgspec.structs import asdict
-
 from victor.journal.records import CallStatus, DecisionType, Question, Requested, RequestKind
 
 
@@ -76,7 +74,10 @@ class Request:
 
     @classmethod
     def of(cls, asked: Requested) -> "Request":
-        return cls(asked.id, asked.member, **asdict(asked.question))
+        q = asked.question
+        return cls(
+            asked.id, asked.member, q.kind, q.name, q.args, q.description, q.allowed, q.schema
+        )
 
     @property
     def record(self) -> Requested:
