@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 
@@ -29,3 +31,21 @@ def config(root):
 @pytest.fixture
 def use(config):
     return lambda tool, **args: tool.invoke(args, config)
+
+
+@pytest.fixture
+def git(root):
+    def git(*args):
+        author = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+        return subprocess.check_output(["git", *author, *args], cwd=root, text=True)
+
+    return git
+
+
+@pytest.fixture
+def repository(git, put):
+    """Makes the workspace a repository with one commit."""
+    put("calc.py", "old\n")
+    git("init", "-qb", "main")
+    git("add", "-A")
+    git("commit", "-qm", "First")

@@ -75,6 +75,9 @@ class Member(MemberSettings):
         self._check_values()
         object.__setattr__(self, "adapter", self._make_adapter())
         kind = self.adapter.kind
+        if kind == "function" and not self.description:
+            # A function that is made to order, as by `command_agent`, knows best what it does.
+            object.__setattr__(self, "description", str(getattr(self.agent, "description", "")))
         for name in sorted(_SETTINGS["model"] - _SETTINGS.get(kind, set())):
             if getattr(self, name):
                 raise ConfigurationError(

@@ -19,6 +19,7 @@ from victor.members.model_caller import ModelConfig
 from victor.members.repeats import MOST_REPEATS
 from victor.members.settings import MemberSettings
 from victor.members.steps import BASIS
+from victor.members.surroundings import informed, surroundings_of
 from victor.members.toolbox import Toolbox, ToolSession
 from victor.members.transcript import Transcript
 from victor.runtime.assignment import Assignment
@@ -58,6 +59,7 @@ class ModelAdapter:
             policy = review.ReviewedPolicy(member.id, member.policy, self._stack.reviews)
             more = self._stack.tools
         self._toolbox = Toolbox(member.id, member.tools, policy, more)
+        self._surroundings = surroundings_of(t.source for t in self._toolbox.tools.values())
         self._config: ModelConfig | None = None
 
     @property
@@ -111,6 +113,7 @@ class ModelAdapter:
         await self.prepare()
         config = self._config
         assert config
+        assignment = await informed(ctx, assignment, self._surroundings, config.chat.secrets)
         if self._stack or _has_had_middleware(ctx, assignment):
             from victor.members.middleware import loop, stack
 

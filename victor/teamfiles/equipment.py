@@ -19,10 +19,12 @@ from victor.runtime.limits import Price
 from victor.teamfiles import spec
 from victor.teamfiles.checker import Checker
 from victor.teamfiles.document import Node
-from victor.teamfiles.references import split
+from victor.teamfiles.references import located, split
 from victor.text import describe, nearest
 
-TOOLS = {tool.name: tool for tool in (*built_in.file_tools(), built_in.shell)}
+TOOLS = {
+    name: tool for name in built_in.__all__ if isinstance(tool := getattr(built_in, name), BaseTool)
+}
 PROVIDERS = (
     *("anthropic", "anthropic_bedrock", "azure_ai", "azure_openai", "baseten", "bedrock"),
     *("bedrock_converse", "bedrock_mantle_anthropic", "bedrock_mantle_openai", "cohere"),
@@ -114,7 +116,7 @@ def tools_and_policy(check: Checker, member: Node, entries: dict[str, Node]) -> 
 
 def _tools(check: Checker, node: Node) -> list[Any]:
     if isinstance(node.value, dict):
-        return [tool for tool in [_configured(check, node)] if tool]
+        return _configured(check, node)
     if not isinstance(node.value, str) or not split(node.value):
         name = check.choice(node, "built-in tool", TOOLS)
         return [TOOLS[name]] if name else []
@@ -133,17 +135,34 @@ def _offered(source: object) -> BaseTool:
     return tool
 
 
-def _configured(check: Checker, node: Node) -> Any:
-    entries = check.given(spec.Tool, node)
-    if len(node.value) != 1 or (not entries and node.value.keys() <= spec.Tool.model_fields.keys()):
-        check.report(node, "Give one of `shell` and `mcp` here, with its settings indented below.")
-    elif server := entries.get("mcp"):
-        return check.build(built_in.MCPServer, server, cwd=node.file.parent.absolute())
-    elif shell := entries.get("shell"):
-        with check.at(shell):
-            settings = check.given(spec.Shell, shell)
-            return built_in.shell_tool(**{key: entry.value for key, entry in settings.items()})
-    return None
+def _configured(check: Checker, node: Node) -> list[Any]:
+    entries, folder = check.given(spec.Tool, node), node.file.parent
+    keys = spec.Tool.model_fields.keys()
+    if len(node.value) != 1 or (None in node.value.values() and node.value.keys() <= keys):
+        message = "Give one of `shell`, `mcp` and `skills` here, with its settings indented below."
+        check.report(node, message)
+        return []
+    for kind, entry in entries.items():
+        with check.at(entry):
+            if kind == "mcp":
+                return _servers(check, entry)
+            if kind == "skills":
+                return [built_in.skill_tool(*(located(path, folder) for path in entry.value))]
+            settings = check.given(spec.Shell, entry)
+            return [built_in.shell_tool(**{key: each.value for key, each in settings.items()})]
+    return []
+
+
+def _servers(check: Checker, node: Node) -> list[built_in.MCPServer]:
+    folder = node.file.parent
+    if isinstance(node.value, str):
+        return built_in.mcp_servers(located(node.value, folder))
+    if "file" not in node.children:
+        return [*filter(None, [check.build(built_in.MCPServer, node, cwd=folder.absolute())])]
+    settings = {key: entry.value for key, entry in check.given(spec.MCPFile, node).items()}
+    if "file" not in settings:
+        return []
+    return built_in.mcp_servers(located(settings["file"], folder), only=settings.get("only"))
 
 
 def _is_runnable(value: object) -> bool:

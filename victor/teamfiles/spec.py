@@ -96,11 +96,22 @@ class Shell(Spec):
     timeout: Seconds = 120
 
 
+class MCPFile(Spec):
+    """The servers of a .mcp.json. It can name any program, so give only one that you trust."""
+
+    file: str
+    only: list[str] | None = None
+    """The names of the servers to use. By default, all."""
+
+
 class Tool(Spec):
     """A tool with settings. Give one of the keys."""
 
     shell: Annotated[Any, part(Shell)] = None
-    mcp: Annotated[Any, part(options_of(MCPServer))] = None
+    mcp: Annotated[Any, part(options_of(MCPServer), MCPFile, str)] = None
+    """One server, or a .mcp.json."""
+    skills: Annotated[list[str], Field(min_length=1)] | None = None
+    """read_skill, for the skills in these folders in place of the usual ones."""
 
 
 class Member(Spec):
@@ -112,7 +123,7 @@ class Member(Spec):
     instructions: str = ""
     model: Annotated[Any, part(str, Model)] = None
     tools: list[Annotated[Any, part(str, Tool)]] = []
-    """read_file, list_files, search_files, write_file, edit_file, shell, or file.py:object."""
+    """A built-in tool such as read_file, git_diff or shell, or file.py:object."""
     policy: dict[str, Annotated[Any, part(Verdict, Reference)]] = {}
     """By tool name, or * for all others."""
     output: Reference | None = None

@@ -1,4 +1,4 @@
-"""Built-in tools: files, a shell and MCP servers.
+"""Built-in tools: files, git, a shell, skills and MCP servers.
 
 They work in the run's `workspace`, else in the root they were built with, else in the current
 folder.
@@ -6,21 +6,32 @@ folder.
 
 from victor.tools.commands import shell_tool
 from victor.tools.files import file_tools
-from victor.tools.mcp import MCPServer
+from victor.tools.git import git_tools
+from victor.tools.mcp import MCPServer, mcp_servers
 from victor.tools.runner import command_agent
+from victor.tools.skills import skill_tool
 
 __all__ = [
     "MCPServer",
     "command_agent",
     "edit_file",
     "file_tools",
+    "git_diff",
+    "git_log",
+    "git_status",
+    "git_tools",
     "list_files",
+    "mcp_servers",
     "read_file",
+    "read_skill",
     "search_files",
     "shell",
     "shell_tool",
+    "skill_tool",
     "write_file",
 ]
 
 read_file, list_files, search_files, write_file, edit_file = file_tools()
+git_status, git_diff, git_log = git_tools()
+read_skill = skill_tool()
 shell = shell_tool()

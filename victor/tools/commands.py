@@ -18,6 +18,7 @@ from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.limits import require_number
 from victor.text import redact
 from victor.tools.folder import Folder, Root
+from victor.tools.surroundings import working_in
 
 KEPT = 9000
 """Bytes kept of the output's start, and again of its end, where a test run has its verdict."""
@@ -55,7 +56,7 @@ def shell_tool(root: Root = None, timeout: float = 120) -> BaseTool:
         "end with it."
     )
     tool = StructuredTool.from_function(shell, run, description=description)
-    return with_traits(tool, policy="ask", describe=_describe)
+    return working_in(root, with_traits(tool, policy="ask", describe=_describe))
 
 
 def _describe(args: dict[str, Any], config: RunnableConfig) -> str:

@@ -16,6 +16,7 @@ from victor.tools import reading
 from victor.tools.changes import Change, plan_edit, plan_write
 from victor.tools.diffs import substance
 from victor.tools.folder import Folder, Root
+from victor.tools.surroundings import working_in
 
 _PLANS: dict[str, Callable[..., Change]] = {"write_file": plan_write, "edit_file": plan_edit}
 _Positive = Annotated[int, Field(ge=1)]
@@ -71,13 +72,14 @@ def file_tools(root: Root = None) -> list[BaseTool]:
 
         return with_traits(tool, policy="ask", describe=describe)
 
-    return [
+    tools = [
         with_traits(read_file, idempotent=True, read_only=True),
         with_traits(list_files, idempotent=True, read_only=True),
         with_traits(search_files, idempotent=True, read_only=True),
         asking(write_file),
         asking(edit_file),
     ]
+    return [working_in(root, tool) for tool in tools]
 
 
 def _diff(tool: str, folder: Folder, args: dict[str, Any]) -> str:

@@ -1,12 +1,14 @@
 """The folder in which a tool works, and the places that file tools keep out of."""
 
+import fnmatch
 import itertools
 import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeAlias
 
@@ -14,11 +16,14 @@ from langchain_core.runnables import RunnableConfig
 from pathspec import GitIgnoreSpec
 
 from victor.runtime.assignment import Refusal
+from victor.workspaces.git import Git, WorkspaceError
 
 Root: TypeAlias = str | os.PathLike[str] | None
 _Rules: TypeAlias = tuple[tuple[str, GitIgnoreSpec], ...]
 """The .gitignore files in force, innermost first, each with the prefix of its folder."""
 
+GUARDED = (".git", ".victor", ".env*", "*.env")
+_GUARDED = re.compile("|".join(map(fnmatch.translate, GUARDED)))
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
 _MOST_ALTERNATIVES = 200
 
@@ -49,6 +54,31 @@ class Folder:
         return cls(
             folder, frozenset(file.casefold() for file in files), settings.get("victor_copy")
         )
+
+    @property
+    def original(self) -> Self:
+        """The user's own folder, which also has what git ignores."""
+        return replace(self, copy=None)
+
+    @cached_property
+    def top(self) -> Path | None:
+        """The top of its git repository, unless that ignores it or is the whole home folder."""
+        top = next(
+            (x for x in (self.root, *self.root.parents) if os.path.lexists(x / ".git")), None
+        )
+        if top in (None, self.root):
+            return top
+        with suppress(WorkspaceError):
+            if top != Path.home().resolve() and not Git(self.root).run(
+                "check-ignore", "--no-index", ".", may_fail=True
+            ):
+                return top
+        return None
+
+    def upwards(self) -> list[Path]:
+        """The folder, and those above it in its repository."""
+        top = self.top or self.root
+        return [x for x in (self.root, *self.root.parents) if x.is_relative_to(top)]
 
     def locate(self, path: str) -> Path:
         """Where `path` really leads. Both the name and its target must be open to tools."""
@@ -134,8 +164,7 @@ class Folder:
     def _guards(self, path: str) -> bool:
         path = path.casefold()
         name = path.rpartition(os.sep)[2]
-        is_env = name.startswith(".env") or name.endswith(".env")
-        return name in (".git", ".victor") or is_env or path in self.store
+        return bool(_GUARDED.match(name)) or path in self.store
 
 
 def require_file(file: Path, path: str) -> None:

@@ -18,6 +18,7 @@ PAGE = 18_000
 MOST_NAMES = 1000
 MOST_MATCHES = 200
 SEARCH_SECONDS = 20.0
+LONGEST_WHOLE = 500_000
 
 
 def read(folder: Folder, path: str, start: int, count: int) -> str:
@@ -35,6 +36,16 @@ def read(folder: Folder, path: str, start: int, count: int) -> str:
                 break
             page.append(numbered)
     return "\n".join(page) or (f"[{path} ends at line {number}.]" if number else "[Empty file.]")
+
+
+def whole(folder: Folder, path: str) -> str:
+    """A text file without line numbers."""
+    with as_text(path):
+        require_file(file := folder.locate(path), path)
+        with file.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = stream.read(LONGEST_WHOLE)
+            scanner.require_text(text.encode())
+            return text + ("\n[The rest is left out.]" if stream.read(1) else "")
 
 
 def listing(folder: Folder, path: str, glob: str | None) -> str:

@@ -8,6 +8,7 @@ from victor.errors import ConfigurationError
 from victor.members.function import MemberContext
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import in_thread
+from victor.text import redact
 from victor.tools.commands import report, run_command
 from victor.tools.folder import Folder
 
@@ -40,4 +41,5 @@ def command_agent(
         wanted = context.assignment.output
         return verdict if wanted and "accepted" in wanted.model_fields else verdict["feedback"]
 
+    vars(agent)["description"] = f"Runs the command `{redact(command.strip())}`."
     return agent

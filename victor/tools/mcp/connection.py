@@ -14,7 +14,7 @@ from typing import Any
 
 import httpx2
 from fastmcp import Client
-from fastmcp.client.transports import StdioTransport, StreamableHttpTransport
+from fastmcp.client.transports import SSETransport, StdioTransport, StreamableHttpTransport
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 from mcp import MCPError, types
@@ -28,7 +28,7 @@ from victor.tools.mcp.elicitation import Questions, ask, question_for
 from victor.tools.mcp.results import content_of
 from victor.tools.mcp.settings import ServerSettings
 
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _START_SECONDS = 120
 _LOG_TAIL = 1000
 _DENIALS: Mapping[int | None, str] = {
@@ -59,6 +59,7 @@ class Connection:
         """What the server listed on connecting."""
         self._server = server
         self._name = _name_of(server)
+        self._url = ""
         self._sessions = AsyncExitStack()
         self._client: Client[Any] | None = None
         self._connecting = asyncio.Lock()
@@ -172,13 +173,20 @@ class Connection:
         server, self._denial = self._server, ""
         # A server's own messages would garble the terminal. They matter only if it fails to start.
         log = self._sessions.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
-        transport: StdioTransport | StreamableHttpTransport
+        transport: StdioTransport | StreamableHttpTransport | SSETransport
         if server.url:
-            headers = self._filled(server.headers)
-            transport = StreamableHttpTransport(server.url, headers, None, self._http_client)
+            self._url = self._filled(server.url)
+            if not self._url.startswith(("http://", "https://")):
+                raise ConfigurationError(f"{self._name} must give an http:// or https:// address.")
+            headers = {name: self._filled(value) for name, value in server.headers.items()}
+            if server.sse:
+                transport = SSETransport(self._url, headers)
+            else:
+                transport = StreamableHttpTransport(self._url, headers, None, self._http_client)
         else:
-            program, *args = server.command
-            cwd, env = os.fspath(server.cwd or "."), self._filled(server.env)
+            program, *args = map(self._filled, server.command)
+            env = {name: self._filled(value) for name, value in server.env.items()}
+            cwd = os.fspath(server.cwd or ".")
             transport = StdioTransport(program, args, env, cwd, keep_alive=False, log_file=log)
         client: Client[Any] = Client(
             transport,
@@ -199,16 +207,19 @@ class Connection:
         return client
 
     def _describe(self, error: Exception) -> str:
-        return describe(error, self._secrets).replace(self._server.url or self._name, self._name)
+        return describe(error, self._secrets).replace(self._url or self._name, self._name)
 
-    def _filled(self, values: Mapping[str, str]) -> dict[str, str]:
+    def _filled(self, text: str) -> str:
         def variable(match: re.Match[str]) -> str:
-            if match[1] not in os.environ:
-                raise ConfigurationError(f"An MCP server needs {match[1]}, which is not set.")
-            self._secrets.append(os.environ[match[1]])
-            return os.environ[match[1]]
+            name, default = match.groups()
+            if default is not None and not os.environ.get(name):
+                return default
+            if name not in os.environ:
+                raise ConfigurationError(f"An MCP server needs {name}, which is not set.")
+            self._secrets.append(os.environ[name])
+            return os.environ[name]
 
-        return {name: _VARIABLE.sub(variable, value) for name, value in values.items()}
+        return _VARIABLE.sub(variable, text)
 
 
 def _name_of(server: ServerSettings) -> str:

@@ -13,8 +13,8 @@ from victor.tools.mcp.settings import ServerSettings
 class MCPServer(ServerSettings):
     """Stands among a member's tools for all those of a server. They ask unless policy allows them.
 
-    Give the `command` that starts the server, or its `url`. In the values of `env` and `headers`,
-    `${NAME}` is that environment variable.
+    Give the `command` that starts the server, or its `url`. In either, and in the values of `env`
+    and `headers`, `${NAME}` is that environment variable, and `${NAME:-text}` has a default.
     """
 
     @asynccontextmanager

@@ -17,6 +17,8 @@ class ServerSettings:
     cwd: Root = None
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    sse: bool = False
+    """The `url` speaks the older transport, with server-sent events."""
     prefix: str = ""
     """Put before each tool's name, to tell it from another tool of that name."""
     timeout: float = 300
@@ -27,7 +29,7 @@ class ServerSettings:
             raise ConfigurationError("An MCP server needs either a command or a url.")
         if isinstance(self.command, str):
             raise ConfigurationError(f"An MCP command is a list, such as {self.command.split()}.")
-        if self.url and not self.url.startswith(("http://", "https://")):
+        if self.url and not self.url.startswith(("http://", "https://", "${")):
             raise ConfigurationError("An MCP server's url must start with http:// or https://.")
         if self.env if self.url else self.headers:
             raise ConfigurationError("For an MCP server, env goes with command, headers with url.")
