@@ -20,6 +20,7 @@ from victor.errors import (
 from victor.formations import (
     Consensus,
     Formation,
+    Handoff,
     Hierarchical,
     Parallel,
     Pipeline,
@@ -59,6 +60,7 @@ __all__ = [
     "DataError",
     "Decision",
     "Formation",
+    "Handoff",
     "Hierarchical",
     "Limits",
     "Member",

@@ -56,6 +56,15 @@ def reflection(world):
     return UnifiedTeamCoordinator("reflection", members)
 
 
+def handoff(world):
+    def route(messages):
+        return call("hand_off", to="b", note=messages[-1].text)
+
+    return UnifiedTeamCoordinator(
+        "handoff", [world.member("a", route), world.member("b", gate=True)]
+    )
+
+
 def nested(world):
     inner = UnifiedTeamCoordinator("pipeline", [world.member("worker", gate=True)], name="inner")
     outer = world.member("worker", instructions="You are the outer one.")
@@ -64,5 +73,14 @@ def nested(world):
 
 TEAMS = {
     build.__name__: build
-    for build in (sequential, pipeline, parallel, hierarchical, consensus, reflection, nested)
+    for build in (
+        sequential,
+        pipeline,
+        parallel,
+        hierarchical,
+        consensus,
+        reflection,
+        handoff,
+        nested,
+    )
 }

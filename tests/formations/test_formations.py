@@ -31,10 +31,11 @@ def test_sequential_shows_each_member_the_task_and_all_earlier_outputs():
     assert result == "## a\nA\n\n## b\nB\n\n## c\nC"
 
 
-def test_a_pipeline_stage_sees_only_the_stage_before():
+def test_a_pipeline_stage_sees_no_output_but_that_of_the_stage_before():
     members = [says(id, id.upper()) for id in "abc"]
     assert team_of(*members).invoke(TASK)["result"] == "C"
-    assert [message.text for message in members[2].model.calls[0].messages] == ["B"]
+    _, told = members[2].model.calls[0].messages
+    assert told.text == "## The team's task\nSend the notice.\n\n## For you\nB"
 
 
 async def test_pipeline_stages_overlap_across_items():
@@ -58,7 +59,8 @@ def test_parallel_deals_items_out_with_the_task_as_the_brief():
     team = team_of(*members, formation="parallel", limits=Limits(max_parallel=1))
     output = team.invoke({"task": "Sum up.", "items": ["x", "y", "z"]})
     assert output["team_output"]["items"] == ["A1", "B2", "A3"]
-    assert [m.text for m in members[1].model.calls[0].messages] == ["Sum up.", "y"]
+    system, item = members[1].model.calls[0].messages
+    assert (system.text.split("\n\n")[-1], item.text) == ("Sum up.", "y")
 
 
 def test_parallel_goes_on_with_enough_successes_and_shows_the_failure():

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from victor.errors import ConfigurationError
 from victor.formations.base import Custom, Formation
 from victor.formations.consensus import Consensus
+from victor.formations.handoff import Handoff
 from victor.formations.hierarchical import Hierarchical
 from victor.formations.parallel import Parallel
 from victor.formations.pipeline import Pipeline
@@ -21,6 +22,7 @@ __all__ = [
     "Consensus",
     "Formation",
     "FormationLike",
+    "Handoff",
     "Hierarchical",
     "Parallel",
     "Pipeline",
@@ -38,13 +40,14 @@ class TeamFormation(StrEnum):
     HIERARCHICAL = auto()
     CONSENSUS = auto()
     REFLECTION = auto()
+    HANDOFF = auto()
 
 
 FormationLike: TypeAlias = str | Formation | Callable[[RunContext], Awaitable[Any]]
 
 BUILT_IN: dict[str, type[Formation]] = {
     kind.__name__.lower(): kind
-    for kind in (Sequential, Pipeline, Parallel, Hierarchical, Consensus, Reflection)
+    for kind in (Sequential, Pipeline, Parallel, Hierarchical, Consensus, Reflection, Handoff)
 }
 
 

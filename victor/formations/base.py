@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from victor.errors import ConfigurationError
+from victor.members.member import Member
 from victor.runtime.assignment import Participant, Result
 from victor.runtime.bridge import call_user
 from victor.runtime.context import RunContext, runtime_of
@@ -78,6 +79,15 @@ def introduce(member: Participant) -> str:
     """A member as a briefing names it to another."""
     description = shorten(member.description, _DESCRIPTION).rstrip(".")
     return f"{member.id} ({description})" if description else member.id
+
+
+def is_function(member: Participant) -> bool:
+    return cast(Member, member).adapter.kind == "function"
+
+
+def takes_lent_tools(member: Participant) -> bool:
+    """A graph has only the tools that it was built with, and a team has no one caller."""
+    return not cast(Member, member).team and cast(Member, member).adapter.kind != "graph"
 
 
 def require_member(role: str, id: str, members: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from victor.errors import ConfigurationError
 from victor.formations.base import Formation
 from victor.journal.content import answer_of
 from victor.runtime.assignment import Participant, Result, render
+from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import require_number
 from victor.runtime.signals import MemberFailed, Unresolved
@@ -20,6 +21,16 @@ from victor.text import shorten
 _CLOSING = " .!?,;:\u2026\u3002\uff01\uff1f"
 _WRAPPERS = dict(zip("*_`\"'\u201c\u2018\u00ab", "*_`\"'\u201d\u2019\u00bb", strict=True))
 _BALLOT = "The team's answers differ. Weigh the numbered candidates and vote for the best one."
+_ANSWERING = Briefing(
+    part="Each member answers the task alone, and the team gives the answer that enough agree on.",
+    reader="a program that compares the answers word for word",
+    done="Reply with just the answer, in its shortest usual form, unless the task asks for more.",
+)
+_VOTING = Briefing(
+    part="Each member has answered the task alone.",
+    reader="a count of the votes, and your reason to the other voters",
+    can_block=False,
+)
 
 
 def loosely(answer: Any) -> str:
@@ -55,7 +66,7 @@ class Consensus(Formation):
         quorum = self.quorum or len(team.members) // 2 + 1
         candidates: dict[str, Result] = {}
         poll = _Round(team, 1, quorum, self._sorter())
-        await poll.hold()
+        await poll.hold(briefing=_ANSWERING if len(team.members) > 1 else None)
         for id, choice in poll.votes.items():
             candidates.setdefault(choice, poll.results[id])
         while True:
@@ -68,7 +79,7 @@ class Consensus(Formation):
             given = _slate(candidates, poll)
             poll = _Round(team, poll.number + 1, quorum, lambda b: [*candidates][b.candidate - 1])
             output, seen = _ballot(len(candidates)), [*candidates.values()]
-            await poll.hold(role=_BALLOT, given=given, output=output, after=seen)
+            await poll.hold(role=_BALLOT, briefing=_VOTING, given=given, output=output, after=seen)
 
     def _require_hope(self, poll: "_Round") -> None:
         """Spoilt ballots leave no consensus. A voter who was out of reach fails the team."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Formation, require_member
+from victor.formations.base import Formation, introduce, require_member
 from victor.formations.items import each_item
 from victor.runtime.assignment import Result, labelled
+from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import MemberFailed
@@ -42,8 +44,14 @@ class Parallel(Formation):
         team.report("aggregate", f"{self.aggregator} combines {len(texts)} outputs")
         results = [outcome for outcome in outcomes.values() if isinstance(outcome, Result)]
         task = team.task or "Combine these results."
+        briefing = Briefing(
+            part="Others worked on the task apart, and their outputs follow it. Combine them.",
+            reader=f"{team.reader}, who sees nothing else",
+            done="Give one whole answer. Say where the outputs disagree, or one is missing.",
+        )
+        aggregator = team.member(self.aggregator)
         return await team.ask(
-            team.member(self.aggregator), task, given=texts, after=results, role=""
+            aggregator, task, given=texts, after=results, role="", briefing=briefing
         )
 
     async def _fan_out(self, team: RunContext) -> dict[str, Result | MemberFailed | None]:
@@ -53,16 +61,30 @@ class Parallel(Formation):
             raise ConfigurationError(
                 f"min_successes={self.min_successes} cannot be met by {count} outputs."
             )
+        attempt = partial(team.attempt, briefing=self._briefing(team))
         if team.items is None:
             team.report("start", f"{count} at once")
-            outcomes = await team.gather(team.attempt(worker, team.task) for worker in workers)
+            outcomes = await team.gather(attempt(worker, team.task) for worker in workers)
             return {worker.id: outcome for worker, outcome in zip(workers, outcomes, strict=True)}
 
         async def work(number: int, item: Any) -> Result | MemberFailed | None:
             worker = workers[(number - 1) % len(workers)]
-            return await team.attempt(worker, item, key=f"item/{number}/{worker.id}")
+            return await attempt(worker, item, key=f"item/{number}/{worker.id}")
 
         return {f"item {n}": outcome for n, outcome in enumerate(await each_item(team, work), 1)}
+
+    def _briefing(self, team: RunContext) -> Briefing | None:
+        """It names no worker, so that all share a provider's cache of it."""
+        if len(team.members) == 1:
+            return None
+        part = "Others work on the task at the same time, and none sees another's work."
+        if team.items is not None:
+            part = "You get one item of a list, and others get the rest."
+        reader = f"{team.reader}, beside theirs"
+        if self.aggregator:
+            reader = f"{introduce(team.member(self.aggregator))}, who combines it with theirs"
+        done = "Do the part that your instructions give you, in an answer that stands alone."
+        return Briefing(part=part, reader=reader, done=done)
 
 
 def _text(outcome: Result | MemberFailed | None) -> str:

@@ -1,21 +1,28 @@
 """A generator drafts and a critic judges, until a verdict accepts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, Field, StrictBool
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Formation, consult, require_member
+from victor.formations.base import Formation, consult, introduce, require_member
 from victor.journal.plain import as_data
 from victor.runtime.assignment import Result
+from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved
 from victor.text import shorten
 
 _JUDGE = "Judge whether the draft does the task. Do not do the task yourself."
+_REDRAFT = "{} was refused:\n\n{}\n\nPut that right, and reply with the whole of the new draft."
+_JUDGING = Briefing(
+    part="Another member has drafted an answer to the task.",
+    reader="that member, who redrafts if you refuse",
+    done="Refuse only for a fault that matters, and say exactly what must change.",
+)
 
 
 class Verdict(BaseModel):
@@ -56,7 +63,7 @@ class Reflection(Formation):
         roles = self.roles([member.id for member in team.members])
         generator = team.member(roles["generator"])
         drafts = team.details["drafts"] = []
-        options: dict[str, Any] = {"remember": True}
+        options: dict[str, Any] = {"remember": True, "briefing": self._briefing(team, roles)}
         for number in range(1, self.max_drafts + 1):
             place, title = f"draft/{number}", f"draft {number} of {self.max_drafts}"
             team.report(place, title)
@@ -72,8 +79,20 @@ class Reflection(Formation):
                 return draft
             feedback = verdict.feedback or "The draft was not accepted. Improve it."
             options |= {"given": {"Your last draft": draft.text, "Feedback": feedback}}
-            options |= {"after": [draft]}
+            options |= {
+                "follow_on": _REDRAFT.format(title.capitalize(), feedback),
+                "after": [draft],
+            }
         raise Unresolved("not_accepted", f"none of {self.max_drafts} drafts was accepted.")
+
+    def _briefing(self, team: RunContext, roles: Mapping[str, str]) -> Briefing:
+        judges = [introduce(team.member(roles["critic"]))] if "critic" in roles else []
+        judges += ["an automatic check"] if self.check else []
+        return Briefing(
+            part="You do the task, and redo it when your draft is refused.",
+            reader=f"{' and '.join(judges)}, and once accepted to {team.reader}",
+            done="You are done when a draft is accepted. Each reply must be a whole draft.",
+        )
 
     async def _judge(
         self, team: RunContext, critic: str | None, place: str, draft: Result
@@ -83,7 +102,7 @@ class Reflection(Formation):
             options: dict[str, Any] = {"given": {"Draft": draft.text}, "output": Verdict}
             # The critic judges the files as they will be offered, without what it left last time.
             options |= {"after": [draft], "afresh": True}
-            options |= {"key": f"{place}/{critic}", "role": _JUDGE}
+            options |= {"key": f"{place}/{critic}", "role": _JUDGE, "briefing": _JUDGING}
             judged = await team.ask(team.member(critic), team.task, **options)
             verdict = judged.value
         ruling = self.check and await team.step(f"{place}/check", consult, self.check, team, draft)

@@ -20,14 +20,15 @@ class Briefing:
         part: What the member is to do, in full sentences.
         reader: Who gets its answer, as a noun phrase. `RunContext.reader` gets the team's.
         done: What counts as done, in full sentences.
-        task: The team's task, where the member has been given another.
+        task: The team's task, where the member has been given another. None also withholds the
+            task of any team that this one is nested in.
         can_block: Whether the member may end as blocked in place of answering.
     """
 
     part: str
     reader: str
     done: str = ""
-    task: str = ""
+    task: str | None = ""
     can_block: bool = True
 
     @property
@@ -39,7 +40,8 @@ class Briefing:
         """This briefing, for a member of a nested team that was itself given `outer`."""
         told = " ".join(filter(None, [outer.part, outer.done]))
         part = f'{self.part} Your team works in a larger one, and was told: "{told}"'
-        return replace(self, part=part, task=outer.task or self.task)
+        task = None if self.task is None else outer.task or self.task
+        return replace(self, part=part, task=task)
 
 
 def blocking_reason(answer: object) -> str | None:
