@@ -290,7 +290,7 @@ def test_an_attachment_is_stored_in_no_journal(tmp_path):
         chat = Chat(*members, formation="parallel", saver=saver)
         chat.say(HumanMessage([{"type": "text", "text": "Look."}, image]))
         chat.say("Again.")
-    assert all(model.calls[1].messages[0].content == [image] for model in models)
+    assert all(model.calls[1].messages[1].content == [image] for model in models)
     assert stored_bytes(tmp_path / "chat.db", "victor.%") < 10_000
 
 

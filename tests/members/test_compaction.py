@@ -254,7 +254,7 @@ def test_a_member_that_carries_on_between_assignments_keeps_its_first_task():
     critic = Member("critic", agent=lambda task: next(verdicts))
     team_of(writer.member(), critic, formation=Reflection(max_drafts=5)).invoke(TASK)
     assert writer.summaries
-    assert {request.messages[0].text for request in writer.model.calls} == {TASK["task"]}
+    assert {request.messages[1].text for request in writer.model.calls} == {TASK["task"]}
     assert "More." in said(writer.model.calls[-1])
 
 

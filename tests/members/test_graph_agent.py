@@ -227,9 +227,10 @@ async def test_a_generator_remembers_and_a_finished_draft_replays_at_no_cost(rig
     done = await rig.run(
         members, answer(paused, approve(*requests(paused))), formation=Reflection()
     )
-    texts = [message.text for message in model.calls[1].messages]
-    assert (done["result"], texts[:4]) == ("Second", ["Hello", "Hi", "Write", "First"])
-    assert "Shorter." in texts[4]
+    *texts, redraft = (message.text for message in model.calls[1].messages)
+    texts = [text.split("\n\n")[-1] for text in texts]
+    assert (done["result"], texts) == ("Second", ["Hello", "Hi", "Write", "First"])
+    assert "Shorter." in redraft
     assert "First" in critic.calls[0].messages[-1].text
 
 
