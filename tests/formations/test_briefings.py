@@ -60,6 +60,15 @@ def test_an_agent_is_briefed_and_a_graph_of_plain_code_is_not():
     assert told(model).endswith("## The team's task\nshout\n\n## For you\nSHOUT")
 
 
+def test_an_agent_is_briefed_once_in_a_conversation():
+    model = ScriptedModel("One.", "Two.")
+    members = Member("agent", agent=create_agent(model)), says("b", "B", "B")
+    team = team_of(*members, formation="parallel", checkpointer=InMemorySaver())
+    for text in ("First.", "Second."):
+        team.invoke({"messages": [("user", text)]}, CONFIG)
+    assert told(model, 1).count("You work in a team.") == 1
+
+
 def test_a_nested_teams_members_learn_of_the_outer_team():
     a, b = says("a", "A"), says("b", "B")
     inner = team_of(a, b, formation="parallel", name="inner")

@@ -169,8 +169,10 @@ class GraphAdapter:
         runner = GraphRunner(ctx, seeded, meter, self._policy, owner, elision, max_repeats)
         if assignment.follow_on and in_this_run and self._is_agent:
             assignment = replace(assignment, task=assignment.follow_on, given={}, briefing=None)
-        message = HumanMessage(as_one_text(assignment, briefed=self._is_agent), id=prompt)
-        return runner, inputs.opening(assignment, remembered, message, outer)
+        text = as_one_text(assignment, briefed=self._is_agent)
+        if (told := assignment.briefing) and any(m.text.startswith(told.text) for m in remembered):
+            text = text.removeprefix(f"{told.text}\n\n")
+        return runner, inputs.opening(assignment, remembered, HumanMessage(text, id=prompt), outer)
 
 
 async def _owner(ctx: AssignmentContext) -> str:
