@@ -11,6 +11,8 @@ from scripts.faults.cluster_fleet import until
 from victor.cluster.heartbeat import LIFETIME
 from victor.cluster.unit import MOST_DEATHS
 
+pytestmark = pytest.mark.exhaustive
+
 SILENCE = timedelta(seconds=LIFETIME)
 DEQUEUED = "SELECT FROM dbos.workflow_status WHERE status = 'PENDING'"
 STORED = """SELECT checkpoint_ns, checkpoint_id, '' FROM checkpoints

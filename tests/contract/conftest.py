@@ -2,8 +2,10 @@ import pytest
 
 from tests.contract.stores import KINDS, open_store
 
+OTHER_STORES = [pytest.param(k, marks=pytest.mark.exhaustive) for k in KINDS if k != "victor"]
 
-@pytest.fixture(params=KINDS)
+
+@pytest.fixture(params=["victor", *OTHER_STORES])
 def kind(request):
     return request.param
 

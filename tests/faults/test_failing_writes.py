@@ -39,6 +39,7 @@ def graph_member(world):
     return UnifiedTeamCoordinator("pipeline", [Member("g", agent=agent, policy=plain.policy)])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("lands", [False, True])
 @pytest.mark.parametrize("build", [pipeline, nested, graph_member])
 async def test_a_failed_write_is_reported_and_the_run_resumes(build, lands, monkeypatch):
