@@ -17,7 +17,7 @@ from victor.runs.project import STORE
 from victor.storage.database import Database
 
 BASELINE = ("-c", "import langgraph.graph")
-COMMANDS = ("--help", "runs", "approvals", "show")
+COMMANDS = ("--help", "runs", "runs outage", "runs --all", "approvals", "show")
 ONE_WAITS_IN = 100
 TURNS = 10
 TEAM = """
@@ -91,7 +91,7 @@ def answer_delays(folder: str, answers: int) -> list[float]:
 def main(quick: bool) -> None:
     runs, repeats = (1_000, 2) if quick else (10_000, 9)
     cases: dict[str, tuple[str, ...]] = {"import langgraph.graph": BASELINE}
-    cases |= {f"victor {command}": ("-m", "victor", command) for command in COMMANDS}
+    cases |= {f"victor {command}": ("-m", "victor", *command.split()) for command in COMMANDS}
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(fill(folder / STORE, runs))
         # Taking turns spreads any other load on the machine over all the cases.

@@ -8,7 +8,9 @@ from tests.storage.journals import COMPLETED, STARTED, asked, commit_each, drive
 from victor.journal.copies import copy_id
 from victor.journal.journal import Journal
 from victor.journal.pages import SaverPages, numbered, page_name
-from victor.journal.records import Decided, Noted, RunEnded, RunEntered, Withdrawn
+from victor.journal.records import Decided, Noted, Replied, RunEnded, RunEntered, Withdrawn
+from victor.storage import index, schema
+from victor.storage.database import Database
 
 WAITING = RunEnded(status="waiting", waiting=("a",))
 
@@ -55,7 +57,24 @@ async def test_a_live_run_is_summarised(database):
             "ending": None,
             "final": False,
             "state": "running",
+            "tokens": 0,
+            "cost": 0,
         }
+
+
+async def test_spending_is_counted_and_found_in_a_store_from_before_the_count(
+    tmp_path, monkeypatch
+):
+    priced, unpriced = Replied(step=1, tokens=(7, 3), cost=0.25), Replied(step=2, tokens=(4, 1))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:2])
+        earlier.setattr(index, "note", lambda *_: None)
+        with Database(tmp_path / "runs.db") as database:
+            await drive(database.pages("t"), "old", STARTED, priced, priced, COMPLETED)
+    with Database(tmp_path / "runs.db") as database:
+        await drive(database.pages("t"), "new", STARTED, priced, unpriced, priced)
+        spent = {run.id: (run.tokens, run.cost) for run in database.runs.list()}
+    assert spent == {"old": (20, 0.5), "new": (25, None)}
 
 
 async def test_a_long_or_unencodable_task_is_shortened(database):

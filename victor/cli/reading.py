@@ -26,6 +26,7 @@ SHORT_ID = 8
 
 
 @partial(command, name="runs")
+@click.argument("words", nargs=-1)
 @click.option(
     "-n", "--last", type=click.IntRange(1, 10**9), default=20, help="How many. Default: 20."
 )
@@ -33,29 +34,45 @@ SHORT_ID = 8
 @click.option(
     "--state", type=click.Choice(get_args(RunStatus), case_sensitive=False), help="Only these."
 )
-async def list_runs(runs: Runs, out: Output, last: int, every: bool, state: str | None) -> None:
-    """List runs, the latest first."""
-    found = await runs.list(limit=None if every or state else last + 1)
-    found = [run for run in found if state in (None, run.state)]
-    shown = found if every else found[:last]
-    header = "RUN", "STATE", "UPDATED", "TEAM", "TASK"
+async def list_runs(
+    runs: Runs, out: Output, words: Sequence[str], last: int, every: bool, state: str | None
+) -> None:
+    """List runs, the latest first.
+
+    With WORDS, only those that have each of them in their id, their team or their task's start.
+    """
+    found = await runs.list(limit=None if every or state or words else last + 1)
+    found = [run for run in found if state in (None, run.state) and _has(run, words)]
+    shown = [await _with_spending(runs, run) for run in (found if every else found[:last])]
+    header = "RUN", "STATE", "UPDATED", "COST", "TEAM", "TASK"
     out.result(shown, out.table(header, map(_row, shown)) if shown else ())
     if not shown and not out.json:
-        out.say(f"There are no {f'{state} ' if state else ''}runs in {runs.name}.")
+        kind = f"{state} runs" if state else "runs"
+        out.say(line(f"There are no {'such runs' if words else kind} in {runs.name}."))
     elif len(found) > len(shown):
-        out.say(out.offer("There are more", "runs", "--all"))
+        same = [*words, *(("--state", state) if state else ())]
+        out.say(out.offer("There are more", "runs", *same, "--all"))
+
+
+def _has(run: RunSummary, words: Sequence[str]) -> bool:
+    text = f"{run.id} {run.team} {run.task}".casefold()
+    return all(word.casefold() in text for word in words)
+
+
+async def _with_spending(runs: Runs, run: RunSummary) -> RunSummary:
+    if run.tokens is not None:
+        return run
+    usage = (await runs.journal(run)).view.usage[""]
+    return msgspec.structs.replace(run, tokens=usage.tokens, cost=usage.known_cost)
 
 
 def _row(run: RunSummary) -> Sequence[Text]:
     state = formatting.state(run.state)
     if run.waiting and run.state != "waiting":
-        state.append(f" ({formatting.count(run.waiting, 'request')})", "yellow")
-    return (
-        line(run.id[:SHORT_ID]),
-        state,
-        line(formatting.ago(run.updated)),
-        *map(line, (run.team, run.task)),
-    )
+        state.append(f" ({wording.count(run.waiting, 'request')})", "yellow")
+    cost = f"${run.cost:.4f}" if run.cost else wording.count(run.tokens or 0, "token")
+    cells = formatting.ago(run.updated), cost, run.team, run.task
+    return line(run.id[:SHORT_ID]), state, *map(line, cells)
 
 
 @command

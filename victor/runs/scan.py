@@ -54,4 +54,6 @@ def summary_of(journal: Journal) -> RunSummary | None:
         ending=ending,
         final=journal.view.is_over,
         state=state_of(ending, live=ended is None),
+        tokens=journal.view.usage[""].tokens,
+        cost=journal.view.usage[""].known_cost,
     )

@@ -13,6 +13,7 @@ from victor.journal.records import (
     AnyRecord,
     Commit,
     Decided,
+    Replied,
     Requested,
     RunEnded,
     RunEntered,
@@ -29,13 +30,19 @@ _OF_RUN = "WHERE thread_id = ? AND run_id = ?"
 
 
 def note(connection: Connection, thread: str, run: str, commit: Commit) -> None:
-    """Apply a commit to the index. Most commits hold nothing for it, and cost no statement."""
+    """Apply a commit to the index. One that holds nothing for it costs no statement."""
     if records := [record for record in commit.records if type(record) in _INDEXED]:
         for record in records:
             _apply(connection, (thread, run), record, commit.at)
         connection.execute(
             f"UPDATE victor_runs SET updated = ?, head = ? {_OF_RUN}",
             (commit.at, commit_key(commit), thread, run),
+        )
+    if replies := [record for record in commit.records if isinstance(record, Replied)]:
+        # One unknown cost is a NULL, which makes the sum unknown.
+        connection.executemany(
+            f"UPDATE victor_runs SET tokens = tokens + ?, cost = cost + ? {_OF_RUN}",
+            [(sum(reply.tokens), reply.known_cost, thread, run) for reply in replies],
         )
 
 
@@ -76,8 +83,8 @@ def _apply(connection: Connection, run: tuple[str, str], record: AnyRecord, at: 
             task = shorten(record.task, TASK_LENGTH).encode(errors="replace").decode()
             connection.execute(
                 """INSERT OR REPLACE INTO victor_runs
-                    (thread_id, run_id, team, formation, task, created, final)
-                VALUES (?, ?, ?, ?, ?, ?, FALSE)""",
+                    (thread_id, run_id, team, formation, task, created, final, tokens, cost)
+                VALUES (?, ?, ?, ?, ?, ?, FALSE, 0, 0)""",
                 (*run, shape.id, shape.kind, task, at),
             )
         case RunEntered():

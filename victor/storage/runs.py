@@ -36,7 +36,7 @@ _REQUESTS = "FROM victor_requests q WHERE q.thread_id = r.thread_id AND q.run_id
 _LIVE = "(holder IS NOT NULL AND holder NOT IN (SELECT value FROM json_each(:dead)))"
 _SELECT = f"""
     SELECT thread_id, run_id, team, formation, task, created, updated,
-        (SELECT count(*) {_REQUESTS}), ending, final, {_LIVE}
+        (SELECT count(*) {_REQUESTS}), ending, final, {_LIVE}, tokens, round(cost, 10)
     FROM victor_runs r LEFT JOIN victor_holds USING (thread_id, run_id)
 """
 _HAS_PREFIX = "run_id >= :prefix AND run_id < :prefix || char(0x10FFFF)"
@@ -57,6 +57,10 @@ class RunSummary(Struct, frozen=True):
     final: bool
     """Whether the run is over for good. Any other run can be resumed."""
     state: RunStatus
+    tokens: int | None = None
+    """None where the store's index does not count them, as on Postgres."""
+    cost: float | None = None
+    """None where any part of it is unknown."""
 
     @property
     def is_live(self) -> bool:
@@ -109,6 +113,6 @@ def state_of(ending: Ending | None, *, live: bool) -> RunStatus:
 
 
 def _summary(row: Sequence[Any]) -> RunSummary:
-    *fields, ending, final, live = row
-    fields += ending, bool(final), state_of(ending, live=live and not final)
+    *fields, ending, final, live, tokens, cost = row
+    fields += ending, bool(final), state_of(ending, live=live and not final), tokens, cost
     return RunSummary(*fields)

@@ -55,7 +55,13 @@ def run_index(db: sqlite_utils.Database) -> None:
     db.table("victor_holds").create({**run, "holder": int}, pk=tuple(run))
 
 
-MIGRATIONS = (langgraph_tables, run_index)
+def run_spending(db: sqlite_utils.Database) -> None:
+    """Without its `head`, each run is indexed afresh after the migrations."""
+    db.table("victor_runs").add_column("tokens", int).add_column("cost", float)
+    db.execute("UPDATE victor_runs SET head = NULL")
+
+
+MIGRATIONS = (langgraph_tables, run_index, run_spending)
 """Append only: a store records the names of those applied to it."""
 
 
