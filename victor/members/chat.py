@@ -28,10 +28,8 @@ class Chat:
         make = partial(build, model, options, context_tokens)
         adapted = make() if isinstance(model, str) else _adapted(model, context_tokens)
         client, bound = _unwrapped(adapted)
-        kind = getattr(client, "_llm_type", type(client).__name__)
-        name = getattr(client, "model_name", None) or getattr(client, "model", "")
-        self.author = f"{kind}:{name}" if isinstance(name, str) else kind
         self.facts = ModelFacts.of_model(client)
+        self.author = self.facts.author
         self.all_facts = [*map(ModelFacts.of_model, _models_in(adapted))]
         """Those of the model and of its fallbacks."""
         self.context_tokens: int = (

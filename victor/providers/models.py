@@ -27,6 +27,8 @@ class ModelFacts:
     themselves only at the provider's own address.
     """
     listed: Pricing
+    author: str
+    """The model's type and name, as its replies are recorded."""
 
     @classmethod
     def of(cls, model_type: str, name: str, fields: Mapping[str, Any]) -> "ModelFacts":
@@ -34,7 +36,8 @@ class ModelFacts:
         provider = provider_of(model_type)
         finishes = provider.always_finishes and fields.get("require_finish_signal") is not False
         address = next(iter(addresses_in(fields)), "") if provider.price_list else ""
-        return cls(provider, finishes, Pricing(None, provider.price_list, name, address))
+        listed = Pricing(None, provider.price_list, name, address)
+        return cls(provider, finishes, listed, f"{model_type}:{name}")
 
     @classmethod
     def of_model(cls, model: Any) -> "ModelFacts":

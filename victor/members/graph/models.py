@@ -106,7 +106,7 @@ class ModelMeter(Hooks, CallCheck):
             # The graph keeps this very message, so its answer is judged by the same ending.
             message.response_metadata["finish_reason"] = UNREPORTED
         is_hidden = self._is_private or is_unstreamed(kwargs)
-        self.tell(self._end, run_id, message, is_hidden, facts.pricing(self._price, self._priced))
+        self.tell(self._end, run_id, message, is_hidden, facts)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._facts.pop(run_id, None)
@@ -125,10 +125,11 @@ class ModelMeter(Hooks, CallCheck):
         await execution.begin()
         self._running[run_id] = execution
 
-    def _end(self, call: UUID, message: AIMessage, is_hidden: bool, pricing: Pricing) -> None:
+    def _end(self, call: UUID, message: AIMessage, is_hidden: bool, facts: ModelFacts) -> None:
         execution, self.last_reply = self._running.pop(call), message
         turn = execution.step if isinstance(execution.step, int) else 0
-        reply = record_of(message, self._ctx.key, turn, "", pricing)
+        pricing = facts.pricing(self._price, self._priced)
+        reply = record_of(message, self._ctx.key, turn, facts.author, pricing)
         note_problems(self._ctx, reply.calls)
         if is_hidden:
             self._hidden[execution.step] = message.id or ""
