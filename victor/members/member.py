@@ -17,11 +17,12 @@ from victor.members.model import ModelAdapter
 from victor.members.settings import MemberSettings
 from victor.runtime.assignment import Assignment
 from victor.runtime.assignment_context import AssignmentContext
-from victor.runtime.limits import Price, require_number
+from victor.runtime.limits import Limits, Price, require_number
 from victor.runtime.reads import Reads
 
 _ID = re.compile(r"\w[\w .-]{0,63}")
 _SETTINGS = {"function": {"timeout", "policy"}}
+_SETTINGS["coding agent"] = _SETTINGS["function"] | {"price", "instructions"}
 _SETTINGS["graph"] = _SETTINGS["function"] | {"price", "cache", "max_repeats"}
 _SETTINGS["model"] = _SETTINGS["graph"] | {
     "instructions",
@@ -58,6 +59,16 @@ class Adapter(Protocol):
 
 
 @runtime_checkable
+class OutsideAgent(Protocol):
+    """An agent that runs as a program of its own, such as a `CodingAgent`."""
+
+    def adapter_for(self, member: MemberSettings) -> Adapter: ...
+
+    def require_limits_hold(self, member: MemberSettings, limits: Limits) -> None:
+        """Raise `ConfigurationError` for a limit that cannot be enforced on it."""
+
+
+@runtime_checkable
 class Team(Adapter, Protocol):
     name: str
     description: str
@@ -67,7 +78,7 @@ class Team(Adapter, Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Member(MemberSettings):
-    """A chat `model` with tools, or else an `agent`: a function, a graph or another team."""
+    """A chat `model` with tools, or else an `agent`: a function, graph, team or coding agent."""
 
     adapter: Adapter = field(init=False, repr=False)
 
@@ -134,6 +145,8 @@ class Member(MemberSettings):
             return ModelAdapter(self)
         if isinstance(self.agent, Team):
             return self.agent
+        if isinstance(self.agent, OutsideAgent):
+            return self.agent.adapter_for(self)
         if isinstance(self.agent, Runnable):
             from victor.members.graph import GraphAdapter
 

@@ -15,7 +15,7 @@ from victor.compat.tasks import is_node
 from victor.errors import ConfigurationError
 from victor.formations import FormationLike, as_formation
 from victor.journal.records import Shape
-from victor.members.member import Member
+from victor.members.member import Member, OutsideAgent
 from victor.members.model import ModelAdapter
 from victor.runtime.assignment import Assignment, Result
 from victor.runtime.assignment_context import AssignmentContext
@@ -199,6 +199,9 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             raise ConfigurationError(f"approver must be a function, not {self.approver!r}.")
         if self._bounds_cost:
             self._require_prices()
+        for member in self.everyone.values():
+            if self.limits and isinstance(member.agent, OutsideAgent):
+                member.agent.require_limits_hold(member, self.limits)
 
     @property
     def _bounds_cost(self) -> bool:
