@@ -7,6 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from victor.errors import ConfigurationError
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(
     r"(APIKEY|_KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|_PWD)$"
@@ -70,6 +73,25 @@ def command_environment() -> dict[str, str]:
         and (name in ("PATH", "HOME") or not any(secret in value for secret in secrets))
     }
     return kept | _UNATTENDED
+
+
+def fill_in(text: str, user: str, used: list[str]) -> str:
+    """`text` with the value of each `${NAME}` or `${NAME:-default}`, which is added to `used`.
+
+    Raises:
+        ConfigurationError: A variable that `user` needs is not set.
+    """
+
+    def variable(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if default is not None and not os.environ.get(name):
+            return default
+        if name not in os.environ:
+            raise ConfigurationError(f"{user} needs {name}, which is not set.")
+        used.append(os.environ[name])
+        return os.environ[name]
+
+    return _VARIABLE.sub(variable, text)
 
 
 def is_secret(variable: str) -> bool:

@@ -19,6 +19,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 from mcp import MCPError, types
 
+from victor.environment import fill_in
 from victor.errors import ConfigurationError
 from victor.journal.content import text_of
 from victor.runtime.assignment import Refusal
@@ -28,7 +29,6 @@ from victor.tools.mcp.elicitation import Questions, ask, question_for
 from victor.tools.mcp.results import content_of
 from victor.tools.mcp.settings import ServerSettings
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _START_SECONDS = 120
 _LOG_TAIL = 1000
 _DENIALS: Mapping[int | None, str] = {
@@ -210,16 +210,7 @@ class Connection:
         return describe(error, self._secrets).replace(self._url or self._name, self._name)
 
     def _filled(self, text: str) -> str:
-        def variable(match: re.Match[str]) -> str:
-            name, default = match.groups()
-            if default is not None and not os.environ.get(name):
-                return default
-            if name not in os.environ:
-                raise ConfigurationError(f"An MCP server needs {name}, which is not set.")
-            self._secrets.append(os.environ[name])
-            return os.environ[name]
-
-        return _VARIABLE.sub(variable, text)
+        return fill_in(text, "An MCP server", self._secrets)
 
 
 def _name_of(server: ServerSettings) -> str:
