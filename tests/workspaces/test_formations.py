@@ -170,7 +170,7 @@ def test_a_failed_members_work_is_kept_apart(folder):
         run(folder, "parallel", *members)
     changes = Changes.of(failure.value.outcome)
 
-    assert (changes.unfinished, changes.apply()) == (["y"], ["x"])
+    assert (changes.unfinished, changes.apply(force=True)) == (["y"], ["x"])
     assert not changes.is_merged()
     assert changes.apply("y") == ["y"]
     assert changes.is_merged()

@@ -37,8 +37,9 @@ def test_a_member_sees_uncommitted_work_and_no_ignored_file(repo, tmp_path):
 
 def test_git_in_a_folder_shows_the_users_history_and_changes(repo):
     write(repo, {"a.txt": "edited"})
-    result, _ = run(repo, "pipeline", worker("w", "git status --short; git log --format=%s main"))
-    assert result.splitlines() == [" M a.txt", "First"]
+    commands = "git status --short; git diff --name-status committed; git log --format=%s main"
+    result, _ = run(repo, "pipeline", worker("w", commands))
+    assert result.splitlines() == ["M\ta.txt", "Uncommitted changes", "First"]
 
 
 def test_the_users_repository_is_only_read(repo):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Sequence
+from pathlib import Path
 
 import click
 from rich.text import Text
@@ -10,14 +12,13 @@ from rich.text import Text
 from victor.cli import formatting
 from victor.cli.options import command, named_run, run_argument
 from victor.cli.output import Output, line
-from victor.errors import ConfigurationError, RunBusyError
-from victor.runs import RunRef, Runs, RunSummary
-
-if TYPE_CHECKING:
-    from victor.workspaces import Changes
+from victor.runs import RunRef, Runs
+from victor.runs.changes import apply_changes, discard_changes, require_changes
+from victor.workspaces import Changes, UnsafeApplyError
 
 _LISTED = 10
 _member = click.option("--member", metavar="PATH", help="The files as this one member left them.")
+_paths = click.argument("paths", nargs=-1, metavar="[PATH]...")
 
 
 async def offer_changes(runs: Runs, out: Output, run: RunRef) -> None:
@@ -33,16 +34,18 @@ async def offer_changes(runs: Runs, out: Output, run: RunRef) -> None:
     )
     out.say(Text(), line(f"The team changed {changed}{more}. Yours are untouched."))
     _warn(out, changes)
-    out.say(out.offer("Read", "diff", run.id), out.offer("Take", "apply", run.id))
+    take = ("Take", "apply") if changes.accepted else ("Take anyway", "apply --force")
+    out.say(out.offer("Read", "diff", run.id), out.offer(take[0], *take[1].split(), run.id))
 
 
 @command
 @run_argument
+@_paths
 @_member
-async def diff(runs: Runs, out: Output, run: str, member: str | None) -> None:
+async def diff(runs: Runs, out: Output, run: str, paths: Sequence[str], member: str | None) -> None:
     """Print what a run changed, as one patch."""
-    changes = await _changes(runs, await runs.find(run))
-    patch = changes.diff(member)
+    changes = await require_changes(runs, await runs.find(run))
+    patch = changes.diff(member, _from_top(changes, paths))
     text = patch.decode(errors="backslashreplace")
     if out.json or out.stdout.file.isatty():
         data = {"files": changes.files, "conflicts": changes.conflicts, "diff": text}
@@ -54,12 +57,28 @@ async def diff(runs: Runs, out: Output, run: str, member: str | None) -> None:
 
 @command
 @run_argument
+@_paths
 @_member
 @click.option("--markers", is_flag=True, help="Where members conflict, write conflict markers.")
-async def apply(runs: Runs, out: Output, run: str, member: str | None, markers: bool) -> None:
-    """Put a run's changes into your files, all or none."""
+@click.option("--force", is_flag=True, help="Also work that is unfinished or was not accepted.")
+async def apply(
+    runs: Runs,
+    out: Output,
+    run: str,
+    paths: Sequence[str],
+    member: str | None,
+    markers: bool,
+    force: bool,
+) -> None:
+    """Put a run's changes, or those at some paths, into your files."""
     found = await runs.find(run)
-    written = (await _changes(runs, found)).apply(member, markers=markers)
+    paths = _from_top(await require_changes(runs, found), paths) if paths else ()
+    try:
+        written = await apply_changes(
+            runs, found, paths=paths, member=member, markers=markers, force=force
+        )
+    except UnsafeApplyError as error:
+        raise UnsafeApplyError(f"{error} To apply it all the same, add --force.") from None
     done = line(f"Changed {formatting.count(len(written), 'file')}.")
     out.result({"run": found.id, "files": written}, [*map(line, written), done])
 
@@ -69,29 +88,19 @@ async def apply(runs: Runs, out: Output, run: str, member: str | None, markers: 
 async def discard(runs: Runs, out: Output, run: str) -> None:
     """Delete a run's workspaces, with any changes not taken."""
     found = await runs.find(run)
-    if not found.final and found.state != "cancelled":
-        raise RunBusyError(f"Run {found.id} is {found.state} and needs its files. Cancel it first.")
-    (await _changes(runs, found)).discard()
+    await discard_changes(runs, found)
     out.result({"run": found.id}, [line(f"Deleted the workspaces of run {found.id}.")])
 
 
-async def _changes(runs: Runs, run: RunSummary) -> Changes:
-    if changes := await runs.changes(run):
-        return changes
-    raise ConfigurationError(
-        f"Run {run.id} has no isolated workspaces here. Its team worked in your own folder, "
-        "or its files were discarded or are on another machine."
-    )
+def _from_top(changes: Changes, paths: Sequence[str]) -> list[str]:
+    """As in git, a path starts from the current folder. An empty one stays, to be refused."""
+    top = changes.layout.top
+    here = Path.cwd() if Path.cwd().is_relative_to(top) else Path(top)
+    return [path and os.path.relpath(here / path, top) for path in paths]
 
 
 def _warn(out: Output, changes: Changes) -> None:
-    for conflict in changes.conflicts:
-        out.say(line(f"Conflict in {conflict.path}: {', '.join(conflict.members)}.", "red"))
-    for member in changes.unfinished:
-        out.say(line(f"{member} has not finished. See its work with --member.", "yellow"))
-    for member in changes.unused:
-        out.say(
-            line(f"The answer leaves out {member}'s changes. See them with --member.", "yellow")
-        )
-    for file in changes.ignored[:_LISTED]:
-        out.say(line(f"Ignored by git, so not in the diff: {file}", "yellow"))
+    for warning in changes.warnings():
+        out.say(line(warning, "yellow"))
+    if changes.unfinished or changes.unused:
+        out.say(line("See one member's work with --member.", "yellow"))

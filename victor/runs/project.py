@@ -14,14 +14,16 @@ def project_of(folder: Path) -> Path:
     Resuming runs the code that a store names, so another user's repository does not count.
     """
     above = [folder, *folder.parents]
-    top = next((x for x in above if (x / ".git").exists()), folder)
+    top = next((x for x in above if x.name != STORE.parent.name and (x / ".git").exists()), folder)
     if top.stat().st_uid != os.geteuid():
         return folder
     return next(x for x in above if x == top or (x / STORE).exists())
 
 
 def own_folder(project: Path) -> Path:
-    """Made if need be, private, and ignored by git without a change to the user's files."""
+    """Made if need be, private, ignored by git, and safe from `git clean`."""
+    from victor.workspaces.shelter import shelter
+
     folder = project / STORE.parent
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -31,4 +33,5 @@ def own_folder(project: Path) -> Path:
         raise ConfigurationError(
             f"Victor cannot write to {folder.absolute()}: {error.strerror}. Use another folder."
         ) from error
+    shelter(folder)
     return folder

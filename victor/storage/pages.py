@@ -20,6 +20,7 @@ class SqlitePages:
 
     def __init__(self, database: Connections, thread: str) -> None:
         self.thread = thread
+        self.file = database.path
         self._database = database
         self._holders: dict[str, int] = {}
 

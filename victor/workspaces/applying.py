@@ -16,6 +16,8 @@ from victor.workspaces.snapshots import Index, sizes
 @dataclass(frozen=True)
 class Plan:
     index: Index
+    work: str
+    """The snapshot that is applied, which may be a part of the one asked for."""
     now: str
     merged: str
     writes: list[str]
@@ -34,21 +36,32 @@ class Plan:
 
 
 @contextmanager
-def plan(layout: WorkspaceLayout, work: str) -> Iterator[Plan]:
-    """Merge `work` with the files that it touches as they are now, ignored or not."""
+def plan(layout: WorkspaceLayout, work: str, paths: Sequence[str] | None = None) -> Iterator[Plan]:
+    """Merge `work`, or its `paths`, with those files as they are now, ignored or not."""
     top, snapshots = Path(layout.top), layout.snapshots
     if not top.is_dir():
         raise WorkspaceError(f"The folder {top}, from which this run started, is gone.")
     with file_errors(), snapshots.scratch_index(top, layout.base) as index:
         touched = snapshots.changed(layout.base, work)
+        earlier = {layout.first, *snapshots.applied(within=work)} - {layout.base}
+        if paths is not None and set(paths) != set(touched):
+            part = snapshots.copy_paths(layout.base, work, paths)
+            work = snapshots.commit(part, "part", layout.base)
+            touched = snapshots.changed(layout.base, work)
         parents = {str(parent) for path in touched for parent in PurePosixPath(path).parents[:-1]}
         index.record([*touched, *parents])
-        now = snapshots.commit(index.git.text("write-tree"), "user", layout.base)
-        merged, overlaps = merge_trees(snapshots, now, work)
+        own = now = index.git.text("write-tree")
+        # A file that holds an earlier stage of this very work has no edit of the user's in it.
+        for stage in earlier:
+            own = snapshots.copy_paths(
+                own, layout.base, {*touched} - {*snapshots.changed(now, stage)}
+            )
+        own = snapshots.commit(own, "user", layout.base)
+        merged, overlaps = merge_trees(snapshots, own, work)
         writes = snapshots.changed(now, merged)
         # Where a file has to make way for a folder, git reports it under a name of its own.
-        overlaps = [path.removesuffix(f"~{now}").removesuffix(f"~{work}") for path in overlaps]
-        yield Plan(index, now, merged, writes, sorted({*overlaps, *_occupied(top, writes)}))
+        overlaps = [path.removesuffix(f"~{own}").removesuffix(f"~{work}") for path in overlaps]
+        yield Plan(index, work, now, merged, writes, sorted({*overlaps, *_occupied(top, writes)}))
 
 
 def _occupied(top: Path, writes: Sequence[str]) -> Iterator[str]:

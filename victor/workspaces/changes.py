@@ -3,24 +3,28 @@
 import itertools
 import shutil
 import socket
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from victor.journal.journal import Journal
 from victor.journal.records import Noted
 from victor.text import nearest, shorten
 from victor.workspaces.applying import plan
+from victor.workspaces.delivery import mark_delivered, pending, take_over
 from victor.workspaces.folders import Folder, leftovers
-from victor.workspaces.git import WorkspaceError, file_errors
+from victor.workspaces.git import UnsafeApplyError, WorkspaceError, file_errors
 from victor.workspaces.layout import WorkspaceLayout
 from victor.workspaces.merging import Conflict, conflicts, merge
 from victor.workspaces.notes import ANSWER, Files, files_of, layout_of
+from victor.workspaces.snapshots import FileChange
 
 _LISTED = 100
+_WARNED = 10
 
 
 class Changes(Struct, frozen=True, kw_only=True):
@@ -43,6 +47,12 @@ class Changes(Struct, frozen=True, kw_only=True):
     """The first hundred files that commands made and git ignores. They are in no diff."""
     snapshot: str
     layout: WorkspaceLayout
+    accepted: bool = True
+    """False until the team has given its answer, and so also after a failure."""
+    replaced: list[str] = []
+    """Files in which a member's git command replaced what the user had not committed."""
+    replaced_aside: list[str] = []
+    """The same, in the work that is left out."""
 
     @classmethod
     def of(cls, team_output: Mapping[str, Any]) -> "Changes":
@@ -53,36 +63,98 @@ class Changes(Struct, frozen=True, kw_only=True):
             )
         return msgspec.convert(team_output["workspace"], cls)
 
-    def diff(self, member: str | None = None) -> bytes:
-        """A patch for `git apply`: the team's, or one member's with all that it built on."""
+    def with_unfinished(self) -> "Changes":
+        """These changes, together with those of the members who have not finished."""
+        if not self.unfinished:
+            return self
+        work = merge(self.layout.snapshots, [self.snapshot, *map(self._work, self.unfinished)])
+        replaced = sorted({*self.replaced, *self.replaced_aside})
+        return replace(self, unfinished=[], replaced=replaced, **_summary(self.layout, work))
+
+    def file_changes(self, member: str | None = None) -> list[FileChange]:
+        """Each file of `diff(member)`, with how it changed and whether it has been applied."""
         work = self._work(member)
+        left = set(pending(self.layout, work))
+        changes = self.layout.snapshots.file_changes(self.layout.base, work)
+        return [replace(change, applied=change.path not in left) for change in changes]
+
+    def diff(self, member: str | None = None, paths: Sequence[str] = ()) -> bytes:
+        """A patch for `git apply`: the team's, or one member's with all that it built on.
+
+        `paths` narrows it to some files or folders, named as in `files`.
+        """
+        work, options = self._work(member), ("-p", "-M", "--binary")
+        self._chosen(work, paths)
         return self.layout.snapshots.git.run(
-            "diff-tree", "-p", "-M", "--binary", self.layout.base, work
+            "diff-tree", *options, self.layout.base, work, "--", *paths
         )
 
-    def apply(self, member: str | None = None, *, markers: bool = False) -> list[str]:
-        """Merge `diff(member)` into the user's folder, all or nothing, and name the files written.
+    def apply(
+        self,
+        member: str | None = None,
+        *,
+        paths: Sequence[str] = (),
+        markers: bool = False,
+        force: bool = False,
+    ) -> list[str]:
+        """Merge `diff(member, paths)` into the user's folder, all or nothing.
 
-        With `markers`, conflicts between members are written as they stand.
+        Without `paths`, it leaves out the files that were applied before, if there are others.
+        With `markers`, conflicts are written as they stand. Returns the paths written.
+
+        Raises:
+            UnsafeApplyError: The work is not `accepted` or has `replaced` files, and `force` is
+                not set.
+            WorkspaceError: A conflict remains, or the user's own changes are in the way.
         """
-        work = self._work(member)
-        clashes = conflicts(self.layout.snapshots, work)
+        layout, work = self.layout, self._work(member)
+        chosen = self._chosen(work, paths) or pending(layout, work)
+        chosen = chosen or layout.snapshots.changed(layout.base, work)
+        if not force:
+            self._check_safe(chosen, member)
+        clashes = [c for c in conflicts(layout.snapshots, work) if not paths or c.path in chosen]
         if clashes and not markers:
             named = _listed(f"{c.path} ({', '.join(c.members)})" for c in clashes)
             raise WorkspaceError(
-                f"Nothing was applied, because members' changes conflict in {named}. "
-                "Apply one member's work, or apply with conflict markers."
+                f"Nothing was applied, because changes conflict in {named}. "
+                "Apply one member's work or other files, or apply with conflict markers."
             )
-        with plan(self.layout, work) as planned:
+        with plan(layout, work, chosen) as planned:
             if planned.overlaps:
                 raise WorkspaceError(
                     "Nothing was applied, because your own changes are in the way: "
                     f"{_listed(planned.overlaps)}. Set them aside, or merge the diff by hand."
                 )
             planned.carry_out()
-        if not clashes:  # A conflict over a binary file writes only one side.
-            self.layout.snapshots.git.run("update-ref", f"refs/applied/{work}", work)
+            # A conflict over a binary file writes only one side, so `work` itself never arrives.
+            tree = f"{planned.work}^{{tree}}"
+            part = layout.snapshots.commit(tree, "part", layout.base) if clashes else planned.work
+            layout.snapshots.mark_applied(part)
+            if not pending(layout, self._left()):
+                mark_delivered(layout, part if self.conflicts else self._left())
         return planned.writes
+
+    def hand_on(self, layout: WorkspaceLayout) -> WorkspaceLayout:
+        """The `layout` of a follow-up, starting from what this run left that is not applied."""
+        left = self if self.accepted else self.with_unfinished()
+        layout = take_over(layout, self.layout, left._left())
+        taken = layout.snapshots.changed(layout.base, layout.first)
+        return replace(layout, replaced=tuple(sorted({*taken} & {*left.replaced})))
+
+    def warnings(self) -> list[str]:
+        """What a person should know before applying, in sentences."""
+        host = self.layout.out_of_reach
+        return [
+            *(f"Conflict in {c.path}: {', '.join(c.members)}." for c in self.conflicts),
+            *(f"A git command replaced your uncommitted {x}." for x in self.replaced[:_WARNED]),
+            *(
+                f"{member} has not finished, so its changes are left out."
+                for member in self.unfinished
+            ),
+            *(f"The answer leaves out {member}'s changes." for member in self.unused),
+            *(f"Ignored by git, so not in the diff: {file}" for file in self.ignored[:_WARNED]),
+            *([f"This run did not get the last one's files, which are on {host}."] if host else []),
+        ]
 
     def is_merged(self) -> bool:
         """Whether all work, offered or not, has reached the user's folder."""
@@ -108,6 +180,35 @@ class Changes(Struct, frozen=True, kw_only=True):
             )
         return self.snapshot if member is None else self.members[member]
 
+    def _left(self) -> str:
+        """The offered snapshot, unless the user has applied a rival's work in its place."""
+        applied = self.layout.snapshots.applied()
+        rivals = (self.members[member] for member in self.unused)
+        return next((work for work in rivals if work in applied), self.snapshot)
+
+    def _chosen(self, work: str, paths: Sequence[str]) -> list[str]:
+        """The changed files at or below `paths`."""
+        if isinstance(paths, str):
+            raise WorkspaceError(f"paths takes a list: [{paths!r}].")
+        below: dict[PurePosixPath, list[str]] = {}
+        for name in self.layout.snapshots.changed(self.layout.base, work) if paths else ():
+            for place in (PurePosixPath(name), *PurePosixPath(name).parents):
+                below.setdefault(place, []).append(name)
+        for path in paths:
+            if not path or PurePosixPath(path) not in below:
+                known = shorten(nearest(path, (str(x) for x in below if x.name)), 500)
+                raise WorkspaceError(f"The run changed nothing at {path!r}. {known}")
+        return sorted({name for path in paths for name in below[PurePosixPath(path)]})
+
+    def _check_safe(self, paths: Sequence[str], member: str | None) -> None:
+        if not self.accepted:
+            raise UnsafeApplyError("Nothing was applied, because the team has not succeeded.")
+        if lost := sorted({*paths} & {*self.replaced, *(self.replaced_aside if member else ())}):
+            raise UnsafeApplyError(
+                "Nothing was applied, because a member's git command replaced or removed what you "
+                f"had not committed in {_listed(lost)}. You can apply the other files."
+            )
+
     def _has_arrived(self, work: str) -> bool:
         snapshots = self.layout.snapshots
         if not snapshots.git.run(
@@ -127,28 +228,40 @@ def read_changes(journal: Journal) -> Changes | None:
         return None
     snapshots, everyone = layout.snapshots, files_of(journal)
     answer = journal.get(Noted, "", ANSWER)
-    merged = answer.value if answer else merge(snapshots, [layout.base, *_finished(everyone)])
+    merged = answer.value if answer else merge(snapshots, [layout.first, *_finished(everyone)])
     offered = set(snapshots.git.text("rev-list", merged).split())
     by_member: dict[str, list[str]] = {}
     unfinished: set[str] = set()
     unused: set[str] = set()
+    replaced, aside = set(layout.replaced), set[str]()
     for key, files in everyone.items():
         if (work := _on_disk(layout, key, files)) != files.start:
             by_member.setdefault(files.member, []).append(work)
+            (replaced if work in offered else aside).update(files.replaced)
             if work not in offered:
                 (unused if files.done else unfinished).add(files.member)
-    paths = snapshots.changed(layout.base, merged)
     return Changes(
-        files=paths[:_LISTED],
-        file_count=len(paths),
-        conflicts=conflicts(snapshots, merged),
         members={member: merge(snapshots, works) for member, works in by_member.items()},
         unfinished=sorted(unfinished),
         unused=sorted(unused),
         ignored=_ignored(layout),
-        snapshot=merged,
         layout=layout,
+        accepted=answer is not None,
+        replaced=sorted(replaced),
+        replaced_aside=sorted(aside),
+        **_summary(layout, merged),
     )
+
+
+def _summary(layout: WorkspaceLayout, work: str) -> dict[str, Any]:
+    paths = layout.snapshots.changed(layout.base, work)
+    clashes = conflicts(layout.snapshots, work)
+    return {
+        "files": paths[:_LISTED],
+        "file_count": len(paths),
+        "conflicts": clashes,
+        "snapshot": work,
+    }
 
 
 def is_out_of_reach(journal: Journal) -> bool:

@@ -4,17 +4,14 @@ import filecmp
 import os
 import shutil
 import tempfile
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from victor.workspaces.git import Git
+from victor.workspaces.history import COMMITTED
 from victor.workspaces.imports import link_node_packages, python_path
 from victor.workspaces.layout import CACHES, WorkspaceLayout
 from victor.workspaces.snapshots import Index, sizes
-
-# `git worktree add` reads the other worktrees, and fails on one that is half made.
-_adding = threading.Lock()
 
 _REMADE = (*CACHES, "*.egg-info/", "*.tsbuildinfo", ".coverage", ".hypothesis/", ".eslintcache")
 _MARKS_OF_CACHES = ("CACHEDIR.TAG", "pyvenv.cfg")
@@ -30,6 +27,7 @@ class Folder:
     def __init__(self, layout: WorkspaceLayout, name: str) -> None:
         self.path = Path(layout.home, "folders", name)
         self.workspace = self.path / layout.subfolder
+        self.origin = layout.origin
         self._layout = layout
         self._claim = Path(layout.home, "claims", name)
         self._index_file = self._claim.with_suffix(".index")
@@ -45,12 +43,50 @@ class Folder:
         """The variables with which a command runs this folder's code and not the user's."""
         return python_path(Path(self._layout.top), self.path)
 
+    def borrowed(self) -> list[Path]:
+        """The folders outside this one that a member's git has to read."""
+        layout = self._layout
+        history = layout.history
+        return [history.path / "objects", layout.snapshots.path / "objects"] if history else []
+
+    def describe(self) -> str:
+        """What a member needs to know of its copy. It stays the same throughout a run."""
+        layout = self._layout
+        text = f"You work in a copy of {self.origin}. The user reviews and applies your changes."
+        if layout.checkout and layout.head:
+            text += (
+                " Here HEAD includes what the user had not committed, so `git diff` shows the "
+                f"team's changes, and `git diff {COMMITTED}` shows the user's as well."
+            )
+        if layout.start:
+            text += (
+                " The copy has the changes of the last turn, which the user has not applied yet."
+                " Resolve any conflict markers in them."
+            )
+        if layout.out_of_reach:
+            text += " Changes of the last turn that the user did not apply are missing here."
+        return text
+
+    def replaced(self, old: str, new: str, earlier: Iterable[str]) -> tuple[str, ...]:
+        """The files whose uncommitted content a git command has replaced, as of `new`.
+
+        `earlier` is the answer for `old`, the snapshot before it.
+        """
+        layout, changed = self._layout, self._layout.snapshots.changed
+        found = set(earlier)
+        if layout.checkout != layout.head and layout.checkout and (history := layout.history):
+            paths = set(changed(old, new))
+            if layout.head:
+                paths &= set(changed(layout.head, layout.base))
+            found.update(history.replaced(self.path, layout.base, paths) if paths else ())
+        return tuple(sorted(found.intersection(changed(layout.base, new)))) if found else ()
+
     def capture(self, parent: str, member: str) -> str:
         return self._index.capture(parent, member, self._kept_names())
 
     def peek(self, parent: str, member: str) -> str:
         """Like `capture`, for a folder that a live run may be using."""
-        with self._layout.snapshots.scratch_index(self.path, parent) as index:
+        with self._layout.snapshots.scratch_index(self.path, self._index_file) as index:
             return index.capture(parent, member, self._kept_names())
 
     def leftovers(self) -> Iterator[Path]:
@@ -77,13 +113,16 @@ class Folder:
 
     def lay_out(self, commit: str, claim: str, *, in_use: bool = False) -> None:
         """Make the files those of `commit`. Ignored files stay, since builds are slow to redo."""
-        if not self._is_made():
+        if is_new := not self._is_made():
             self._make()
         self.unlock()
-        if in_use:
+        if in_use or is_new:
             self._index.git.run("read-tree", "-m", "-u", commit)
         else:
             self._reset(commit)
+        if is_new and (history := self._layout.history):
+            history.lend(self.path, self._index_file)
+        link_node_packages(Path(self._layout.top), self.path)
         self.workspace.mkdir(parents=True, exist_ok=True)
         with self._claim.open("wb") as file:
             file.write(claim.encode())
@@ -101,7 +140,6 @@ class Folder:
                 Path(aside, name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).rename(Path(aside, name))
         self._index.git.run("clean", "-ffdq", *self._layout.snapshots.overriding())
-        link_node_packages(Path(self._layout.top), self.path)
 
     def _kept_names(self) -> list[str]:
         return os.fsdecode(self._kept.read_bytes()).split("\0")[:-1] if self._kept.exists() else []
@@ -113,19 +151,14 @@ class Folder:
         self._claim.parent.mkdir(exist_ok=True)
         self._claim.unlink(missing_ok=True)
         self._index_file.unlink(missing_ok=True)
+        self._kept.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
         self.path.mkdir(parents=True)
-        layout, git = self._layout, Git(self.path)
-        if layout.head:
-            history = Git(self.path.parent, {"GIT_DIR": str(layout.history)})
-            with _adding:
-                history.run(
-                    "worktree", "add", "-ff", "--detach", "--no-checkout", self.path, layout.head
-                )
-            git.run("read-tree", "HEAD")
-        elif git.text("rev-parse", "--git-dir", may_fail=True):
+        if not self._layout.history and Git(self.path).text(
+            "rev-parse", "--git-dir", may_fail=True
+        ):
             # A member's git commands would otherwise find the repository around this folder.
-            git.run("init", "--template=")
+            Git(self.path).run("init", "--template=")
 
 
 def leftovers(layout: WorkspaceLayout) -> Iterator[Path]:

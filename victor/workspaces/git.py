@@ -14,30 +14,34 @@ from victor.text import shorten
 _OLDEST = (2, 38)  # The first with `merge-tree --write-tree`.
 _NEEDED = "Isolated workspaces need git {}.{} or later".format(*_OLDEST)
 _NO_PROGRAMS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+# Git's messages are read in English, and a partial clone must not fetch what it lacks.
+_FIXED = {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": ""}
+_INHERITED = re.compile(r"(?!GIT_)|GIT_CONFIG_(GLOBAL|SYSTEM|COUNT|KEY_|VALUE_)")
 
 
 class WorkspaceError(VictorError):
     """A run's files cannot be read, written or applied."""
 
 
+class UnsafeApplyError(WorkspaceError):
+    """Changes were not applied, and would be with `force`."""
+
+
 @dataclass(frozen=True)
 class Git:
     folder: Path
     variables: Mapping[str, str] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
 
-    def run(self, *args: str | Path, feed: str = "", may_fail: bool = False) -> bytes:
+    def run(self, *args: str | Path, feed: str | bytes = "", may_fail: bool = False) -> bytes:
         """The command's output. With `may_fail`, its exit status is not looked at."""
         # Inside a hook, variables such as GIT_INDEX_FILE point at the user's repository.
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("GIT_") or name in ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
-        }
+        inherited = {name: value for name, value in os.environ.items() if _INHERITED.match(name)}
         try:
             done = subprocess.run(
-                ["git", "-C", self.folder, *_NO_PROGRAMS, *args],
+                ["git", "-C", self.folder, *_NO_PROGRAMS, *self.options, *args],
                 input=os.fsencode(feed),
-                env=inherited | dict(self.variables),
+                env=inherited | _FIXED | dict(self.variables),
                 capture_output=True,
                 start_new_session=True,  # Ctrl-C pauses a run, and must not fail its snapshot.
             )
@@ -48,12 +52,20 @@ class Git:
             raise WorkspaceError(f"git {args[0]} failed in {self.folder}: {problem}")
         return done.stdout
 
-    def text(self, *args: str | Path, feed: str = "", may_fail: bool = False) -> str:
+    def text(self, *args: str | Path, feed: str | bytes = "", may_fail: bool = False) -> str:
         return os.fsdecode(self.run(*args, feed=feed, may_fail=may_fail)).removesuffix("\n")
 
     def names(self, *args: str | Path, may_fail: bool = False) -> list[str]:
         """The output of a command that was given `-z`."""
         return self.text(*args, may_fail=may_fail).split("\0")[:-1]
+
+    def without_filters(self) -> "Git":
+        """This git, but running none of the clean and smudge programs that its settings name."""
+        keys = self.names(
+            "config", "-z", "--name-only", "--get-regexp", r"^filter\.", may_fail=True
+        )
+        options = tuple(f"--config-env={key}=VICTOR_EMPTY" for key in keys)
+        return Git(self.folder, {**self.variables, "VICTOR_EMPTY": ""}, options)
 
     def check_version(self) -> None:
         version = self.text("version")

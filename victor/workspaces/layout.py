@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from victor.journal.records import Data
 from victor.workspaces.git import Git, WorkspaceError, file_errors, slug, terminated
+from victor.workspaces.history import History, git_path, link_or_copy, object_format
 from victor.workspaces.snapshots import Snapshots, listing, sizes
 
 MOST_FILES = 500_000
@@ -29,18 +30,47 @@ class WorkspaceLayout(Data, frozen=True, kw_only=True):
     subfolder: str = ""
     """The way from `top` to the user's folder."""
     base: str
-    """The snapshot of `top` from which all work starts."""
+    """The snapshot of `top`, against which all work is offered."""
+    start: str = ""
+    """In a follow-up, `base` with the work that the last run left and the user did not apply."""
+    replaced: tuple[str, ...] = ()
+    """The files of `start` in which a git command replaced what the user had not committed."""
+    out_of_reach: str = ""
+    """In a follow-up, the machine that has the last run's files, if that is another one."""
     head: str = ""
     """The user's commit, if there is one."""
+    checkout: str = ""
+    """The commit with the files of `base` that a member's git starts at, if it has a git."""
+
+    @property
+    def first(self) -> str:
+        """The snapshot from which all work starts."""
+        return self.start or self.base
+
+    @property
+    def origin(self) -> Path:
+        """The user's folder."""
+        return Path(self.top, self.subfolder)
 
     @property
     def snapshots(self) -> Snapshots:
         return Snapshots(Path(self.home, "snapshots"))
 
     @property
-    def history(self) -> Path:
-        """A clone of the user's repository, so that a member's git commands stay out of theirs."""
-        return Path(self.home, "history")
+    def history(self) -> History | None:
+        has_git = self.head or self.checkout
+        return History(Path(self.home, "history"), self.snapshots) if has_git else None
+
+    def beside(self, store: Path | None) -> "WorkspaceLayout":
+        """This layout in the project that holds `store`, if that was copied or moved with it."""
+        if store and Path(self.home).is_relative_to(self.top):
+            way = Path(self.home).relative_to(self.top)
+            for top in store.resolve().parents:
+                if (top / way).is_dir():
+                    return replace(self, top=str(top), home=str(top / way))
+                if (top / ".git").is_dir():
+                    break
+        return self
 
     def is_visible(self) -> bool:
         return self.snapshots.ignore_file.is_file()
@@ -59,8 +89,9 @@ class WorkspaceLayout(Data, frozen=True, kw_only=True):
             copy = replace(self, home=str(home))
             unshared = shutil.ignore_patterns("applied", "worktrees", "tmp_*", "*.lock")
             shutil.copytree(self.snapshots.path, copy.snapshots.path, ignore=unshared)
-            if self.head:
-                shutil.copytree(self.history, copy.history, ignore=unshared)
+            if history := self.history:
+                shutil.copytree(history.path, home / "history", False, unshared, link_or_copy)
+                _fence(home)
             return copy
 
 
@@ -69,28 +100,44 @@ def create_layout(
 ) -> WorkspaceLayout:
     """Take the first snapshot: what the user sees now. Their repository is only read."""
     Git(root).check_version()
-    repository = _repository_of(root)
+    repository = repository_of(root)
     top = repository or root
+    user = Git(top) if repository else None
+    head = user.text("rev-parse", "-q", "--verify", "HEAD", may_fail=True) if user else ""
     own = [_pattern(directory, top, "/"), _pattern(store, top, ""), _pattern(store, top, "-*")]
     with _new_home(directory, run) as home:
         snapshots = Snapshots(home / "snapshots")
         patterns = os.fsencode(terminated(IGNORED, "\n"))
-        users = _ignored_by_user(top) if repository else []
-        snapshots.create(b"\n".join([*users, patterns]), [*ignore, *own])
+        users = _ignored_by_user(user) if user else []
+        hashing = object_format(user) if user and head else "sha1"
+        snapshots.create(b"\n".join([*users, patterns]), [*ignore, *own], hashing)
+        history = History(home / "history", snapshots)
         with snapshots.scratch_index(top) as index:
-            git = Git(top) if repository else index.git
-            files = sizes(top, listing(git, "--cached", snapshots.ignoring()))
+            files = sizes(top, listing(user or index.git, "--cached", snapshots.ignoring()))
             _check_size(top, files)
+            if user and head:  # A file that is as it was committed then needs no object of its own.
+                history.copy_objects(user)
             index.record(list(files))
             base = snapshots.commit(index.git.text("write-tree"), "start")
-        head = git.text("rev-parse", "-q", "--verify", "HEAD", may_fail=True) if repository else ""
-        subfolder, host = str(root.relative_to(top)), socket.gethostname()
-        layout = WorkspaceLayout(
-            home=str(home), host=host, top=str(top), subfolder=subfolder, base=base, head=head
+        checkout = ""
+        # A member's git commands would otherwise find the repository around its folder.
+        if user or Git(home).text("rev-parse", "--git-dir", may_fail=True):
+            checkout = history.check_out(user, head, base)
+            _fence(home)
+        return WorkspaceLayout(
+            home=str(home),
+            host=socket.gethostname(),
+            top=str(top),
+            subfolder=str(root.relative_to(top)),
+            base=base,
+            head=head,
+            checkout=checkout,
         )
-        if head:
-            _clone(top, layout.history)
-        return layout
+
+
+def _fence(home: Path) -> None:
+    """Git stops at this broken link if a member deletes its `.git`, and never finds the user's."""
+    (home / ".git").write_text("gitdir: none\n")
 
 
 @contextmanager
@@ -107,12 +154,18 @@ def _new_home(directory: Path, run: str) -> Iterator[Path]:
             raise
 
 
-def _repository_of(root: Path) -> Path | None:
-    """A folder is outside git if its repository ignores it, or is the whole home folder."""
+def repository_of(root: Path) -> Path | None:
+    """A folder is outside git if its repository ignores it, or is the whole home folder.
+
+    Raises `WorkspaceError` if git refuses the repository, as it does one of another user.
+    """
     git = Git(root)
-    top = git.text("rev-parse", "--show-toplevel", may_fail=True)
-    if not top:
-        return None
+    try:
+        top = git.text("rev-parse", "--show-toplevel")
+    except WorkspaceError as error:
+        if "not a git repository" in str(error):
+            return None
+        raise
     is_apart = Path(top) == Path.home().resolve() or git.text("check-ignore", ".", may_fail=True)
     return None if is_apart and Path(top) != root else Path(top)
 
@@ -123,13 +176,12 @@ def _pattern(path: Path | None, top: Path, ending: str) -> str:
     return "/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path.relative_to(top).as_posix()) + ending
 
 
-def _ignored_by_user(top: Path) -> list[bytes]:
+def _ignored_by_user(git: Git) -> list[bytes]:
     """The ignore rules that are not in the tree, and so would not reach a member's folder."""
-    git = Git(top)
     default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", "ignore")
     files = (
-        top / git.text("config", "--path", f"--default={default}", "core.excludesFile"),
-        top / git.text("rev-parse", "--git-path", "info/exclude"),
+        git.folder / git.text("config", "--path", f"--default={default}", "core.excludesFile"),
+        git_path(git, "info/exclude"),
     )
     return [file.read_bytes() for file in files if file.is_file()]
 
@@ -141,10 +193,3 @@ def _check_size(top: Path, files: dict[str, int]) -> None:
             f"takes at most {MOST_FILES:,} files and {MOST_BYTES:,} bytes. Ignore what the team "
             "does not need, or name a smaller folder."
         )
-
-
-def _clone(top: Path, history: Path) -> None:
-    Git(top).run("clone", "--mirror", "--shared", "--template=", top, history)
-    # With its remote, a member's `git push` would overwrite the user's branches.
-    git = Git(history.parent, {"GIT_DIR": str(history)})
-    git.run("config", "--remove-section", f"remote.{git.text('remote').splitlines()[0]}")

@@ -110,7 +110,7 @@ class WorkspaceManager(AssignmentHook):
     async def _start(
         self, ctx: AssignmentContext, assignment: Assignment, outer: AssignmentContext | None
     ) -> None:
-        sources = [self._files[outer.key].now if outer else self._layout.base]
+        sources = [self._files[outer.key].now if outer else self._layout.first]
         sources += [self._files[result.key].now for result in assignment.after if result.key]
         # Items are independent, and which of them finish first is a matter of timing.
         if (not ctx.team.has_items or assignment.remember) and not assignment.afresh:
@@ -177,7 +177,10 @@ class WorkspaceManager(AssignmentHook):
             if not folder.holds(files.claim(key)):
                 raise WorkspaceError(f"{folder.path} is gone. Resume to restore its last snapshot.")
             now = await in_thread(folder.capture, files.now, files.member)
-            self._note(key, replace(files, now=now))
+            if now != files.now:
+                replaced = await in_thread(folder.replaced, files.now, now, files.replaced)
+                files = replace(files, now=now, replaced=replaced)
+            self._note(key, files)
 
     async def _lay_out(self, key: str, *, in_use: bool = False) -> None:
         # The journal must say that the folder's last work is safe before that work is replaced.

@@ -46,6 +46,14 @@ def conflicts(snapshots: Snapshots, commit: str) -> list[Conflict]:
     return [Conflict(path, tuple(sorted(names))) for path, names in sorted(members.items())]
 
 
+def commit_conflicts(
+    snapshots: Snapshots, tree: str, label: str, members: dict[str, list[str]], *parents: str
+) -> str:
+    """Commit a merge that has conflicts between `members`, by path, whose markers have `label`."""
+    body = json.dumps([label, members]) if members else ""
+    return snapshots.commit(tree, f"merged\n\n{body}".strip(), *parents)
+
+
 def _merge_two(snapshots: Snapshots, ours: str, theirs: str) -> str:
     tree, paths = merge_trees(snapshots, ours, theirs)
     if not paths:
@@ -54,7 +62,7 @@ def _merge_two(snapshots: Snapshots, ours: str, theirs: str) -> str:
     labels = _label(snapshots, ours), _label(snapshots, theirs)
     tree, paths = merge_trees(snapshots, *labels)
     members = {path: _authors(snapshots, f"{ours}...{theirs}", path) for path in paths}
-    return snapshots.commit(tree, f"merged\n\n{json.dumps([labels[1], members])}", ours, theirs)
+    return commit_conflicts(snapshots, tree, labels[1], members, ours, theirs)
 
 
 def _label(snapshots: Snapshots, commit: str) -> str:
@@ -72,7 +80,7 @@ def _authors(snapshots: Snapshots, commits: str, path: str) -> list[str]:
 
 def _unmended(snapshots: Snapshots, commit: str) -> Iterator[tuple[str, list[str]]]:
     """A conflict stands while its file is as the merge left it, or still has the marker."""
-    for entry in snapshots.git.names("log", "-z", "--merges", "--format=%H %b", commit):
+    for entry in snapshots.git.names("log", "-z", "--format=%H %b", commit):
         merged, _, body = entry.partition(" ")
         if body:
             label, members = json.loads(body)

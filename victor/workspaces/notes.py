@@ -1,11 +1,14 @@
 """What workspaces keep in a run's journal. Of the notes at one place, the latest counts."""
 
+import json
 from collections.abc import Iterator
 
 import msgspec
 
 from victor.journal.journal import Journal
+from victor.journal.pages import Pages, named, page_name
 from victor.journal.records import AnyRecord, Data, Noted
+from victor.storage.pages import SqlitePages
 from victor.workspaces.layout import WorkspaceLayout
 
 LAYOUT = "workspace/site"
@@ -27,6 +30,8 @@ class Files(Data, frozen=True, kw_only=True):
     laid: str = ""
     """The last snapshot that was put into the folder from outside."""
     done: bool = False
+    replaced: tuple[str, ...] = ()
+    """The files in which a git command has replaced what the user had not committed."""
 
     def claim(self, key: str) -> str:
         return f"{self.laid} {key}"
@@ -42,7 +47,24 @@ def records_of(journal: Journal) -> Iterator[AnyRecord]:
 
 def layout_of(journal: Journal) -> WorkspaceLayout | None:
     noted = journal.get(Noted, "", LAYOUT)
-    return msgspec.convert(noted.value, WorkspaceLayout) if noted else None
+    return _beside(msgspec.convert(noted.value, WorkspaceLayout), journal.pages) if noted else None
+
+
+async def report_layout(journal: Journal, layout: WorkspaceLayout) -> None:
+    """Put the layout where a listing of runs can find it without reading the journal."""
+    page = page_name("workspace", journal.run)
+    await journal.pages.put(
+        page, named(layout.home), json.dumps(msgspec.to_builtins(layout)).encode()
+    )
+
+
+async def reported_layouts(pages: Pages, run: str) -> list[WorkspaceLayout]:
+    stored = (await pages.read(page_name("workspace", run))).values()
+    return [_beside(msgspec.convert(json.loads(data), WorkspaceLayout), pages) for data in stored]
+
+
+def _beside(layout: WorkspaceLayout, pages: Pages) -> WorkspaceLayout:
+    return layout.beside(pages.file if isinstance(pages, SqlitePages) else None)
 
 
 def is_inherited(journal: Journal) -> bool:

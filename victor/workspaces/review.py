@@ -1,0 +1,116 @@
+"""What members did to the files, for a member that is to judge their work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from difflib import unified_diff
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from victor.journal.journal import Journal
+from victor.journal.records import CallEnded, Noted, Replied
+from victor.runtime.assignment import Result, TeamTool
+from victor.runtime.assignment_context import AssignmentContext
+from victor.runtime.bridge import in_thread
+from victor.runtime.context import RunContext, runtime_of
+from victor.runtime.run import Run
+from victor.text import digest, shorten
+from victor.workspaces.layout import WorkspaceLayout
+from victor.workspaces.manager import file_work
+from victor.workspaces.merging import merge
+from victor.workspaces.notes import FILES, layout_of, records_of
+
+_LISTED = 50
+_LONGEST = 200_000
+
+
+class _Wanted(BaseModel):
+    path: str = Field("", description="One file or folder. By default, all.")
+
+
+async def changed_files(team: RunContext, results: Sequence[Result], *, alone: bool = False) -> str:
+    """The files that `results` changed, one a line, or "". Every replay gets the same.
+
+    That includes the work of this run which they built on, unless `alone` is set. Without
+    isolation it is what their own calls of `write_file` and `edit_file` did.
+    """
+    runtime = runtime_of(team)
+    run, keys = runtime.run, [result.key for result in results]
+    step = f"changed/{digest(keys, alone)}"
+    if (layout := layout_of(run.journal)) is None:
+        return _listed([*dict.fromkeys(path for path, _ in _edits(run.journal, keys))])
+    if (noted := runtime.noted(step)) is not None:
+        return str(noted)
+    if not (span := await _span(run, layout, keys, alone)):
+        return ""
+    with file_work(run):
+        changes = await in_thread(layout.snapshots.file_changes, *span)
+    return runtime.note(step, _listed([*map(str, changes)]))
+
+
+def diff_tool(
+    team: RunContext, results: Sequence[Result] | Callable[[], Sequence[Result]]
+) -> TeamTool:
+    """A tool to lend a member, with which it reads the diff behind `changed_files`."""
+    run = runtime_of(team).run
+
+    async def read(ctx: AssignmentContext, step: str, wanted: _Wanted) -> str:
+        if noted := ctx.get(Noted, f"diff/{step}"):
+            return run.excerpts.cut(noted.value)
+        keys = [result.key for result in (results() if callable(results) else results)]
+        diff = await _diff(run, keys, wanted.path.removeprefix("./"))
+        if len(diff) > _LONGEST:
+            diff = f"{diff[:_LONGEST]}\n[The diff is too long. Ask for one path at a time.]"
+        return run.excerpts.cut(ctx.note(f"diff/{step}", diff or "No changes."))
+
+    return TeamTool("read_diff", "Read the diff of the changed files.", _Wanted, read, True)
+
+
+async def _diff(run: Run, keys: Sequence[str], path: str) -> str:
+    if (layout := layout_of(run.journal)) is None:
+        edits = _edits(run.journal, keys)
+        return "\n".join(_as_diff(*edit) for edit in edits if edit[0].startswith(path))
+    if not (span := await _span(run, layout, keys, alone=False)):
+        return ""
+    with file_work(run):
+        # Git would refuse a path that leads outside, which is no reason to pause the run.
+        changed = await in_thread(layout.snapshots.changed, *span)
+        if path and not any(f"{name}/".startswith(f"{path.rstrip('/')}/") for name in changed):
+            return f"Nothing changed at {path}."
+        options = "diff-tree", "-p", "-M", *span, "--", path or "."
+        return (await in_thread(layout.snapshots.git.run, *options)).decode(errors="replace")
+
+
+async def _span(
+    run: Run, layout: WorkspaceLayout, keys: Sequence[str], alone: bool
+) -> tuple[str, str] | None:
+    """The snapshots before and after these assignments, unless they are plainly the same."""
+    files = [noted.value for key in keys if (noted := run.journal.get(Noted, key, FILES))]
+    before = {one["start"] if alone else layout.first: None for one in files}
+    after = {one["now"]: None for one in files}
+    if before == after:
+        return None
+    with file_work(run):
+        snapshots = layout.snapshots
+        return await in_thread(lambda: (merge(snapshots, before), merge(snapshots, after)))
+
+
+def _edits(journal: Journal, keys: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The path and the arguments of each call of a built-in file tool that succeeded."""
+    below = tuple(f"{key}/" for key in keys)
+    for record in records_of(journal):
+        if isinstance(record, Replied) and f"{record.key}/".startswith(below):
+            for index, call in enumerate(record.calls):
+                ended = journal.get(CallEnded, record.key, f"{record.step}/{index}")
+                if call.name in ("write_file", "edit_file") and ended and ended.status == "ok":
+                    args = ended.edited or call.args
+                    yield str(args.get("path", "")).removeprefix("./"), args
+
+
+def _as_diff(path: str, args: dict[str, Any]) -> str:
+    old, new = str(args.get("old", "")), str(args.get("new", args.get("content", "")))
+    return "\n".join(unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm=""))
+
+
+def _listed(lines: Sequence[str]) -> str:
+    more = [f"And {len(lines) - _LISTED} more."] if len(lines) > _LISTED else []
+    return "\n".join([*(shorten(line, 300) for line in lines[:_LISTED]), *more])
