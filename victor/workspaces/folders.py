@@ -27,7 +27,9 @@ class Folder:
     def __init__(self, layout: WorkspaceLayout, name: str) -> None:
         self.path = Path(layout.home, "folders", name)
         self.workspace = self.path / layout.subfolder
-        self.origin = layout.origin
+        self.project = layout.origin
+        self.head = COMMITTED if layout.head and layout.checkout else layout.head
+        """What git calls the user's own commit here, if there is one."""
         self._layout = layout
         self._claim = Path(layout.home, "claims", name)
         self._index_file = self._claim.with_suffix(".index")
@@ -52,11 +54,11 @@ class Folder:
     def describe(self) -> str:
         """What a member needs to know of its copy. It stays the same throughout a run."""
         layout = self._layout
-        text = f"You work in a copy of {self.origin}. The user reviews and applies your changes."
+        text = f"You work in a copy of {self.project}. The user reviews and applies your changes."
         if layout.checkout and layout.head:
             text += (
-                " Here HEAD includes what the user had not committed, so `git diff` shows the "
-                f"team's changes, and `git diff {COMMITTED}` shows the user's as well."
+                " Here HEAD includes what the user had not committed. A diff against HEAD shows the"
+                f" team's changes, and one against `{COMMITTED}` shows the user's as well."
             )
         if layout.start:
             text += (

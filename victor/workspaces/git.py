@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from victor.errors import VictorError
@@ -32,6 +32,8 @@ class Git:
     folder: Path
     variables: Mapping[str, str] = field(default_factory=dict)
     options: tuple[str, ...] = ()
+    seconds: float | None = None
+    """How long a command may take."""
 
     def run(self, *args: str | Path, feed: str | bytes = "", may_fail: bool = False) -> bytes:
         """The command's output. With `may_fail`, its exit status is not looked at."""
@@ -43,8 +45,11 @@ class Git:
                 input=os.fsencode(feed),
                 env=inherited | _FIXED | dict(self.variables),
                 capture_output=True,
+                timeout=self.seconds,
                 start_new_session=True,  # Ctrl-C pauses a run, and must not fail its snapshot.
             )
+        except subprocess.TimeoutExpired:
+            raise WorkspaceError(f"git took over {self.seconds:g} s in {self.folder}.") from None
         except FileNotFoundError:
             raise WorkspaceError(f"{_NEEDED}, and there is none on the PATH. Install it.") from None
         if done.returncode and not may_fail:
@@ -65,7 +70,7 @@ class Git:
             "config", "-z", "--name-only", "--get-regexp", r"^filter\.", may_fail=True
         )
         options = tuple(f"--config-env={key}=VICTOR_EMPTY" for key in keys)
-        return Git(self.folder, {**self.variables, "VICTOR_EMPTY": ""}, options)
+        return replace(self, variables={**self.variables, "VICTOR_EMPTY": ""}, options=options)
 
     def check_version(self) -> None:
         version = self.text("version")

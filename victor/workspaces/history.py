@@ -25,7 +25,7 @@ class History:
         counts = user.text("-c", "core.quotePath=false", "count-objects", "-v").splitlines()
         borrowed = [x.removeprefix("alternate: ") for x in counts if x.startswith("alternate: ")]
         unshared = shutil.ignore_patterns("info", "tmp_*", ".tmp-*", "multi-pack-index*")
-        for objects in (git_path(user, "objects"), *borrowed):
+        for objects in (git_path(user, "objects"), *map(Path, borrowed)):
             target = self.path / "objects"
             shutil.copytree(objects, target, False, unshared, link_or_copy, dirs_exist_ok=True)
         if (shallow := git_path(user, "shallow")).is_file():
