@@ -31,6 +31,10 @@ class AnswerError(VictorError, ValueError):
     """A decision does not fit its request, which still waits."""
 
 
+class TooLateError(VictorError):
+    """The run was over before a member could read a message. Send it as a follow-up."""
+
+
 class DataError(VictorError, ValueError):
     """A value cannot be stored with its type, and so was refused."""
 

@@ -9,11 +9,12 @@ from victor.journal.records import ModelFailed, ModelStarted, ModelWaiting, Repl
 from victor.journal.view import Usage
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.retries import back_off, is_refusal, reason_for
-from victor.runtime.signals import Failure
+from victor.runtime.signals import Failure, Interrupted, Stopped
 
 T = TypeVar("T")
 
 _ONE_CALL = Usage(model_calls=1)
+_CUT_SHORT = "A person cut this call short."
 _LONG_WAIT = 1.0
 """From this many seconds, watchers are told of a wait, and other members may have the slot."""
 
@@ -43,6 +44,8 @@ class ModelExecution:
 
         `mend` is given each error. It returns True if it has changed the request so that the
         error will not recur, and the next attempt then neither waits nor counts as a retry.
+
+        Raises `Interrupted` if the request lacks a message that is to come before it.
         """
         ctx, retries = self.ctx, 0
         paced = PacedCall(model, ctx.team.limits.rate_limit_patience)
@@ -50,21 +53,25 @@ class ModelExecution:
             try:
                 with paced.attempt():
                     async with ctx.spending(_ONE_CALL):
-                        await self._start()
-                        async with ctx.lease.deadline():
-                            return await send()
+                        await self._take_turn()
+                        if ctx.mail.is_due:
+                            raise Interrupted
+                        await self._mark()
+                        return await self._send(send)
             except StoreError:
                 raise
             except Exception as error:
                 self.fail(error)
                 if not paced.is_patient and not mend(error):
-                    await back_off(self.ctx, error, retries, self._secrets)
+                    async with ctx.mail.interruptible():
+                        await back_off(ctx, error, retries, self._secrets)
                     retries += 1
 
     async def begin(self) -> None:
         """Return once an attempt is within the limits, has its turn and has its mark on disk."""
         async with self.ctx.spending(_ONE_CALL):
-            await self._start()
+            await self._take_turn()
+            await self._mark()
 
     def finish(self, reply: Replied) -> None:
         self.ctx.journal.append(reply)
@@ -75,6 +82,17 @@ class ModelExecution:
         self.ctx.journal.append(
             ModelFailed(key=self.ctx.key, step=self.step, error=reason, refused=is_refusal(error))
         )
+
+    def cut_short(self) -> None:
+        self.ctx.journal.append(ModelFailed(key=self.ctx.key, step=self.step, error=_CUT_SHORT))
+
+    async def _send(self, send: Callable[[], Awaitable[T]]) -> T:
+        try:
+            async with self.ctx.mail.interruptible(), self.ctx.lease.deadline():
+                return await send()
+        except (Interrupted, Stopped):
+            self.cut_short()
+            raise
 
     async def _wait(self, paced: PacedCall) -> None:
         ctx, is_told = self.ctx, False
@@ -96,10 +114,13 @@ class ModelExecution:
             while not await paced.take_turn(check, lambda: not ctx.lease.is_lent):
                 await ctx.begin()
 
-    async def _start(self) -> None:
-        ctx, paced = self.ctx, paced_call.get()
+    async def _take_turn(self) -> None:
+        paced = paced_call.get()
         if paced and not paced.is_claimed and not paced.try_turn():
             await self._wait(paced)
+
+    async def _mark(self) -> None:
+        ctx = self.ctx
         earlier = ctx.get(ModelStarted, self.step)
         attempt = earlier.attempt + 1 if earlier else 1
         ctx.journal.append(ModelStarted(key=ctx.key, step=self.step, attempt=attempt))

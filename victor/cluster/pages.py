@@ -49,7 +49,7 @@ class PostgresPages:
         await self._database.run(*self._put(page, key, value))
 
     async def claim(self, page: str, key: str, value: bytes) -> bytes:
-        """An answer or a grant is stored together with the wake-up of its run."""
+        """An answer, a grant or a message is stored together with the wake-up of its run."""
         statements = [*self._put(page, key, value), *self._wake(page)]
         rows = await self._database.run(*statements, (_PICK, (self.thread, page, [key])))
         return bytes(rows[0][1])
@@ -99,9 +99,9 @@ class PostgresPages:
 
     def _wake(self, page: str) -> Iterator[Statement]:
         _, kind, run = page.split(".", 2)
-        if kind == "grants":
+        if kind in ("grants", "mail"):
             yield f"UPDATE victor_runs SET nudged = true {OF_RUN}", (self.thread, run)
-        if kind in ("inbox", "grants"):
+        if kind in ("inbox", "grants", "mail"):
             yield "SELECT victor_wake(%s, %s)", (self.thread, run)
 
     def _anchor(self, page: str) -> Statement:

@@ -1,11 +1,11 @@
-"""A run's inbox: answers and stop requests, from any process. The first write for each wins."""
+"""A run's inbox: answers, grants, messages and orders, from any process. A first write wins."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from victor.journal.pages import Pages, named, numbered, page_name
 from victor.journal.plain import decode, encode
-from victor.journal.records import Data, Decided
+from victor.journal.records import Data, Decided, Ordered, Sent
 
 StopRequest: TypeAlias = Literal["paused", "cancelled"]
 _STOPS: tuple[StopRequest, ...] = ("cancelled", "paused")
@@ -30,6 +30,7 @@ class Inbox:
         self._pages = pages
         self._page = page_name("inbox", run)
         self._grants = page_name("grants", run)
+        self._mail = page_name("mail", run)
 
     async def post(self, decision: Decided) -> Decided:
         """Offer a decision, and return the one that counts for its request."""
@@ -41,11 +42,16 @@ class Inbox:
         await self._pages.put(self._page, named(f"{how}/{epoch}"), b"{}")
 
     async def set_grant(self, member: str, name: str, on: bool) -> None:
-        change = encode(Grant(member, name, on))
-        while True:
-            key = numbered(len(await self._pages.read(self._grants)) + 1)
-            if await self._pages.claim(self._grants, key, change) == change:
-                return
+        await self._append(self._grants, encode(Grant(member, name, on)))
+
+    async def send(self, record: Sent | Ordered) -> None:
+        await self._append(self._mail, encode(record))
+
+    async def posted(self, after: int = 0) -> list[Sent | Ordered]:
+        """The messages and orders that follow the first `after`."""
+        kinds: Any = Sent | Ordered
+        stored = await self._pages.read(self._mail, numbered(after))
+        return [decode(data, kinds) for data in stored.values()]
 
     async def grant_changes(self) -> list[Grant]:
         stored = await self._pages.read(self._grants)
@@ -63,3 +69,10 @@ class Inbox:
         asked = [how for key, how in stops.items() if found.pop(key, None)]
         decisions = [decode(data, Decided) for data in found.values()]
         return decisions, asked[0] if asked else None
+
+    async def _append(self, page: str, value: bytes) -> None:
+        """Numbers are claimed in order and without gaps, so a reader can go on from its last."""
+        while True:
+            key = numbered(len(await self._pages.read(page)) + 1)
+            if await self._pages.claim(page, key, value) == value:
+                return

@@ -39,6 +39,7 @@ class Journal:
         self._records: list[AnyRecord] = []
         self._encoded: list[bytes] = []
         self._writer: asyncio.Task[None] | None = None
+        self._deferred: asyncio.Future[Any] | None = None
         self._next: list[asyncio.Future[None]] = []
         self._current: list[asyncio.Future[None]] = []
         self._error: BaseException | None = StoreError("This journal has not been entered.")
@@ -92,6 +93,10 @@ class Journal:
         self._learn(record)
         self._writer = self._writer or asyncio.Task(self._write())
 
+    def defer(self, read: asyncio.Future[Any]) -> None:
+        """Hold the next commit until `read` is done, so that what is appended then shares it."""
+        self._deferred = read
+
     async def flush(self) -> None:
         """Return once everything appended so far is stored."""
         if self._writer:
@@ -104,6 +109,8 @@ class Journal:
     async def _write(self) -> None:
         try:
             while self._records:
+                if self._deferred and not self._deferred.done():
+                    await asyncio.wait([self._deferred])
                 parent, seq = self._head
                 times = round(time.time(), 3), round(self.active_time(), 3)
                 commit = Commit(self.epoch, seq + 1, parent, *times, self._records)

@@ -250,6 +250,36 @@ class Withdrawn(Record, frozen=True, kw_only=True):
     """The request `step` no longer needs an answer."""
 
 
+class Posted(Record, frozen=True, kw_only=True):
+    """What a person has put in a run's inbox unasked. `step` is its id."""
+
+    @property
+    def id(self) -> str:
+        return str(self.step)
+
+
+class Sent(Posted, frozen=True, kw_only=True):
+    """A message for the member or team at the path `to`. It may `interrupt` a model call."""
+
+    text: str
+    to: str = ""
+    interrupt: bool = False
+
+
+class Ordered(Posted, frozen=True, kw_only=True):
+    """An order about these assignments of `member`. None are left of one that came too late."""
+
+    action: Literal["stop", "retry"]
+    member: str
+    keys: tuple[str, ...] = ()
+
+
+class Delivered(Record, frozen=True, kw_only=True):
+    """The message `id` is part of an assignment from `step` on."""
+
+    id: str
+
+
 class Charged(Record, frozen=True, kw_only=True):
     """Spending that no start mark stands for."""
 
@@ -280,6 +310,9 @@ AnyRecord: TypeAlias = (
     | Requested
     | Decided
     | Withdrawn
+    | Sent
+    | Ordered
+    | Delivered
     | Charged
     | Noted
 )

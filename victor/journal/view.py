@@ -1,7 +1,6 @@
 """The state of a run as a pure fold over its records, for the run itself and for every reader."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -24,6 +23,7 @@ from victor.journal.records import (
     Step,
     Withdrawn,
 )
+from victor.journal.steering import SteeringView, lineage
 
 _RETRIED = ("failed", "no_consensus", "not_accepted")
 
@@ -76,6 +76,7 @@ class RunView:
         """How the last entrant left, or None if it is still there or crashed."""
         self.generation = 0
         """How often the run has ended in failure. Each time earns its failed members a retry."""
+        self.steering = SteeringView()
         self.has_waited = False
         self.requests: dict[str, Requested] = {}
         """The requests that wait for an answer, by id."""
@@ -102,7 +103,12 @@ class RunView:
         """Whether the run has ended for good, so that it cannot be resumed."""
         return bool(self.ended and self.ended.final)
 
+    def generation_of(self, key: str) -> int:
+        """Grows each time that a failure of this assignment earns a retry."""
+        return self.generation + self.steering.retries[key]
+
     def apply(self, record: AnyRecord) -> None:
+        self.steering.apply(record)
         match record:
             case ModelStarted() | Replied() | CallStarted() | Charged():
                 self._count(record)
@@ -113,7 +119,7 @@ class RunView:
                 self.calls[record.key] += 1
             case MemberStarted():
                 self._members[record.key] = record.member
-                self._payers[record.key] = [self.usage[path] for path in _lineage(record.member)]
+                self._payers[record.key] = [self.usage[path] for path in lineage(record.member)]
             case Requested():
                 self.requests[record.id] = self.asked[record.id] = record
             case Decided() | Withdrawn():
@@ -137,20 +143,20 @@ class RunView:
             self._changing.add((record.key, record.step))
             self.calls[record.key] += 1
         elif isinstance(record, ModelStarted):
-            self.model_calls.update(_lineage(record.key))
+            self.model_calls.update(lineage(record.key))
         elif isinstance(record, Replied):
             self._note_uncounted(record)
 
     def _refund(self, key: str) -> None:
         for usage in self._payers[key]:
             usage.model_calls -= 1
-        self.model_calls.subtract(_lineage(key))
+        self.model_calls.subtract(lineage(key))
 
     def _note_uncounted(self, reply: Replied) -> None:
         """A client that cannot read a malformed call loses its usage, as with a failed call."""
         if reply.known_cost is None and reply.ending != "malformed":
             found = Uncounted(self._members.get(reply.key, ""), any(reply.tokens))
-            for path in _lineage(found.member):
+            for path in lineage(found.member):
                 if path not in self.uncounted or not found.has_tokens:
                     self.uncounted[path] = found
 
@@ -180,10 +186,3 @@ def _charge(usage: Usage, record: ModelStarted | Replied | CallStarted | Charged
         case Charged():
             usage.tool_calls += record.tool_calls
             usage.delegations += record.delegations
-
-
-def _lineage(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]
-    yield ""

@@ -22,7 +22,7 @@ from victor.compat.interception import interceptor
 from victor.errors import Blocked, ConfigurationError, Rejected, StepFailed, StoreError
 from victor.journal.encoding import Unstorable
 from victor.journal.plain import as_data, as_text, plain
-from victor.journal.records import CallEnded, Question
+from victor.journal.records import CallEnded, Noted, Question
 from victor.members.settings import MemberSettings
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
@@ -195,6 +195,13 @@ class MemberContext:
         """Return a person's answer to `question`, or raise `Rejected`."""
         return self._wait(self._ask(Question(key, {}, question, allowed=("respond", "reject"))))
 
+    def messages(self, key: str) -> Any:
+        """Return the texts that a person has sent since the last look, oldest first.
+
+        It does not wait. When the function runs again, the same `key` gives the same texts.
+        """
+        return self._wait(self._messages(self._claim("messages", key)))
+
     def use(self, key: str, tool: str, args: Mapping[str, Any]) -> Any:
         """Return the text of a tool that the formation lends, such as `delegate`."""
         return self._wait(self._use(self._claim("use", key), tool, as_data(args)))
@@ -239,6 +246,14 @@ class MemberContext:
         if decision.type == "respond":
             return plain(decision.message)
         return plain(question.args if decision.args is None else decision.args)
+
+    async def _messages(self, step: str) -> list[str]:
+        ctx = self._ctx
+        if not ctx.get(Noted, step):
+            await ctx.mail.take(step)
+            ctx.check()
+            ctx.note(step)
+        return ctx.mail.delivered(step)
 
     async def _use(self, place: str, name: str, args: Args) -> Any:
         tools = {tool.name: tool for tool in self.assignment.tools}

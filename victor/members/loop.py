@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,7 @@ from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
 from victor.runtime.briefing import UNBLOCKED
 from victor.runtime.excerpts import LONGEST
-from victor.runtime.signals import Failure
+from victor.runtime.signals import Failure, Interrupted
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Loop:
         tools.charge_models(config.price, chat.facts)
         self._writer = StepWriter(chat.author, chat.context_tokens, ctx.run.excerpts)
         self._caller: ModelCaller | None = None
+        self._heard = 0
+        """How many of the messages before this turn's request the transcript has."""
         self._unusable = 0
         self._repeats = Repeats(config.max_repeats)
         self._open_transcript()
@@ -63,10 +66,14 @@ class Loop:
         turn, answer = 0, None
         async with self._tools:
             while answer is None:
-                turn += 1
-                reply = await self._reply(turn)
+                turn, self._heard, reply = turn + 1, 0, None
+                while reply is None:
+                    with suppress(Interrupted):
+                        reply = await self._reply(turn)
                 self._ctx.said = reply.text
                 answer = await self._act(turn, reply)
+                if answer and await self._messages(turn + 1):
+                    answer = None
         return answer.value
 
     async def _begin(self) -> None:
@@ -88,12 +95,26 @@ class Loop:
 
     async def _reply(self, turn: int) -> Replied:
         ctx, config = self._ctx, self._config
+        for entry in await self._unheard(turn):
+            self._hear(entry)
         if reply := ctx.get(Replied, turn):
             self._extend([*compactions_before(ctx.journal, ctx.key, turn)])
             return reply
         if self._caller is None:
             self._caller = ModelCaller(ctx, config.chat, config, await self._system())
         return await self._caller.reply(turn, self._transcript, self._tools)
+
+    async def _messages(self, turn: int) -> list[str]:
+        """All that a person sent before this turn's request, which is open until it has a reply."""
+        mail = self._ctx.mail
+        return mail.delivered(turn) if self._ctx.get(Replied, turn) else await mail.take(turn)
+
+    async def _unheard(self, turn: int) -> list[Entry]:
+        return self._writer.messages(self._ctx.key, turn, await self._messages(turn))[self._heard :]
+
+    def _hear(self, message: Entry) -> None:
+        self._add([message])
+        self._heard += 1
 
     async def _act(self, turn: int, reply: Replied) -> Answer | None:
         return await (self._conclude if self._is_final(reply) else self._call_tools)(turn, reply)

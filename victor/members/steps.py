@@ -27,6 +27,7 @@ from victor.members.transcript import Compaction, Item
 from victor.memory.past import PastRun
 from victor.runtime.assignment import Assignment
 from victor.runtime.excerpts import LONGEST, Excerpts
+from victor.runtime.mail import delivered_at, worded
 
 Records: TypeAlias = PastRun | Journal
 
@@ -75,6 +76,13 @@ class StepWriter:
     def opening(self, key: str, prompt: str, *, is_task: bool = False) -> Entry:
         return Entry.of_prompt(prompt, self._id(key, PROMPT), is_task=is_task)
 
+    def messages(self, key: str, turn: int, texts: Sequence[str]) -> list[Entry]:
+        """What a person sent before a turn's request. A summary keeps it word for word."""
+        return [
+            Entry.of_remark(worded(text), self._id(key, f"message/{turn}/{number}"), said=[text])
+            for number, text in enumerate(texts)
+        ]
+
     def calls(self, reply: Replied, outcomes: Sequence[Outcome], hint: str) -> list[Entry]:
         """A reply that calls tools, with the result of each call."""
         told = [
@@ -104,7 +112,8 @@ class StepWriter:
         yield self.opening(key, prompt_in(run, key))
         turn = 0
         while reply := run.get(Replied, key, turn := turn + 1):
-            yield from _changes(run, key, turn, "before", "after")
+            yield from self._before(run, key, turn)
+            yield from _changes(run, key, turn, "after")
             yield from map(self._relocated, compactions_before(run, key, turn))
             steps = [f"{turn}/{index}" for index in range(len(reply.calls))]
             problem = _noted_text(run, key, f"{TOLD}{turn}")
@@ -115,10 +124,16 @@ class StepWriter:
                 outcomes = [_outcome(run, key, step) for step in steps]
                 yield from self.calls(reply, outcomes, hint.value if hint else "")
             yield from _changes(run, key, turn, "tail")
-        yield from _changes(run, key, turn, "before")
+        yield from self._before(run, key, turn)
         yield from map(self._relocated, compactions_before(run, key, turn))
         if remark := ending_remark(run, key):
             yield Entry.of_remark(remark, self._id(key, "end"))
+
+    def _before(self, run: PastRun, key: str, turn: int) -> Iterator[Item]:
+        yield from _changes(run, key, turn, before_phase(0))
+        for heard, entry in enumerate(self.messages(key, turn, delivered_at(run, key, turn)), 1):
+            yield entry
+            yield from _changes(run, key, turn, before_phase(heard))
 
     def _id(self, key: str, step: Step) -> str:
         return f"{self._run}:{key}/{step}"
@@ -149,6 +164,11 @@ class StepWriter:
         """Texts that arrive together share about half of the context."""
         share = max(self._context_tokens // among, _SHORTEST_EXCERPT)
         return self._excerpts.cut(text, min(share, LONGEST))
+
+
+def before_phase(heard: int) -> str:
+    """The hooks before a model call run again when a message comes after they have run."""
+    return f"before/{heard}" if heard else "before"
 
 
 def compactions_before(run: Records, key: str, turn: int) -> Iterator[Compaction]:
@@ -214,7 +234,8 @@ def joined(content: str | Sequence[Any], text: str) -> str | list[Any]:
 def _was_taken(run: PastRun, key: str, turn: int) -> bool:
     """A typed answer is a call too, but the only one that ends an assignment without a result."""
     is_last = not run.get(Replied, key, turn + 1) and not ending_remark(run, key)
-    return is_last and not run.get(CallEnded, key, f"{turn}/0")
+    is_answer = is_last or bool(delivered_at(run, key, turn + 1))
+    return is_answer and not run.get(CallEnded, key, f"{turn}/0")
 
 
 def _noted_text(run: PastRun, key: str, step: str) -> str | None:

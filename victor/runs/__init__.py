@@ -3,10 +3,12 @@
 Reading a run imports neither LangGraph nor anything that the store names.
 """
 
+from victor.errors import TooLateError
+from victor.journal.steering import Message
 from victor.runs.forks import Step
 from victor.runs.job import Job, RunRef
 from victor.runs.reader import Waiting
 from victor.runs.service import Runs
 from victor.storage.runs import RunSummary
 
-__all__ = ["Job", "RunRef", "RunSummary", "Runs", "Step", "Waiting"]
+__all__ = ["Job", "Message", "RunRef", "RunSummary", "Runs", "Step", "TooLateError", "Waiting"]

@@ -14,6 +14,7 @@ from victor.journal.inbox import Inbox
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages
 from victor.journal.records import Requested
+from victor.journal.steering import Message
 from victor.runs.forks import Step, steps_of
 from victor.runs.job import Job, RunRef, read_job
 from victor.runs.store import Conditions, RunStore
@@ -93,12 +94,28 @@ class RunReader:
         projector, journal = EventProjector(run.id), await self.journal(run)
         return [action for commit in journal.commits for action in projector.project(commit)]
 
+    async def pending(self, run: RunRef) -> builtins.list[RenderAction]:
+        """The events of the messages that no driver has taken in, and so are not in `history`."""
+        if not (posted := await self._inbox(run).posted()):
+            return []
+        projector = EventProjector(run.id)
+        for commit in (await self.journal(run)).commits:
+            [*projector.project(commit)]
+        return [*projector.pending(posted)]
+
+    async def messages(self, run: RunRef) -> builtins.list[Message]:
+        """All that was sent to `run`, oldest first, and what became of each."""
+        posted, view = await self._inbox(run).posted(), (await self.journal(run)).view
+        return view.steering.messages(posted, is_over=view.is_over)
+
     async def follow(self, run: RunRef, *, forever: bool = False) -> AsyncGenerator[RenderAction]:
         """The history, then each new event until nobody drives the run.
 
-        A second `team_start` replaces all that came before it.
+        A second `team_start` replaces all that came before it. A message is told as soon as it is
+        stored, as in `pending`, and again when it is taken in.
         """
         journal, projector = Journal(self.pages(run.thread), run.id), EventProjector(run.id)
+        inbox, told = self._inbox(run), 0
         while True:
             # Asked before the read, so that the last read comes after the last commit.
             is_last = not forever and not (await self.get(run)).is_live
@@ -106,6 +123,9 @@ class RunReader:
                 projector = EventProjector(run.id) if commit.seq == 1 else projector
                 for action in projector.project(commit):
                     yield action
+            told += len(posted := await inbox.posted(told))
+            for action in projector.pending(posted):
+                yield action
             if is_last:
                 return
             await asyncio.sleep(_POLL)

@@ -16,7 +16,9 @@ from victor.journal.inbox import StopRequest
 from victor.journal.journal import Journal
 from victor.journal.pages import page_name
 from victor.journal.records import RunEnded
+from victor.journal.steering import Message
 from victor.journal.superseding import refusal_of, supersede
+from victor.runs import steering
 from victor.runs.approver import InteractiveApprover
 from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, write_job
@@ -68,6 +70,39 @@ class Runs(RunReader):
         if (first := await self._inbox(run).post(decided)) != decided:
             raise AnswerError(f"Request {request} has been answered already, with {first.type!r}.")
         self._approver.deliver(request, decision)
+
+    async def send(
+        self, run: RunRef, text: str, *, to: str | None = None, interrupt: bool = False
+    ) -> Message:
+        """Store a message, which its member reads once, before its next model call.
+
+        A run that is not live keeps it until it is resumed or followed up.
+
+        Args:
+            to: The path of a member or of a nested team. By default the message is for the
+                supervisor, or else for those at work.
+            interrupt: Cut short a model call that is under way. A tool always runs to its end.
+
+        Raises:
+            ConfigurationError: The text is empty, or there is no such member.
+            TooLateError: The run is over.
+        """
+        return await steering.send(await self._known(run), text, to or "", interrupt)
+
+    async def stop_member(self, run: RunRef, member: str) -> None:
+        """Have what `member` is at work on fail, while the others go on.
+
+        Its model call is cut short and its requests are withdrawn. A tool runs to its end.
+        Raises `ConfigurationError` if the member is not at work.
+        """
+        await steering.order(await self._known(run), "stop", member)
+
+    async def retry_member(self, run: RunRef, member: str) -> None:
+        """Have a member that failed or was stopped go on from there, while the others go on.
+
+        Raises `ConfigurationError` if it has not failed, or the team has gone on without it.
+        """
+        await steering.order(await self._known(run), "retry", member)
 
     async def grant(self, run: RunRef, member: str, tool: str, on: bool = True) -> None:
         """Approve, or stop approving, every call of `tool` by `member` in this run."""
@@ -126,16 +161,21 @@ class Runs(RunReader):
         )
 
     async def save(self, job: Job) -> None:
+        """Store `job`. The failed run that it follows up can then no longer be resumed."""
+        if job.follows and not await self.stored_job(job):
+            await supersede(Journal(self.pages(job.thread), job.follows))
         await write_job(self.pages(job.thread), job)
 
-    async def follow_up(self, run: RunRef, task: str) -> Job:
+    async def follow_up(self, run: RunRef, task: str = "") -> Job:
         """A further run on the same thread, whose members remember the turns up to `run`.
 
-        Raises `ConfigurationError` if `run` could still be resumed.
+        The messages that nobody in `run` has read come before `task`, which may then be empty.
+        Raises `ConfigurationError` if `run` is live, waiting or paused.
         """
         job, ended = await self.job(run), (await self.journal(run)).view.ended
-        if ended is None or not ended.final:
+        if ended is None or ended.status in ("waiting", "paused"):
             raise ConfigurationError(f"Run {run.id} has no answer to follow up. Resume it first.")
+        task = steering.with_unread(task, await self.messages(run))
         id = Job.new(job.team, task).id
         return replace(
             job, id=id, task=task, items=(), follows=run.id, history=(), forked_from=None
@@ -241,9 +281,21 @@ class Runs(RunReader):
             self._controls.pop((job.thread, job.id), None)
 
     async def _was_answered_late(self, job: Job) -> bool:
-        """Whoever answers just as a run is leaving sees it live, and will not resume it."""
+        """Whoever posts just as a run is leaving sees it live, and will not resume it."""
         run = await self.get(job)
-        return run.state == "waiting" and len(await self.requests(job)) < run.waiting
+        if run.state != "waiting":
+            return False
+        if len(await self.requests(job)) < run.waiting:
+            return True
+        posted = {record.id for record in await self._inbox(job).posted()}
+        return bool(posted and posted - (await self.journal(job)).view.steering.taken.keys())
+
+    async def _known(self, run: RunRef) -> Journal:
+        """The journal of a run that is in the store, though it may not have begun."""
+        journal = await self.journal(run)
+        if not journal.commits and not await self.stored_job(run):
+            await self.get(run)
+        return journal
 
     async def _request_stop(self, run: RunRef, how: StopRequest) -> None:
         epochs = await self.pages(run.thread).read(page_name("epoch", run.id))

@@ -5,18 +5,30 @@ from functools import partial
 
 from victor.errors import StoreError, TeamChangedError
 from victor.journal.records import MemberEnded, MemberStarted, Noted
+from victor.journal.steering import ACCEPTED
 from victor.runtime.assignment import Assignment, Participant, Result, render
 from victor.runtime.assignment_context import AssignmentContext
-from victor.runtime.signals import Dismissed, Failure, MemberFailed, Refused, Stop, TimedOut
+from victor.runtime.signals import (
+    Dismissed,
+    Failure,
+    MemberFailed,
+    Refused,
+    Stop,
+    Stopped,
+    TimedOut,
+)
 from victor.text import describe, shorten
 
-ACCEPTED = "failure accepted"
+_STOPPED = "a person stopped it."
 _BRIEF = 300
 
 
 async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Assignment) -> Result:
     """Have the member do its assignment, or replay what it did."""
-    ended = ctx.get(MemberEnded)
+    ended, scopes = ctx.get(MemberEnded), ctx.run.steering.scopes
+    scopes[ctx.key] = ctx.scope
+    if ctx.key in ctx.journal.view.steering.stopped:
+        ctx.scope.close(Stopped(ctx.scope))
     try:
         if ended and ended.status == "failed" and _stands(ctx, ended):
             await _rebuild_transcript(ctx, member, assignment)
@@ -25,6 +37,7 @@ async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Ass
             await _start(ctx, assignment)
         return await _work(ctx, member, assignment)
     finally:
+        scopes.pop(ctx.key, None)
         # A blocking function's thread may outlive its assignment.
         ctx.scope.close(Dismissed(ctx.scope))
         ctx.lease.release()
@@ -32,7 +45,8 @@ async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Ass
 
 def _stands(ctx: AssignmentContext, failure: MemberEnded) -> bool:
     """A failure is tried again after the run has failed, unless the team has built on it."""
-    return failure.generation == ctx.journal.view.generation or bool(ctx.get(Noted, ACCEPTED))
+    generation = ctx.journal.view.generation_of(ctx.key)
+    return failure.generation == generation or bool(ctx.get(Noted, ACCEPTED))
 
 
 async def _rebuild_transcript(
@@ -58,7 +72,16 @@ async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignm
             for hook in assignment.hooks:
                 await stack.enter_async_context(hook.around(ctx, assignment))
                 ctx.after_call.append(partial(hook.after_call, ctx))
-            value = await member.work(ctx, assignment)
+            value = await ctx.run.steering.with_retries(ctx.key, member.work(ctx, assignment))
+        if ctx.key in ctx.journal.view.steering.stopped:
+            raise Stopped(ctx.scope)
+    except Stopped as stop:
+        if stop.scope is ctx.scope:
+            raise _failed(ctx, _STOPPED, "stopped") from None
+        # Its team was stopped. As a failure, its work goes on when that team is tried again.
+        if ctx.key in ctx.journal.view.steering.at_work:
+            _failed(ctx, _STOPPED, "stopped")
+        raise
     except Dismissed:
         _end(ctx, MemberEnded(key=ctx.key, status="dismissed", text=""))
         raise
@@ -81,7 +104,7 @@ async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignm
 
 
 def _failed(ctx: AssignmentContext, reason: str, cause: str) -> MemberFailed:
-    generation = ctx.journal.view.generation
+    generation = ctx.journal.view.generation_of(ctx.key)
     ctx.journal.append(
         MemberEnded(key=ctx.key, status="failed", text=reason, cause=cause, generation=generation)
     )

@@ -16,6 +16,7 @@ from victor.journal.records import (
     Step,
 )
 from victor.journal.view import Usage
+from victor.runtime.mail import Mail
 from victor.runtime.signals import Dismissed, Failure, Scope, TimedOut
 from victor.runtime.slots import SlotLease
 from victor.runtime.team import TeamRuntime
@@ -41,6 +42,7 @@ class AssignmentContext:
         self.key = key
         self.path = team.path_of(member.id)
         self.scope = Scope(team.scope)
+        self.mail = Mail(self.run.steering, key, self.scope)
         self.lease = SlotLease(team.pools, self.run.activity, priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
@@ -120,6 +122,6 @@ class AssignmentContext:
 
     def give_up(self, step: str, reason: str, cause: str = "stuck") -> None:
         """Fail at `step`. Returns instead where this failure has since earned a retry."""
-        generation = self.journal.view.generation
+        generation = self.journal.view.generation_of(self.key)
         if self.note(f"gave up/{step}", generation) == generation:
             raise Failure(reason, cause)

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 from victor.errors import ConfigurationError
 from victor.journal.records import Noted
-from victor.runtime.assigning import ACCEPTED, carry_out
+from victor.journal.steering import ACCEPTED
+from victor.runtime.assigning import carry_out
 from victor.runtime.assignment import Assignment, Participant, Result
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
 from victor.runtime.briefing import Briefing
-from victor.runtime.signals import Dismissed, MemberFailed, Scope
+from victor.runtime.signals import Dismissed, MemberFailed, Parked, Scope
 from victor.runtime.team import TeamRuntime, together
 from victor.text import nearest
 
@@ -74,11 +75,18 @@ class RunContext:
         settings["peers"] = self.members if task is self.task else ()
         settings["briefing"] = self._briefing(options.get("briefing"))
         assignment = Assignment(task=task, **settings)
-        ctx = AssignmentContext(self._runtime, member, place, assignment.priority)
+
+        def work() -> Awaitable[Result]:
+            ctx = AssignmentContext(self._runtime, member, place, assignment.priority)
+            return carry_out(ctx, member, assignment)
+
         try:
-            self._runtime.outcomes[member.id] = result = await carry_out(ctx, member, assignment)
+            self._runtime.outcomes[member.id] = result = await work()
         except MemberFailed as failure:
             self._runtime.outcomes[member.id] = failure
+            # A transcript that outlives its assignment can only be rebuilt by a whole replay.
+            if not assignment.remember:
+                self._runtime.run.steering.restarts[place] = work
             raise
         return result
 
@@ -104,6 +112,8 @@ class RunContext:
         failures = [outcome for outcome in outcomes if isinstance(outcome, MemberFailed)]
         if failures and len(outcomes) - len(failures) < need:
             raise together(failures)
+        if any(failure.key in self._runtime.run.steering.retried for failure in failures):
+            raise Parked
         for failure in failures:
             if not self._runtime.run.journal.get(Noted, failure.key, ACCEPTED):
                 self._runtime.run.journal.append(Noted(key=failure.key, step=ACCEPTED, value=True))

@@ -15,6 +15,7 @@ from victor.memory.conversation import Conversation
 from victor.runtime.broker import RequestBroker
 from victor.runtime.events import EventWriter
 from victor.runtime.excerpts import Excerpts
+from victor.runtime.mail import Steering
 from victor.runtime.node import NodeContext
 from victor.runtime.signals import Parked, Scope, Stop
 from victor.runtime.slots import Activity
@@ -45,6 +46,7 @@ class Run:
         """None for a plain task."""
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
         self.broker = RequestBroker(journal, nudge=self.activity.stir)
+        self.steering = Steering(journal, self.broker, self.activity, screen, durable=node.durable)
         self._projector = EventProjector(journal.run)
         self._events = EventWriter(node.write)
         journal.active_time = self.activity.seconds
@@ -74,17 +76,21 @@ class Run:
 
     async def drive(self, formation: Coroutine[Any, Any, T]) -> T:
         """Run a formation to its end, or until every member that is left waits for a person."""
-        work = asyncio.Task(formation)
-        watch = asyncio.Task(self._watch())
-        watch.add_done_callback(lambda _: work.cancel())
+        work = asyncio.Task(self.steering.with_retries("", formation))
+        watches = [asyncio.Task(self._watch()), asyncio.Task(self.steering.watch())]
+        for watch in watches:
+            watch.add_done_callback(lambda _: work.cancel())
         try:
-            return await work
+            with self.steering.playing():
+                return await work
         except asyncio.CancelledError:
-            if watch.done():
-                watch.result()
+            for watch in watches:
+                if watch.done():
+                    watch.result()
             raise
         finally:
-            watch.cancel()
+            for watch in watches:
+                watch.cancel()
 
     async def _watch(self) -> None:
         """Takes in the inbox, and parks the waiting members in a lull. Raises to end the run.

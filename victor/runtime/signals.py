@@ -47,6 +47,14 @@ class Dismissed(BaseException):
         self.scope = scope
 
 
+class Stopped(Dismissed):
+    """A person has stopped the assignment that owns `scope`, which so fails."""
+
+
+class Interrupted(BaseException):
+    """A model call gives way to a person's message, and is to be made again with it."""
+
+
 class Suspended(BaseException):
     """A call stopped at a known point, for a reason that its caller settles. It may run again."""
 

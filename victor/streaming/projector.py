@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,18 +42,29 @@ class EventProjector:
         self._team = ""
         self._seq = 0
         self._assignments: defaultdict[str, _AssignmentNotes] = defaultdict(_AssignmentNotes)
+        self._messages: dict[str, r.Sent] = {}
+        self._unread: dict[str, r.Sent] = {}
+        self._is_over = False
 
     def project(self, commit: r.Commit) -> Iterator[RenderAction]:
         for record in commit.records:
             assignment = self._assignments[record.key]
             told = (
                 self._of_team(record)
+                or self._of_steering(record)
                 or _of_member(record, assignment)
                 or _of_call(record, assignment)
             )
-            if told:
+            for each in (*self._undelivered(record), *filter(None, [told])):
                 self._seq += 1
-                yield self._action(record.key, commit.at, self._seq, *told)
+                yield self._action(record.key, commit.at, self._seq, *each)
+
+    def pending(self, posted: Iterable[r.Posted]) -> Iterator[RenderAction]:
+        """The events of the messages in a run's inbox that no commit so far has taken in."""
+        kind = "message_undelivered" if self._is_over else "message_sent"
+        for sent in posted:
+            if isinstance(sent, r.Sent) and sent.id not in self._messages:
+                yield self._action("", time.time(), 0, *_of_message(kind, sent))
 
     def aside(self, key: str, kind: str, text: str) -> RenderAction:
         """An event that no record stands for, such as a token."""
@@ -77,6 +88,26 @@ class EventProjector:
             data=data,
             labels=assignment.labels,
         )
+
+    def _undelivered(self, record: r.AnyRecord) -> Iterator[_Told]:
+        if isinstance(record, r.RunEnded) and record.final:
+            self._is_over, unread, self._unread = True, self._unread, {}
+            yield from (_of_message("message_undelivered", sent) for sent in unread.values())
+
+    def _of_steering(self, record: r.AnyRecord) -> _Told | None:
+        match record:
+            case r.Sent():
+                self._messages[record.id] = self._unread[record.id] = record
+                return _of_message("message_sent", record)
+            case r.Delivered():
+                self._unread.pop(record.id, None)
+                return _of_message("message_delivered", self._messages[record.id])
+            case r.Ordered():
+                late = "" if record.keys else ", too late"
+                text = f"A person asked to {record.action} {record.member}{late}."
+                data = {"member": record.member, "keys": record.keys}
+                return f"member_{record.action}", text, data
+        return None
 
     def _of_team(self, record: r.AnyRecord) -> _Told | None:
         match record:
@@ -103,6 +134,10 @@ class EventProjector:
         return None
 
 
+def _of_message(kind: str, sent: r.Sent) -> _Told:
+    return kind, sent.text, {"id": sent.id, "to": sent.to}
+
+
 def _of_member(record: r.AnyRecord, assignment: _AssignmentNotes) -> _Told | None:
     match record:
         case r.MemberStarted():
@@ -110,7 +145,7 @@ def _of_member(record: r.AnyRecord, assignment: _AssignmentNotes) -> _Told | Non
             return "member_start", record.brief, {}
         case r.MemberEnded():
             text = assignment.said if record.text is None else record.text
-            return _ENDINGS[record.status], text, {}
+            return _ENDINGS[record.status], text, {"cause": record.cause} if record.cause else {}
         case r.ModelStarted() | r.ModelFailed() | r.Replied() if isinstance(record.step, str):
             return _of_private_call(record)
         case r.ModelStarted():

@@ -1,6 +1,7 @@
 """One visit to the team's node: find the run, take it over, and drive it as far as it goes."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -41,6 +42,8 @@ from victor.text import describe, digest
 Returned: TypeAlias = tuple[str, dict[str, Any], dict[str, Any]]
 """A run's result, its `team_output`, and what its members' tools gave for the graph's state."""
 
+_log = logging.getLogger("victor")
+
 
 async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Returned:
     """Raises where the graph is to stop or to wait."""
@@ -75,7 +78,9 @@ class _Driver:
             context = self._context(history)
             if outcome := await self._play(context):
                 return await self._end(outcome, context)
-            if waiting := await self._still_waiting():
+            if self._run.steering.retried:
+                self._run.broker.take_parked()
+            elif waiting := await self._still_waiting():
                 await self._pause(waiting)
 
     async def _enter(self) -> None:
@@ -83,6 +88,7 @@ class _Driver:
         ended = view.ended
         if view.started:
             self._journal.append(RunEntered(limits=limits))
+            await self._run.steering.refresh()
         else:
             task, items, shape = render(job.task), len(job.items or ()), self._team.shape
             started = RunStarted(task=task, items=items, shape=shape, limits=limits)
@@ -118,7 +124,7 @@ class _Driver:
         return RunContext(runtime, self._team.members, self._job.task, self._job.items)
 
     async def _play(self, context: RunContext) -> Outcome | None:
-        """None where every member that is left waits for a person."""
+        """None where every member that is left waits for a person, or one has been retried."""
         try:
             return Outcome("completed", await self._run.drive(self._team.play(context)))
         except MemberApprovalPause:
@@ -176,9 +182,13 @@ class _Driver:
         answers = node.answers_taken or 0
         by = node.visit if final and answers else None
         ended = RunEnded(status=status, text=text, final=final, by=by, answers=answers)
+        await self._run.steering.refresh()
         self._journal.append(ended)
         await self._journal.flush()
         output = packable(outcome.as_output(self._team.name, context))
+        if final and (unread := await self._run.steering.unread()):
+            output["undelivered"] = unread
+            _log.warning("Run %s ended before it read %d message(s).", output["run"], len(unread))
         if final:
             return (
                 outcome.text,

@@ -22,7 +22,7 @@ from victor.members.middleware.state import AgentState, Draft
 from victor.members.middleware.tools import WrappedTools, answer_for
 from victor.members.model_caller import ModelConfig
 from victor.members.replies import charged, message_of, record_of
-from victor.members.steps import BASIS, HOOKS, compactions_before
+from victor.members.steps import BASIS, HOOKS, before_phase, compactions_before
 from victor.members.tokens import TokenRelay
 from victor.members.transcript import Item
 from victor.runtime.assignment import Assignment
@@ -56,6 +56,8 @@ class MiddlewareLoop(Loop):
         self._model: WrappedModel | None = None
         self._updates: list[tuple[str, Any]] = []
         """What tools have returned in a `Command`. It joins the next change that is recorded."""
+        self._applied: tuple[int, str] | None = None
+        """The turn and the phase of the last change before a model call that was applied."""
         self._jump = ""
         self._is_ending = False
 
@@ -92,9 +94,14 @@ class MiddlewareLoop(Loop):
 
     async def _reply(self, turn: int) -> Replied:
         ctx, stack = self._ctx, self._stack
-        if not ctx.get(Replied, turn) and not ctx.get(Noted, f"{HOOKS}{turn}/before"):
-            await self._scope.run(f"{HOOKS}{turn}/before", partial(self._before, turn))
-        self._apply(turn, "before")
+        for entry in await self._unheard(turn):
+            self._apply_before(turn)
+            self._hear(entry)
+            self._is_ending = False
+        step = f"{HOOKS}{turn}/{before_phase(self._heard)}"
+        if not ctx.get(Replied, turn) and not ctx.get(Noted, step):
+            await self._scope.run(step, partial(self._before, turn))
+        self._apply_before(turn)
         self._updates.clear()
         if not (reply := ctx.get(Replied, turn)):
             await self._tools.open()
@@ -140,7 +147,8 @@ class MiddlewareLoop(Loop):
             jump = await self._conclude_hooks(draft, jump, config)
             self._record(turn, draft, jump, Spent(turn))
         elif stack.before_model or self._updates or is_first:
-            self._note(turn, "before", self._state.difference(draft, scope.caller.secrets))
+            change = self._state.difference(draft, scope.caller.secrets)
+            self._note(turn, before_phase(self._heard), change)
         self._ctx.note(_BEGUN)
 
     async def _before_agent(self, draft: Draft, config: RunnableConfig) -> str:
@@ -230,6 +238,14 @@ class MiddlewareLoop(Loop):
     def _note(self, turn: int, phase: str, change: Any, jump: str = "") -> None:
         value = {"change": change, "jump": jump}
         self._ctx.note(f"{HOOKS}{turn}/{phase}", {k: v for k, v in value.items() if v})
+
+    def _apply_before(self, turn: int) -> None:
+        """Apply, once, what the hooks made of the messages so far, if they have run on those."""
+        phase = before_phase(self._heard)
+        if self._applied != (turn, phase) and self._ctx.get(Noted, f"{HOOKS}{turn}/{phase}"):
+            self._applied = turn, phase
+            self._apply(turn, phase)
+            self._updates.clear()
 
     def _apply(self, turn: int, phase: str) -> str:
         """Apply a recorded change, and give the recorded jump."""

@@ -1,0 +1,70 @@
+"""Checks a person's messages and orders, and posts them to a run from any process."""
+
+import secrets
+from collections.abc import Iterable
+from typing import Literal
+
+from victor.errors import ConfigurationError, TooLateError
+from victor.journal.inbox import Inbox
+from victor.journal.journal import Journal
+from victor.journal.records import Ordered, Sent
+from victor.journal.steering import Message, paths_in
+from victor.text import nearest
+
+LONGEST_MESSAGE = 100_000
+
+
+async def send(journal: Journal, text: str, to: str, interrupt: bool) -> Message:
+    if not isinstance(text, str) or not text.strip():
+        raise ConfigurationError("A message needs some text.")
+    if len(text) > LONGEST_MESSAGE:
+        raise ConfigurationError(
+            f"A message holds up to {LONGEST_MESSAGE:,} characters. "
+            "Put the rest in files that tools can read."
+        )
+    if to:
+        _require_member(journal, to)
+    sent = Sent(step=secrets.token_hex(6), text=text, to=to, interrupt=interrupt)
+    if not journal.view.is_over:
+        await Inbox(journal.pages, journal.run).send(sent)
+        # A run reads its inbox after storing its end, so one of the two sees the other's write.
+        await journal.refresh()
+    messages = journal.view.steering.messages([sent], is_over=journal.view.is_over)
+    message = next(message for message in messages if message.id == sent.id)
+    if message.state == "undelivered":
+        raise TooLateError(f"Run {journal.run} is over, so nobody read this. Follow it up instead.")
+    return message
+
+
+async def order(journal: Journal, action: Literal["stop", "retry"], member: str) -> None:
+    _require_member(journal, member)
+    view = journal.view.steering
+    if journal.view.is_over:
+        raise ConfigurationError(f"Run {journal.run} is over, so there is nothing to {action}.")
+    if action == "stop":
+        keys, problem = view.stoppable(member), "is not at work"
+    elif view.stoppable(member):
+        keys, problem = view.retriable(member), "is still at work"
+    else:
+        keys, problem = view.retriable(member), "has no failure that the team has not gone past"
+    if not keys:
+        raise ConfigurationError(f"{member!r} {problem}, so there is nothing to {action}.")
+    record = Ordered(step=secrets.token_hex(6), action=action, member=member, keys=tuple(keys))
+    await Inbox(journal.pages, journal.run).send(record)
+
+
+def with_unread(task: str, messages: Iterable[Message]) -> str:
+    """The task of a follow-up. Whoever was told that a message came too late may repeat it."""
+    unread = [m for m in messages if not m.readers and m.text != task]
+    texts = [f"For {m.to}: {m.text}" if m.to else m.text for m in unread]
+    return "\n\n".join(filter(None, [*texts, task]))
+
+
+def _require_member(journal: Journal, path: str) -> None:
+    """A run that has not begun has no record of its members."""
+    if started := journal.view.started:
+        known = {*paths_in(started.shape), *journal.view.usage} - {""}
+        if path not in known:
+            raise ConfigurationError(
+                f"Run {journal.run} has no member {path!r}. {nearest(path, sorted(known))}"
+            )
