@@ -75,8 +75,8 @@ async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignm
             value = await ctx.run.steering.with_retries(ctx.key, member.work(ctx, assignment))
         if ctx.key in ctx.journal.view.steering.stopped:
             raise Stopped(ctx.scope)
-    except Stopped as stop:
-        if stop.scope is ctx.scope:
+    except Stopped as stopped:
+        if stopped.scope is ctx.scope:
             raise _failed(ctx, _STOPPED, "stopped") from None
         # Its team was stopped. As a failure, its work goes on when that team is tried again.
         if ctx.key in ctx.journal.view.steering.at_work:
