@@ -97,24 +97,17 @@ def pick(prompt, build):
     yield next(line for line in prompt.splitlines() if line in STAGES)
 
 
-def operate(prompt, tool, **args):
-    """Call a tool that expects a version. Another team's change is no reason to give up."""
-    outcome = {"status": "stale", "version": int(field(prompt, "Portfolio version"))}
-    while outcome["status"] == "stale" and "being stopped" not in outcome.get("reason", ""):
-        outcome = json.loads((yield call(tool, expected_version=outcome["version"], **args)))
-    return outcome
-
-
 def experiment(prompt, build, suspects, may_split):
     """Test a team's suspects, and report. Returns the finding if it leaves several."""
     work = {"question": "Is the fault in my stages?", "method": "Revert them and run the tests."}
-    inputs = f"build {build} without {' '.join(suspects)}"
-    intent = yield from operate(prompt, "declare_work", inputs=inputs, scope=suspects, **work)
+    setup = f"build {build} without {' '.join(suspects)}"
+    if "declare_work" in prompt:
+        yield call("declare_work", scope=suspects, **work)
     result = yield call("run_tests", build=build, revert=suspects)
     if result == "PASSED" and not may_split:
         suspects = yield from bisect(build, suspects)
-    noted = json.loads((yield call("record_evidence", summary=inputs, content=result)))
-    finding = {"intent": intent["id"], "evidence": [noted["id"]]}
+    noted = json.loads((yield call("record_evidence", summary=setup, content=result)))
+    finding = {"evidence": [noted["id"]]}
     if result != "PASSED":
         team = field(prompt, "team")
         yield call("share_finding", claim=f"not {' '.join(suspects)}", rules_out=[team], **finding)
@@ -132,12 +125,10 @@ def investigate(adapts):
             if finding := (yield from experiment(prompt, build, suspects, adapts)):
                 into = [charter(f"{team}-{n}", half) for n, half in enumerate(halves(suspects), 1)]
                 change = {"kind": "split", "into": into, "why": "Reverting my stages mends it."}
-                yield from operate(
-                    prompt, "propose_change", teams=[team], cites=[finding], **change
-                )
+                yield call("propose_change", teams=[team], cites=[finding], **change)
         elif adapts and (cleared := re.findall(r"(f\d+) is verified", prompt)):
             change = {"kind": "retire", "why": "It still fails with my stages reverted."}
-            yield from operate(prompt, "propose_change", teams=[team], cites=cleared, **change)
+            yield call("propose_change", teams=[team], cites=cleared, **change)
         yield "Done."
 
     return script

@@ -51,22 +51,19 @@ class Subject:
         n = len(self.state.intents)
         team, peer = TEAMS[n % 4], TEAMS[(n + 1) % 4]
         work = r.DeclareWork(
-            expected_version=self.state.head.version,
             question=f"does case{n} of {team} fail in module{n} with input{n}",
             method=f"run probe{n}",
             scope=(f"out/{n}",),
         )
-        intent = self.do(f"{team}/1", work, "reserved").id
-        share = r.ShareFinding(intent=intent, claim="It does.", evidence=("e1",), to=(peer,))
+        self.do(f"{team}/1", work, "reserved")
+        share = r.ShareFinding(claim="It does.", evidence=("e1",), to=(peer,))
         self.do(f"{team}/1", share, "recorded")
         self.do(f"{peer}/1", r.ReadPortfolio(), "recorded")
 
     def regroup(self) -> None:
         self.register(team := f"t{next(self._numbers)}")
         version = self.state.head.version
-        change = r.ProposeChange(
-            expected_version=version, kind="retire", teams=(team,), why="Idle."
-        )
+        change = r.ProposeChange(kind="retire", teams=(team,), why="Idle.")
         id = self.do("cache/1", change, "pending").id
         verdict = r.ApplyChange(expected_version=version, decision=id, approve=True, decider="test")
         self.do("decider", verdict, "applied")

@@ -78,9 +78,9 @@ class Rig:
         intent = intent or self.declare(team).id
         return self.as_team(team, r.ShareFinding(**{"intent": intent, "claim": "So."} | fields))
 
-    def judge(self, finding, holds):
-        review = self.state.findings[finding].review
-        return self.do("verifier", r.JudgeFinding(finding=finding, review=review, holds=holds))
+    def judge(self, finding, holds, **fields):
+        fields |= {"finding": finding, "review": self.state.findings[finding].review}
+        return self.do("verifier", r.JudgeFinding(holds=holds, **fields))
 
     def propose(self, team, kind, teams=(), into=(), **fields):
         into = [{"team": new, "approach": new} if isinstance(new, str) else new for new in into]
@@ -93,5 +93,4 @@ class Rig:
 
     def change(self, *args, **fields):
         proposed = self.propose(*args, **fields)
-        assert proposed.status == "pending", proposed
-        return self.apply(proposed.id)
+        return self.apply(proposed.id) if proposed.status == "pending" else proposed

@@ -1,7 +1,6 @@
 """Scripted members. Each reply follows from its request alone, so it survives a restart."""
 
 import inspect
-import json
 import re
 
 from victor import Member, Portfolio, UnifiedTeamCoordinator
@@ -17,28 +16,22 @@ class Seen:
         self.text = "\n".join(message.text for message in messages)
         self.turn = sum(message.type == "ai" for message in messages)
         self.team = re.search(r"^team: (.+)", self.text, re.MULTILINE)[1]
-        self.version = int(re.findall(r'(?:Portfolio version: |"version":)(\d+)', self.text)[-1])
-        self.intent = (re.findall(r'"reserved","id":"(\w+)"', self.text) or [""])[-1]
         self.last = messages[-1].text
-
-    @property
-    def outcome(self):
-        return json.loads(self.last)
 
 
 def declare(question, **fields):
     fields = {"question": question, "method": question} | fields
-    return lambda seen: call("declare_work", expected_version=seen.version, **fields)
+    return lambda seen: call("declare_work", **fields)
 
 
 def share(claim, **fields):
-    return lambda seen: call("share_finding", intent=seen.intent, claim=claim, **fields)
+    return lambda seen: call("share_finding", claim=claim, **fields)
 
 
 def propose(kind, teams=(), into=(), **fields):
-    into = [{"team": team, "approach": f"try {team}"} for team in into]
+    into = [{"team": team, "approach": f"try {team} anew"} for team in into]
     fields |= {"kind": kind, "teams": [*teams], "into": into, "why": "It is better."}
-    return lambda seen: call("propose_change", expected_version=seen.version, **fields)
+    return lambda seen: call("propose_change", **fields)
 
 
 def solve(claim="the cache"):

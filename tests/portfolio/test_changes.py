@@ -2,7 +2,7 @@ import pytest
 
 from tests.portfolio.rig import Rig
 from victor.portfolio.report import report
-from victor.portfolio.requests import Goal
+from victor.portfolio.requests import Goal, TopUp
 
 
 @pytest.fixture
@@ -50,25 +50,69 @@ def test_a_malformed_proposal_is_invalid(rig, args, fields):
 
 
 @pytest.mark.parametrize(
-    ("policy", "args", "fields", "status"),
+    ("policy", "args", "status"),
     [
-        ({}, ("retire", "b"), {"approve": False}, "denied"),
-        ({"adaptive": False}, ("retire", "b"), {}, "denied"),
-        ({}, ("retask", "a", [{"team": "a", "approach": "x", "members": ["coder"]}]), {}, "denied"),
-        ({}, ("create", "", [{"team": "x", "approach": "x", "members": ["coder"]}]), {}, "denied"),
-        ({}, ("retask", "a", [{"team": "a", "approach": "x", "share": 61}]), {}, "no_capacity"),
-        ({"max_teams": 3}, ("split", "a", "xy"), {}, "no_capacity"),
+        ({"adaptive": False}, ("retire", "b"), "denied"),
+        ({"reserve": 3}, ("retire", "b"), "denied"),
+        ({}, ("retask", "a", [{"team": "a", "approach": "x", "members": ["coder"]}]), "denied"),
+        ({}, ("create", "", [{"team": "x", "approach": "x", "members": ["coder"]}]), "denied"),
+        ({}, ("create", "", [{"team": "x", "approach": " B!"}]), "denied"),
+        ({}, ("split", "a", [{"team": team, "approach": "x"} for team in "xy"]), "denied"),
+        ({}, ("retask", "a", "a"), "denied"),
+        ({}, ("retask", "a", [{"team": "a", "approach": "x", "share": 61}]), "no_capacity"),
+        ({"max_teams": 3}, ("split", "a", "xy"), "no_capacity"),
     ],
 )
-def test_a_refused_change_leaves_the_allocation_and_tells_its_proposer(
-    policy, args, fields, status
-):
+def test_a_change_that_the_rules_forbid_is_refused_at_once(policy, args, status):
     rig = Rig(**policy)
     before = rig.allocation()
-    outcome = rig.apply(rig.propose("a", *args).id, **fields)
+    outcome = rig.propose("a", *args)
     assert (outcome.status, outcome.id, rig.state.decisions["d1"].state) == (status, "d1", status)
     assert rig.allocation() == before
-    assert outcome.reason in rig.notices("a")
+
+
+def test_a_team_may_ask_for_a_larger_share_under_its_old_approach(rig):
+    more = [{"team": "a", "approach": "a", "share": 30}]
+    assert rig.propose("a", "retask", into=more).status == "pending"
+
+
+def test_a_proposal_is_not_made_twice_unless_it_cites_more(rig):
+    before, first = rig.allocation(), rig.propose("a", "retire", "b").id
+    assert "repeats d1, which still waits" in rig.propose("c", "retire", "b").reason
+    assert rig.apply(first, approve=False, reason="Too soon.").status == "denied"
+    assert (rig.allocation(), "Too soon." in rig.notices("a")) == (before, True)
+    assert "was refused. Too soon." in rig.propose("a", "retire", "b").reason
+    assert rig.propose("a", "retire", "b", cites=[rig.share("a").id]).status == "pending"
+
+
+@pytest.mark.parametrize("how", ["ended", "stopped"])
+def test_a_hand_over_passes_on_the_work_that_its_decider_was_shown(rig, how):
+    shown = rig.declare("a", scope=["db"]).id
+    decision = rig.propose("a", "split", "a", "xy", open_work="hand_over").id
+    later = rig.declare("a").id
+    rig.end("a", how)
+    rig.now = 61
+    assert rig.declare("b", scope=["db"]).status == "conflict"
+    assert rig.apply(decision).status == "applied"
+    assert [(i.id, i.owner) for i in rig.state.open.values()] == [(shown, "x")]
+    assert rig.state.intents[later].state == "relinquished"
+
+
+def test_a_team_that_has_used_its_share_gets_the_free_calls_and_then_idle_teams(rig):
+    rig.end("b")
+    rig.spent["a"] = 20
+    while rig.do("host", TopUp(team="a")).status == "applied":
+        assert rig.facts.left(rig.state, "b") == 20 or not rig.facts.free(rig.state)
+        rig.spent["a"] += rig.facts.left(rig.state, "a")
+    assert (rig.spent["a"], rig.facts.left(rig.state, "c")) == (80, 20)
+
+
+def test_the_judges_part_is_not_given_out_while_an_answer_is_judged():
+    rig = Rig(judging=25)
+    answer = rig.share("a", answers=True).id
+    assert rig.facts.spare(rig.state) == 15
+    rig.judge(answer, False)
+    assert rig.facts.spare(rig.state) == 40
 
 
 def test_only_the_decider_applies_and_only_a_person_changes_the_goal(rig):
@@ -85,7 +129,7 @@ def test_a_proposal_goes_stale_with_its_charters_or_the_goal_and_is_not_rewritte
         rig.propose("a", "split", team, [f"{team}1", f"{team}2"]).id for team in "abc"
     )
     proposed = rig.state.decisions[overtaken]
-    rig.change("b", "retask", "a", "a")
+    rig.change("b", "retask", "a", [{"team": "a", "approach": "new"}])
     assert (rig.apply(overtaken).status, rig.apply(aside).status) == ("stale", "draining")
     assert rig.state.decisions[overtaken].into == proposed.into
     rig.do("person", Goal(text="Find the bug.", acceptance="Two tests show it."))

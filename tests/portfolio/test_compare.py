@@ -34,6 +34,7 @@ wordy = lambda answer, case: "no"
 TASKS = (
     '{"task": "2+2", "expect": "four", "least": 1}\n\n{"task": "2+3", "expect": 5, "least": 2}\n'
 )
+ROOMY = "--limit", "max_model_calls=200"
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +97,7 @@ def test_a_broken_check_stops_the_comparison_and_keeps_what_was_measured():
         (TASKS, ("t.py:slwo",), "Did you mean 'slow'"),
         (TASKS, ("t.py:quick",), "Name each team once"),
         (TASKS, ("--check", "t.py:quick"), "must be a function"),
+        (TASKS, ("--without", "sharing"), "none of the teams is one"),
         (TASKS, ("--limit", "max_token=5"), "Did you mean 'max_tokens'"),
     ],
 )
@@ -104,6 +106,23 @@ def test_a_mistake_is_named_before_any_run_starts(tasks, words, message):
     result = cli("compare", "tasks.jsonl", "t.py:quick", *words)
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
     assert "2+2" not in cli("runs").stdout
+
+
+def test_switching_intents_off_shows_the_work_that_they_save():
+    Path("p.py").write_text(
+        "from tests.portfolio.scripts import *\n"
+        "def look(at: str):\n"
+        "    'Look.'\n"
+        "logs = lambda seen: 'Taken.' if 'conflict' in seen.last else call('look', at='logs')\n"
+        "a, b = ([call('look', at=team), declare('logs'), logs] for team in 'ab')\n"
+        "team = portfolio([worker(tools=[look], a=a, b=b)], 'ab')\n"
+    )
+    report = compared("tasks.jsonl", "t.py:quick", "p.py:team", "--without", "intents", *ROOMY)
+    assert [(t["team"], t["coverage"]["mean"], t["repeated"]["mean"]) for t in report["teams"]] == [
+        ("t.py:quick", 0, 0),
+        ("p.py:team", 3, 0),
+        ("p.py:team without intents", 3, 1),
+    ]
 
 
 def test_the_statistics():

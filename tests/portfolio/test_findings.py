@@ -34,7 +34,7 @@ def test_refused_shares_record_no_finding(rig):
 
 def test_an_active_charter_does_not_make_a_recipient_available(rig):
     rig.end("b", "failed")
-    rig.spent["c"] = 20
+    rig.spent["c"] = 60
     for team in "bc":
         assert rig.state.teams[team].state == "active"
         outcome = rig.share("a", to=[team])
@@ -65,8 +65,76 @@ def test_only_a_finding_that_owes_another_nothing_supports_it(rig):
     rig.share("c", evidence=["e1"], supports="f1")
     rig.share("c", supports="f1")
     rig.share("a", evidence=["e4"], supports="f1")
-    independent = rig.share("c", evidence=["e5"], supports="f1").id
+    rig.share("c", evidence=["e5"], supports="f1")
+    rig.register("d")
+    rig.begin("d")
+    independent = rig.share("d", evidence=["e6"], supports="f1").id
     assert report(rig.state, rig.facts)["findings"][0]["support"] == [independent]
+
+
+def test_delivery_makes_later_claims_dependent_at_any_remove(rig):
+    rig.share("a", evidence=["e1"], to=["b"])
+    before = rig.share("b", evidence=["e2"], supports="f1").id
+    rig.read("b")
+    rig.share("b")
+    rig.share("b", evidence=["e3"], supports="f1")
+    rig.share("b", to=["c"])
+    rig.read("c")
+    rig.share("c", evidence=["e4"], supports="f1")
+    assert report(rig.state, rig.facts)["findings"][0]["support"] == [before]
+
+
+@pytest.mark.parametrize("fields", [{"of": "f1"}, {"of": "w1"}, {"of": "w1", "uses": ["f1"]}])
+def test_a_declared_replication_counts_but_only_with_evidence_of_its_own(rig, fields):
+    rig.share("a", evidence=["e1"], to=["b"])
+    rig.read("b")
+    work = rig.declare("b", purpose="replicate", **fields).id
+    rig.share("b", work, evidence=["e1"], supports="f1", completes=False)
+    replica = rig.share("b", work, evidence=["e2"], supports="f1").id
+    rig.share("b", work, evidence=["e3"], supports="f1")
+    assert report(rig.state, rig.facts)["findings"][0]["support"] == [replica]
+
+
+def test_the_host_fills_in_the_work_that_a_finding_came_of(rig):
+    def share():
+        return rig.state.findings[rig.as_team("a", ShareFinding(claim="So.")).id]
+
+    undeclared = share()
+    first, second = rig.declare("a").id, rig.declare("a").id
+    assert [f.intent for f in (undeclared, share(), share(), share())] == ["", second, first, first]
+    assert not any(finding.late for finding in rig.state.findings.values())
+
+
+@pytest.mark.parametrize("order", [("f1", "f2"), ("f2", "f1")])
+def test_two_verified_findings_at_odds_keep_the_answer_back_until_one_falls(rig, order):
+    rig.share("a", answers=True)
+    rig.share("b", contradicts="f1")
+    for id in order:
+        rig.judge(id, True)
+        assert not rig.state.head.answer
+    assert all("contradict each other" in rig.notices(team) for team in "ab")
+    assert (rig.read("a"), rig.read("b")) == (["f2"], ["f1"])
+    rig.judge(rig.share("a", evidence=["e1"], contradicts="f2").id, True)
+    assert not rig.state.head.answer
+    rig.judge("f2", False)
+    assert rig.state.head.answer == "f1"
+
+
+def test_a_contradiction_that_only_the_verifier_notices_counts_too(rig):
+    rig.judge(rig.share("b", verify=True).id, True)
+    rig.judge(rig.share("a", answers=True).id, True, contradicts="f1")
+    assert (rig.state.head.answer, rig.state.conflicts["c1"].kind) == ("", "contradiction")
+
+
+@pytest.mark.parametrize("has_verifier", [True, False])
+def test_a_challenge_that_cannot_be_judged_does_not_hold_the_answer_for_ever(has_verifier):
+    rig = Rig(has_verifier=has_verifier)
+    rig.share("a", answers=True)
+    rig.share("b", contradicts="f1")
+    rig.judge("f1", True)
+    if has_verifier:
+        rig.judge("f2", None, reason="It failed.")
+    assert rig.state.head.answer == "f1"
 
 
 def test_dependence_that_the_host_can_see_need_not_be_declared(rig):

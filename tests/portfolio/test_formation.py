@@ -209,15 +209,15 @@ async def test_a_merged_team_does_not_join_its_members_tools():
     assert "There is no tool 'shell'" in prompts(reader)[-1]
 
 
-async def test_a_share_stops_its_team_only_and_a_larger_budget_resumes_it():
+async def test_a_team_stops_only_when_no_call_is_left_and_a_larger_budget_resumes_it():
     member = worker(
-        tools=[probe], a=[*[call("probe")] * 4, *solve()], b=[declare("q"), share("No.")]
+        tools=[probe], a=[*[call("probe")] * 6, *solve()], b=[declare("q"), share("No.")]
     )
     saver = InMemorySaver()
     with pytest.raises(TeamError, match="a ran out of budget on: try a") as raised:
         await portfolio([member], "ab", budget=9).graph(saver).ainvoke(TASK, CONFIG)
     teams = raised.value.outcome["portfolio"]["teams"]
-    assert (teams["a"]["spent"], teams["b"]["spent"]) == (3, 3)
+    assert (teams["a"]["spent"], teams["b"]["spent"]) == (6, 3)
     done = await portfolio([member], "ab", budget=30).graph(saver).ainvoke(None, CONFIG)
     assert done["result"] == "the cache"
 
@@ -303,7 +303,7 @@ async def test_usage_is_split_by_what_each_call_went_on():
         if "News" not in seen.text:
             return []
         replica = [declare("logs", purpose="replicate", of="w1", uses=["f1"]), call("probe")]
-        dropped = [declare("clock"), call("probe")]
+        dropped = [declare("clock"), call("probe"), "<blocked>No clock.</blocked>"]
         return [declare("logs"), call("probe"), *replica, share("Quiet."), *dropped]
 
     first = [declare("logs"), call("probe"), share("Quiet.", to=["b"])]
@@ -311,7 +311,7 @@ async def test_usage_is_split_by_what_each_call_went_on():
     output, _ = await run(portfolio([worker(tools=[probe], a=first, b=script)], "ab", settings))
     calls = {use: total["model_calls"] for use, total in output["portfolio"]["usage"].items()}
     assert calls == {
-        "independent": 3,
+        "independent": 4,
         "replication": 1,
         "repeats": 2,
         "communication": 5,
@@ -321,9 +321,9 @@ async def test_usage_is_split_by_what_each_call_went_on():
 
 async def test_teams_of_functions_cannot_go_on_for_ever():
     async def nag(task, ctx):
-        change = {"expected_version": 2, "kind": "retire", "teams": ["nag"], "why": "Tired."}
-        return await ctx.use("ask", "propose_change", change)
+        finding = {"claim": "the clock", "answers": True}
+        return await ctx.use("offer", "share_finding", finding)
 
-    output, _ = await run(portfolio([nag], team=RETURN, decider=lambda _: False, budget=5))
-    assert len(decisions(output)) == 5
+    output, _ = await run(portfolio([nag], team=RETURN, budget=5))
+    assert len(output["portfolio"]["findings"]) == 5
     assert output["portfolio"]["uncovered"] == ["nag ran out of budget on: nag"]

@@ -1,6 +1,7 @@
 """Any order of operations, with retries, races and crashes, keeps the portfolio's promises."""
 
 import random
+import string
 from itertools import combinations
 
 from hypothesis import HealthCheck, Phase, settings
@@ -15,7 +16,7 @@ OUTCOMES = {
     r.RegisterTeam: {"applied", "denied", "stale", "no_capacity"},
     r.DeclareWork: {"reserved", "conflict", "denied", "stale", "no_capacity"},
     r.ShareFinding: {"recorded", "denied", "recipient_unavailable"},
-    r.ProposeChange: {"pending", "stale"},
+    r.ProposeChange: {"pending", "stale", "denied", "no_capacity"},
     r.ApplyChange: {"applied", "draining", "denied", "stale", "no_capacity"},
 }
 REFUSALS = {"conflict", "denied", "stale", "no_capacity", "recipient_unavailable", "invalid"}
@@ -75,7 +76,10 @@ class Machine(RuleBasedStateMachine):
 
     def approach(self, name=None):
         members = self.dice.sample(MEMBERS, self.dice.random() < 0.2)
-        fields = {"approach": self.dice.choice("pqrstu"), "share": self.dice.choice([0, 0, 5, 30])}
+        fields = {
+            "approach": self.dice.choice(string.ascii_lowercase),
+            "share": self.dice.choice([0, 0, 5, 30]),
+        }
         return {"team": name or next(self.names), "members": members} | fields
 
     @rule()
@@ -85,7 +89,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def race_for_work(self):
         """Several teams declare on the same view of the portfolio."""
-        version, scope, won = self.version(), self.dice.choice(SCOPES), []
+        version, scope, won = self.version(), self.dice.choice(SCOPES), {}
         for _ in range(3):
             outcome = self.rig.declare(
                 self.actor(),
@@ -98,8 +102,9 @@ class Machine(RuleBasedStateMachine):
                 if_taken=self.dice.choice(["decline", "rescope", "hand_off"]),
             )
             if outcome.status == "reserved":
-                won += self.state.intents[outcome.id].scope
-        assert len(won) == len(set(won))
+                won[outcome.id] = self.state.intents[outcome.id].scope
+        held = [name for scope in won.values() for name in scope]
+        assert len(held) == len(set(held))
 
     @precondition(lambda self: self.state.intents)
     @rule()
@@ -153,6 +158,8 @@ class Machine(RuleBasedStateMachine):
             self.rig.spent[team] += min(
                 self.dice.randrange(2), self.rig.facts.left(self.state, team)
             )
+            if self.dice.random() < 0.2:
+                self.rig.do("host", r.TopUp(team=team))
             if self.dice.random() < 0.4:
                 self.rig.end(team, self.dice.choice(["ended", *["stopped"] * 6, "failed"]))
         for team in list(self.state.live):
@@ -219,7 +226,7 @@ class Machine(RuleBasedStateMachine):
         order = ["active", "draining", "retired"]
         for id, charter in self.state.charters.items():
             earlier = self.charters.get(id, charter)
-            assert earlier.but(state=charter.state) == charter
+            assert earlier.but(state=charter.state, limit=charter.limit) == charter
             assert order.index(earlier.state) <= order.index(charter.state)
         self.charters = dict(self.state.charters)
 
@@ -242,7 +249,7 @@ class Machine(RuleBasedStateMachine):
     def receipts_and_support_are_earned(self):
         assert all(letter.delivered for letter in self.state.letters.values() if letter.adopted)
         for finding in self.state.findings.values():
-            assert not (finding.independent and finding.supports in finding.depends_on)
+            assert not (finding.independent and finding.supports in self.state.sources_of(finding))
 
     def some(self, ids):
         return self.dice.sample([*ids], 1) if ids and self.dice.random() < 0.4 else []

@@ -35,7 +35,7 @@ def test_a_stale_declaration_names_what_changed(rig):
 
 
 def test_a_team_without_budget_or_with_too_much_open_has_no_capacity(rig):
-    rig.spent["a"] = 20
+    rig.spent["a"] = 60
     assert rig.declare("a").status == "no_capacity"
     statuses = [rig.declare("b").status for _ in range(MOST_OPEN + 1)]
     assert statuses == ["reserved"] * MOST_OPEN + ["no_capacity"]
@@ -100,7 +100,7 @@ def test_a_replication_sees_only_the_findings_that_it_named(rig):
     assert rig.read("b") == [allowed]
     rig.share("b", replica.id)
     assert rig.read("b") == rig.read("c") == [hidden]
-    assert rig.declare("c", purpose="replicate", of=work).status == "denied"
+    assert rig.state.intents[rig.declare("c", purpose="replicate", of=work).id].uses == (hidden,)
 
 
 def test_reuse_must_cite_a_finding_that_was_delivered(rig):
@@ -121,6 +121,44 @@ def test_an_unclear_overlap_gets_one_ruling(rig, distinct, then):
     assert [rig.do("decider", ruling).status for _ in range(2)] == ["applied", "invalid"]
     assert rig.declare("b", "does the cache return old rows").status == then
     assert len(rig.state.conflicts) == 1
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "kind"),
+    [
+        ("Read the logs.", "Read the code.", "compete"),
+        (
+            "Read all of the logs with great care.",
+            "Read all of the code with great care.",
+            "compete",
+        ),
+        ("Read the logs.", "Read through the server logs.", "overlap"),
+    ],
+)
+def test_one_question_is_an_overlap_only_with_one_method(rig, one, other, kind):
+    rig.declare("a", "Is it the logs or the code?", method=one)
+    outcome = rig.declare("b", "Is it the logs or the code?", method=other)
+    assert [conflict.kind for conflict in rig.state.conflicts.values()] == [kind]
+    assert (outcome.status == "reserved") == (kind == "compete")
+
+
+def test_a_waiting_team_keeps_its_work_and_may_declare_it_again(rig):
+    held = rig.declare("a", "cache", scope=["db"]).id
+    rig.end("a")
+    assert rig.state.work_of("a") == [rig.state.intents[held]]
+    rig.share("b", to=["a"])
+    rig.begin("a")
+    rig.read("a")
+    again = rig.declare("a", "cache", scope=["db"])
+    assert (again.status, again.id, rig.state.intents[held].state) == ("reserved", held, "running")
+
+
+def test_teams_that_wait_for_each_others_scopes_are_not_stuck(rig):
+    for team, scope in ("ax", "by", "ay", "bx"):
+        rig.declare(team, scope=[scope])
+    rig.end("a")
+    assert "w1 is relinquished" in rig.notices("b")
+    assert rig.declare("b", scope=["x"]).status == "reserved"
 
 
 def test_an_overlap_is_noticed_in_a_script_without_spaces(rig):

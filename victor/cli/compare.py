@@ -22,7 +22,10 @@ from victor.text import shorten
 if TYPE_CHECKING:
     from victor.runs.compare import Spread, Standing, Trial
 
-_HEADER = ("TEAM", "PASSED", "95% INTERVAL", "CALLS", "TOKENS", "COST", "SECONDS", "UNFINISHED")
+_HEADER = (
+    *("TEAM", "PASSED", "95% INTERVAL", "CALLS", "TOKENS", "COST", "SECONDS"),
+    *("COVERAGE", "REPEATED", "UNFINISHED"),
+)
 
 
 @starting
@@ -30,6 +33,12 @@ _HEADER = ("TEAM", "PASSED", "95% INTERVAL", "CALLS", "TOKENS", "COST", "SECONDS
 @click.argument("teams", metavar="TEAM...", nargs=-1, required=True)
 @click.option("--check", metavar="FILE.py:FUNCTION", help="Judges an answer. Default: `expect`.")
 @click.option("--repeat", type=click.IntRange(1, 10_000), default=1, help="Runs for each task.")
+@click.option(
+    "--without",
+    type=click.Choice(["intents", "sharing"]),
+    multiple=True,
+    help="Also run each portfolio with this switched off.",
+)
 @model_option
 @limit_option
 async def compare(
@@ -39,6 +48,7 @@ async def compare(
     teams: Sequence[str],
     check: str | None,
     repeat: int,
+    without: Sequence[str],
     model: str | None,
     limits: Mapping[str, float],
 ) -> None:
@@ -46,7 +56,14 @@ async def compare(
 
     TASKS is a JSON Lines file of {"task": ..., "expect": ...}. Every trial is a stored run.
     """
-    from victor.runs.compare import common_limits, matches, read_cases, run_trials, standings
+    from victor.runs.compare import (
+        common_limits,
+        entrants_of,
+        matches,
+        read_cases,
+        run_trials,
+        standings,
+    )
 
     if len(set(teams)) < len(teams):
         raise ConfigurationError("Name each team once. Use --repeat for more trials.")
@@ -56,10 +73,11 @@ async def compare(
         if not callable(judge):
             raise ConfigurationError(f"{check} must be a function of the answer and the task.")
         limits = await common_limits(runs, teams, limits, model)
+        entrants = await entrants_of(runs, teams, without, model)
         out.say("Limits of each run: " + ", ".join(f"{n}={v}" for n, v in limits.items()))
         try:
             async for trial in run_trials(
-                runs, teams, cases, limits, check=judge, repeat=repeat, model=model
+                runs, entrants, cases, limits, check=judge, repeat=repeat, model=model
             ):
                 trials.append(trial)
                 out.say(_told(trial))
@@ -88,6 +106,8 @@ def _row(team: Standing) -> list[Text]:
         (team.tokens, ",.0f"),
         (team.cost, ".4f"),
         (team.seconds, ".2f"),
+        (team.coverage, ".1f"),
+        (team.repeated, ".1f"),
     )
     cells = [
         team.team,

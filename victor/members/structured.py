@@ -87,7 +87,9 @@ def plain_schema_of(arguments: type[BaseModel]) -> dict[str, Any]:
     the whole request. Parsing enforces the bounds. Titles and nulls only cost tokens.
     """
     schema = dereference_refs(arguments.model_json_schema(schema_generator=_Plain))
-    return {key: value for key, value in schema.items() if key != "$defs"}
+    # The tool has a description of its own, and may take arguments that it does not list.
+    needless = ("$defs", "description", "additionalProperties")
+    return {key: value for key, value in schema.items() if key not in needless}
 
 
 class _Plain(GenerateJsonSchema):

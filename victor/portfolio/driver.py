@@ -4,24 +4,36 @@ import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 from victor.journal.records import MemberStarted
 from victor.journal.view import Usage
 from victor.portfolio import prompts
 from victor.portfolio import requests as r
 from victor.portfolio.changes import needs_decider, summary
-from victor.portfolio.judges import Judges, Ruling
+from victor.portfolio.judges import Judges, Ruling, go_on_without
 from victor.portfolio.ledger import Ledger
 from victor.portfolio.reading import reading_of
 from victor.portfolio.records import Conflict, Decision, Finding, Record, Stint
 from victor.portfolio.report import report
 from victor.portfolio.stints import is_due
-from victor.portfolio.tools import brief, lend
+from victor.portfolio.tools import Equipment, kind_of
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import Limits
-from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Stop
+from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, MemberFailed, Stop
+
+_LATEST_NOTES = 6
+
+
+class _Remains(NamedTuple):
+    """What a stint leaves to the next."""
+
+    work: list[Result]
+    """The assignments that hold its files, which may be unfinished."""
+    notes: list[str]
 
 
 class Driver:
@@ -47,11 +59,16 @@ class Driver:
         """Return when an answer is verified, or when nothing is left to do."""
         state, jobs = self._state, self._jobs
         self._ledger.listeners.append(lambda entry: self._attend(entry.records))
+        for finding in state.findings.values():
+            # A briefing on record may point to the rest of this text.
+            runtime_of(self._team).run.excerpts.cut(prompts.account(state, finding), prompts.LINE)
         try:
             kinds = (state.stints, state.findings, state.conflicts, state.decisions)
             self._attend([record for kind in kinds for record in kind.values()])
-            while self._busy:
-                await asyncio.wait([self._busy.pop()])
+            await self._drain()
+            if not any(job.cancelled() or job.exception() for job in jobs.values()):
+                self._wake_idle_teams()
+                await self._drain()
         finally:
             self._ledger.listeners.clear()
             for job in jobs.values():
@@ -61,6 +78,18 @@ class Driver:
         moot = (Failure, MemberApprovalPause, Stop) if state.head.answer else ()
         with suppress(*moot):
             await self._team.gather(jobs.values())
+
+    async def _drain(self) -> None:
+        while self._busy:
+            await asyncio.wait([self._busy.pop()])
+
+    def _wake_idle_teams(self) -> None:
+        """A resumed run that would end as it did gives the teams one more stint."""
+        state = self._state
+        idle = (state.last_stint[team] for team in state.live if state.is_idle(team))
+        teams = tuple(last.team for last in idle if last.attempt < state.head.policy.attempt)
+        if teams and not state.head.answer:
+            self._ledger.host(r.Notify(teams=teams, notice=prompts.RESUMED))
 
     def _attend(self, changed: Iterable[Record]) -> None:
         state = self._state
@@ -76,7 +105,7 @@ class Driver:
                 case Conflict(kind="overlap"):
                     self._keep(f"rule/{record.id}", self._rule, record, record.resolution == "open")
                 case Decision():
-                    is_open = needs_decider(state, record)
+                    is_open = needs_decider(state, self._ledger.facts, record)
                     self._keep(f"decide/{record.id}", self._decide, record, is_open)
                     text = f"{summary(record)}: {record.state}"
                     self._team.report(f"{record.id}/{record.state}", text)
@@ -84,7 +113,7 @@ class Driver:
             self._dismiss(key)
         for team in list(state.live):
             if is_due(state, self._ledger.facts, team):
-                self._ledger.do(f"begin/{len(state.stints) + 1}", "host", r.BeginStint(team=team))
+                self._ledger.host(r.BeginStint(team=team))
 
     def _keep(
         self,
@@ -110,70 +139,81 @@ class Driver:
         if group := self._groups.pop(key, None):
             group.dismiss()
 
-    async def _work(self, group: RunContext, key: str, stint: Stint) -> list[Result]:
-        """The team's members work in turn, each with its own tools and nobody else's.
-
-        Returns the work that holds the stint's files, which may be unfinished.
-        """
-        ledger, charter = self._ledger, self._state.charters[stint.charter]
-        runtime = runtime_of(group)
-        if charter.members != (stint.team,):
+    async def _work(self, group: RunContext, key: str, stint: Stint) -> _Remains:
+        """The team's members work in turn, each with its own tools and nobody else's."""
+        ledger, members = self._ledger, self._state.charters[stint.charter].members
+        runtime, equipment = runtime_of(group), Equipment(ledger, stint)
+        if members != (stint.team,):
             runtime.path = runtime.path_of(stint.team)
-        share = _Share(group, lambda: ledger.facts.left(self._state, stint.team))
-        runtime.bounds = (*runtime.bounds, ("", share))
-        given = {"Portfolio": brief(ledger, runtime, stint, key)}
-        after = [work for id in stint.follows for work in await self._jobs[f"work/{id}"]]
+        runtime.bounds = (*runtime.bounds, ("", _Share(group, ledger, stint.team)))
+        given = {"Portfolio": equipment.briefing(runtime, key)}
+        earlier = {id: await self._jobs[f"work/{id}"] for id in stint.follows}
+        after = [work for remains in earlier.values() for work in remains.work]
+        own = earlier.get(f"{stint.team}/{stint.number - 1}")
+        if notes := own.notes if own else []:
+            given["Your team's notes"] = "\n\n".join(notes)
         ending = r.EndStint(stint=stint.id, how="ended")
-        for id in charter.members:
+        for id, successor in zip_longest(members, members[1:], fillvalue=""):
+            member = group.member(id)
             outcome = await group.attempt(
-                group.member(id),
+                member,
                 group.task,
                 key=f"{key}/{id}",
-                role=prompts.WORK,
+                briefing=prompts.work(self._state.head.policy, successor),
                 given=given,
-                tools=lend(ledger, stint),
+                tools=equipment.tools(),
+                hints=[equipment.warn],
+                vetoes=[equipment.remind] if kind_of(member) == "model" and not successor else [],
                 after=after,
                 afresh=True,
                 one_at_a_time=True,
             )
             if runtime.run.journal.get(MemberStarted, place := ledger.place_of(f"{key}/{id}")):
                 after = [Result(id, None, place)]
-            if (
-                isinstance(outcome, Failure)
-                and outcome.cause == "model"
-                and not runtime.scope.signal
-            ):
-                # The stint stays open. A new one would not know what this one has done.
-                raise outcome
             if not isinstance(outcome, Result):
-                group.tolerate([outcome])
+                if outcome:
+                    # If this raises, the stint stays open. A new one would not know what it did.
+                    go_on_without(group, outcome)
                 ending = ending.but(
                     how="failed" if outcome else "stopped", error=str(outcome or "")
                 )
                 break
             given = given | {id: outcome.text}
+            equipment.notes.append(outcome.text)
+        else:
+            if kind_of(member) == "team" and equipment.needs_reminder():
+                # A nested team cannot be asked again within its assignment, so it gets a stint.
+                reminder = r.Notify(teams=(stint.team,), notice=prompts.REMINDER)
+                ledger.do(f"remind/{stint.charter}", "host", reminder)
         ledger.do(f"{key}/end", "host", ending)
-        return after
+        return _Remains(after, [*dict.fromkeys(notes + equipment.notes)][-_LATEST_NOTES:])
 
     async def _verify(self, group: RunContext, key: str, finding: Finding) -> None:
-        if ruling := await self._judges.verify(group, key, finding):
-            verdict = r.JudgeFinding(
-                finding=finding.id,
-                review=finding.review,
-                holds=ruling.accepted,
-                reason=ruling.reason,
-            )
-            self._ledger.do(key, "verifier", verdict)
+        verdict = partial(r.JudgeFinding, finding=finding.id, review=finding.review)
+        try:
+            ruling = await self._judges.verify(group, key, finding)
+        except MemberFailed as failure:
+            go_on_without(group, failure)
+            self._ledger.do(key, "verifier", verdict(holds=None, reason=str(failure)))
+            if failure.cause == "blocked":
+                notice = f"{finding.id} could not be checked: {failure}"
+                self._ledger.do(
+                    f"{key}/told", "host", r.Notify(teams=(finding.team,), notice=notice)
+                )
+            return
+        if ruling:
+            holds, reason, _, other = ruling
+            self._ledger.do(key, "verifier", verdict(holds=holds, reason=reason, contradicts=other))
 
     async def _rule(self, group: RunContext, key: str, conflict: Conflict) -> None:
-        distinct, reason, by = await self._judges.decide(group, key, conflict)
+        distinct, reason, by, _ = await self._judges.decide(group, key, conflict)
         ruling = r.RuleOverlap(conflict=conflict.id, distinct=distinct, decider=by, reason=reason)
         self._ledger.do(key, "decider", ruling)
 
     async def _decide(self, group: RunContext, key: str, decision: Decision) -> None:
         """A proposal that cannot be applied any more is taken back from its decider."""
         ruling = await _unless_dismissed(group, self._judges.decide(group, key, decision))
-        approve, reason, by = ruling or Ruling(False, "", "")
+        approve, reason, by, _ = ruling or Ruling(False, "", "")
         if not self._state.head.answer:
             verdict = r.ApplyChange(
                 expected_version=self._state.head.version,
@@ -199,16 +239,19 @@ class Driver:
 
 
 class _Share(Limits):
-    """A team's share of the budget. Using it up ends the team's stint, and not the run."""
+    """A team's share of the budget. With none left to add to it, the team's stint ends."""
 
-    def __init__(self, group: RunContext, left: Callable[[], int]) -> None:
+    def __init__(self, group: RunContext, ledger: Ledger, team: str) -> None:
         self._group = group
-        self._left = left
+        self._ledger = ledger
+        self._team = team
 
     def admit(self, used: Usage, wanted: Usage, seconds: float) -> None:
-        if wanted.model_calls > self._left():
-            self._group.dismiss()
-            runtime_of(self._group).scope.check()
+        state, facts = self._ledger.state, self._ledger.facts
+        while wanted.model_calls > facts.left(state, self._team):
+            if self._ledger.host(r.TopUp(team=self._team)).status != "applied":
+                self._group.dismiss()
+                runtime_of(self._group).scope.check()
 
 
 async def _unless_dismissed(group: RunContext, work: Awaitable[Any]) -> Any:

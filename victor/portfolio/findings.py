@@ -1,16 +1,18 @@
 """The rules for results: who gets them, what they support, and how they are judged."""
 
+from collections.abc import Iterator
+
 from victor.portfolio.records import Conflict, Finding, Intent, Outcome, assignment_of
 from victor.portfolio.requests import JudgeFinding, ShareFinding
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Refused, Transaction
 from victor.portfolio.work import close
-from victor.text import nearest
+from victor.text import nearest, shorten
 
 
 def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
     state, stint = tx.state, tx.stint
-    intent = tx.find(state.intents, "intent", share.intent)
+    intent = tx.find(state.intents, "work", share.intent) if share.intent else _current_work(tx)
     if stint.team not in (intent.owner, state.charters[intent.charter].team):
         raise Refused("denied", f"{intent.id} is the work of {intent.owner}.", intent.id)
     _check_references(tx, share)
@@ -19,6 +21,7 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
     charter = stint.charter if is_held else intent.charter
     late = charter != stint.charter or not (state.stands(intent) and state.is_current(stint))
     share = share.but(
+        intent=intent.id,
         depends_on=_dependencies(tx, intent, share),
         rules_out=tuple(tx.find(state.teams, "team", team).id for team in share.rules_out),
         to=tuple(team for team in dict.fromkeys(share.to + intent.followers) if team != stint.team),
@@ -32,19 +35,36 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         seat=assignment_of(tx.key),
         state="observed" if share.evidence and not late else "proposed",
         late=late,
-        independent=not late and _is_independent(state, stint.team, share),
         review=int(any((share.answers, share.verify, share.contradicts, share.rules_out, late))),
     )
     tx.put(finding)
+    if not late and _is_independent(state, finding):
+        finding = tx.put(finding.but(independent=True))
     tx.adopt(stint.team, finding.depends_on)
     for team in finding.to:
         tx.send(team, finding.id, sealed=finding.sealed)
     if finding.contradicts:
-        _dispute(tx, finding, state.findings[finding.contradicts])
+        _dispute(tx, finding, other := state.findings[finding.contradicts])
+        # A validation under way has not seen this finding, so it starts again.
+        tx.put(other.but(review=other.review + 1))
     if share.completes and is_held:
         close(tx, intent, "completed")
-    review = " It goes to validation." if finding.review else ""
+    review = " It will be checked. You are told if it fails." if finding.review else ""
     return tx.outcome("recorded", finding.id, f"{finding.id} is {finding.state}.{review}")
+
+
+def _current_work(tx: Transaction) -> Intent:
+    """The team's newest open work, or else its last. A result of no declared work counts too."""
+    state, stint = tx.state, tx.stint
+    if work := state.work_of(stint.team):
+        return max(reversed(work), key=lambda intent: intent.state == "running")
+    last = state.intents.get(state.latest_work.get(stint.team, ""))
+    if last and (last.charter, last.state) == (stint.charter, "completed"):
+        return last
+    team, charter = stint.team, stint.charter
+    return Intent(
+        id="", owner=team, charter=charter, question="-", method="-", lease=0, state="completed"
+    )
 
 
 def _check_references(tx: Transaction, share: ShareFinding) -> None:
@@ -54,7 +74,8 @@ def _check_references(tx: Transaction, share: ShareFinding) -> None:
         tx.find(state.findings, "finding", id)
     for id in share.evidence:
         if not tx.facts.has_evidence(team, id):
-            raise Refused("invalid", f"You have no evidence {id!r}. Record it first.")
+            advice = "Call record_evidence, and give the id that it returns."
+            raise Refused("invalid", f"You have no evidence {shorten(id, 80)!r}. {advice}")
     for recipient in share.to:
         if recipient not in state.teams:
             hint = nearest(recipient, state.live)
@@ -65,25 +86,27 @@ def _check_references(tx: Transaction, share: ShareFinding) -> None:
 
 
 def _dependencies(tx: Transaction, intent: Intent, share: ShareFinding) -> tuple[str, ...]:
-    """Those declared, and those that the team started from or took its evidence from."""
+    """Those declared, and those that gave it evidence or, unless it replicates, its start."""
     state = tx.state
     origins = (state.origin.get(id, "") for id in share.evidence)
-    ids = (*share.depends_on, *intent.uses, *state.charters[tx.stint.charter].evidence, *origins)
+    started_from = (*intent.uses, *state.charters[tx.stint.charter].evidence)
+    ids = (*share.depends_on, *(() if intent.purpose == "replicate" else started_from), *origins)
     return tuple(id for id in dict.fromkeys(ids) if state.knows(tx.stint.team, id))
 
 
-def _is_independent(state: State, team: str, share: ShareFinding) -> bool:
+def _is_independent(state: State, finding: Finding) -> bool:
     """Whether another team bears a finding out with evidence that owes nothing to it."""
-    target = state.findings.get(share.supports)
-    if target is None or target.team == team or not share.evidence:
+    target = state.findings.get(finding.supports)
+    if target is None or target.team == finding.team or not finding.evidence:
         return False
-    if not set(target.evidence).isdisjoint(share.evidence):
+    if not set(target.evidence).isdisjoint(finding.evidence):
         return False
-    seen, ahead = set(), list(share.depends_on)
+    seen, ahead = set(), list(state.sources_of(finding))
     while ahead:
-        if (id := ahead.pop()) not in seen:
+        # A finding that is older than the target cannot depend on it.
+        if (id := ahead.pop()) not in seen and int(id[1:]) >= int(target.id[1:]):
             seen.add(id)
-            ahead += state.findings[id].depends_on
+            ahead += state.sources_of(state.findings[id])
     return target.id not in seen
 
 
@@ -98,8 +121,6 @@ def _dispute(tx: Transaction, finding: Finding, other: Finding) -> None:
         resolution="open",
     )
     tx.put(conflict)
-    # A validation under way has not seen this finding, so it starts again.
-    tx.put(other.but(review=other.review + 1))
 
 
 def judge_finding(tx: Transaction, verdict: JudgeFinding) -> Outcome:
@@ -107,12 +128,55 @@ def judge_finding(tx: Transaction, verdict: JudgeFinding) -> Outcome:
     finding = tx.find(state.findings, "finding", verdict.finding)
     if not finding.judged < verdict.review == finding.review:
         raise Refused("stale", f"Review {verdict.review} of {finding.id} is not due.", finding.id)
-    result = "verified" if verdict.holds else "contradicted"
-    tx.put(finding.but(state=result, judged=verdict.review, verdict=verdict.reason))
-    notice = f"{finding.id} is {result}. {verdict.reason}".strip()
-    if verdict.holds and finding.answers:
-        tx.put(state.head.but(answer=state.head.answer or finding.id))
-    elif not verdict.holds or finding.verify or finding.rules_out:
-        for team in [team for team in state.live if state.knows(team, finding.id)]:
-            tx.tell(team, notice)
+    if verdict.holds is None:
+        tx.put(finding.but(judged=verdict.review, error=verdict.reason))
+        notice = f"{finding.id} could not be checked: {verdict.reason}"
+    else:
+        result = "verified" if verdict.holds else "contradicted"
+        tx.put(finding.but(state=result, judged=verdict.review, verdict=verdict.reason, error=""))
+        notice = f"{finding.id} is {result}. {verdict.reason}".strip()
+        if not verdict.holds or (not finding.answers and (finding.verify or finding.rules_out)):
+            for team in [team for team in state.live if state.knows(team, finding.id)]:
+                tx.tell(team, notice)
+    if verdict.holds:
+        _report_clashes(tx, finding, verdict.contradicts)
+    answers = (
+        id for id, answer in state.answers.items() if _is_upheld(state, id) and not answer.error
+    )
+    if not state.head.answer and (answer := next(answers, "")) and not any(disputes(state)):
+        tx.put(state.head.but(answer=answer))
     return tx.outcome("applied", finding.id, notice)
+
+
+def disputes(state: State) -> Iterator[tuple[str, str]]:
+    """The contradictions that keep any answer back: both sides are verified, or may yet be."""
+    for one, others in state.opponents.items():
+        for other in others:
+            if one < other and all(
+                id in state.verified or state.awaits_verdict(id) for id in (one, other)
+            ):
+                yield one, other
+
+
+def _is_upheld(state: State, id: str) -> bool:
+    return id in state.verified and not state.awaits_verdict(id)
+
+
+def _report_clashes(tx: Transaction, finding: Finding, noticed: str) -> None:
+    """Where both sides are verified, their teams get each other's and are asked to settle it."""
+    state = tx.state
+    if noticed in state.verified and noticed not in (finding.id, *state.opponents[finding.id]):
+        _dispute(tx, finding, state.findings[noticed])
+    for other in [
+        state.findings[id] for id in state.opponents[finding.id] if _is_upheld(state, id)
+    ]:
+        notice = (
+            f"{other.id} and {finding.id} were both verified, and contradict each other. No answer "
+            "is accepted until one falls. Test them, and share a finding with new evidence that "
+            "`contradicts` the wrong one."
+        )
+        teams = [team for team in dict.fromkeys((other.team, finding.team)) if team in state.live]
+        for team in teams or state.live:
+            for id in [id for id in (other.id, finding.id) if not state.knows(team, id)]:
+                tx.send(team, id)
+            tx.tell(team, notice)

@@ -1,5 +1,6 @@
 """The portfolio formation: its options, and how a run takes them up."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,11 @@ from pydantic import ValidationError
 from victor.errors import ConfigurationError
 from victor.formations.base import Formation, require_member
 from victor.portfolio.driver import Driver
+from victor.portfolio.findings import disputes
 from victor.portfolio.judges import Judges
 from victor.portfolio.ledger import Ledger
 from victor.portfolio.report import failures
 from victor.portfolio.requests import Approach, Goal, Policy, RegisterTeam
-from victor.portfolio.tools import author_of
 from victor.runtime.assignment import render
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import require_number
@@ -25,26 +26,38 @@ _CALLS_WITHOUT_LIMIT = 200
 
 @dataclass(frozen=True, kw_only=True)
 class Portfolio(Formation):
-    """Teams own competing approaches, and regroup on evidence until an answer is verified."""
+    """Teams own competing approaches, and regroup on evidence until an answer is verified.
+
+    Options that cannot work together raise `ConfigurationError`.
+    """
 
     acceptance: str
     """What an answer must meet. Changing it for a resumed run changes that run's goal."""
     charters: Sequence[Mapping[str, Any]] = ()
     """The first teams, each with the fields of `Approach`. By default, one for each member."""
     verifier: str | None = None
+    """The member that judges findings."""
     check: Callable[..., Any] | None = None
     """Given an answer, returns True, False, a reason to refuse, or None to let the verifier."""
     decider: str | Callable[[dict[str, Any]], Any] | None = None
     """A member, a function that returns as `check` does, or by default a person."""
     adaptive: bool = True
+    """Whether teams may propose to regroup."""
     blind: bool = True
+    """Whether the verifier goes without a finding's author, method, reasoning and sources."""
     sealed: bool = False
+    """Whether findings are held back from a team until it has results of its own."""
+    intents: bool = True
+    """Whether teams declare their work, so that others do not repeat it."""
+    sharing: bool = True
+    """Whether findings reach other teams."""
     budget: int | None = None
-    """Model calls for all teams. By default, three quarters of `Limits.max_model_calls`."""
+    """Model calls for all teams. By default, what the judges leave of `Limits.max_model_calls`."""
     max_teams: int = 6
     reserve: int = 2
     """How many approaches stay open unless a verified finding rules them out."""
     lease: float = 600.0
+    """Seconds of working time for which a claim on work cannot be challenged."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.acceptance, str) or not self.acceptance.strip():
@@ -80,10 +93,13 @@ class Portfolio(Formation):
         judges = Judges(ledger, self.verifier, self.check, self.decider, self.blind)
         await Driver(team, ledger, judges).go()
         if answer := ledger.state.head.answer:
-            runtime_of(team).basis.append(author_of(ledger, answer))
+            runtime_of(team).basis.append(ledger.state.findings[answer].seat)
             return ledger.state.findings[answer].claim
         if failed := failures(ledger.state):
             raise Unresolved("failed", f"no answer was verified. {' '.join(failed)}")
+        if clash := next(disputes(ledger.state), None):
+            reason = "the verified findings {} and {} contradict each other.".format(*clash)
+            raise Unresolved("not_accepted", f"{reason} Resume to have the teams settle that.")
         gaps = team.details["portfolio"]["uncovered"]
         advice = f" {gaps[0]}. Raise the budget and resume to go on." if gaps else ""
         raise Unresolved("not_accepted", f"no answer was verified.{advice}")
@@ -93,20 +109,22 @@ class Portfolio(Formation):
         state, judges = ledger.state, self._judges([member.id for member in team.members])
         staff = {m.id: m.description for m in team.members if m.id not in judges.values()}
         approaches = self._approaches(staff)
-        budget = (
-            self.budget
-            or (runtime_of(team).limits.max_model_calls or _CALLS_WITHOUT_LIMIT) * 3 // 4
-        )
+        budget = self.budget or runtime_of(team).limits.max_model_calls or _CALLS_WITHOUT_LIMIT
+        judging = 0 if self.budget else math.ceil(budget / 4)
         policy = Policy(
             members=tuple(staff),
             spare=tuple(id for id in staff if all(id not in a.members for a in approaches)),
             officers=tuple(judges.values()),
             budget=max(budget, state.head.policy.budget),
+            judging=judging,
+            has_verifier=bool(self.verifier),
             max_teams=self.max_teams,
             reserve=self.reserve,
             lease=self.lease,
             adaptive=self.adaptive,
             sealed=self.sealed,
+            intents=self.intents,
+            sharing=self.sharing,
             attempt=runtime_of(team).run.journal.view.generation,
         )
         goal = Goal(text=render(team.task), acceptance=self.acceptance)
@@ -116,11 +134,11 @@ class Portfolio(Formation):
 
         # An adaptive portfolio keeps one part back for a team that is created later.
         parts = sum(not approach.share for approach in approaches) + self.adaptive
-        part = (budget - sum(approach.share for approach in approaches)) // max(1, parts)
+        part = (budget - judging - sum(approach.share for approach in approaches)) // max(1, parts)
         for approach in [new for new in approaches if new.team not in state.teams]:
             charter = approach.but(share=approach.share or max(1, part))
             request = RegisterTeam(expected_version=state.head.version, charter=charter)
-            outcome = ledger.do(f"register/{len(state.entries)}", "host", request)
+            outcome = ledger.host(request)
             if outcome.status != "applied":
                 raise ConfigurationError(f"Team {approach.team!r} cannot start. {outcome.reason}")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, StrictBool
+from pydantic import BaseModel, Field, StrictBool, create_model
 
 from victor.errors import StoreError
 from victor.formations.base import consult
@@ -15,22 +15,31 @@ from victor.portfolio.ledger import Ledger
 from victor.portfolio.records import Conflict, Decision, Finding
 from victor.runtime.assignment import Assignment, Result
 from victor.runtime.assignment_context import AssignmentContext
-from victor.runtime.context import RunContext
-from victor.runtime.signals import Failure
+from victor.runtime.context import RunContext, runtime_of
+from victor.runtime.signals import Failure, MemberFailed
 from victor.text import describe
+
+_NOBODY = "Nobody can decide: the run has no `decider`, `approver` or checkpointer."
 
 
 class Judgement(BaseModel):
-    """Whether the claim holds, or the request is approved."""
-
     accepted: StrictBool
     reason: str = ""
+
+
+# The model's tool has the type's name, by which stored replies call it.
+_VerifierJudgement = create_model(
+    "Judgement",
+    __base__=Judgement,
+    contradicts=(str, Field("", description="The id of a verified finding at odds with it.")),
+)
 
 
 class Ruling(NamedTuple):
     accepted: bool
     reason: str
     by: str
+    contradicts: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,25 +56,49 @@ class Judges:
         if self.check and finding.answers:
             ruling = await _by_function(team, key, "check", self.check, work)
         if ruling is None and self.verifier:
-            given = prompts.case(self.ledger.state, self.ledger.evidence_store, finding, self.blind)
-            options = {"role": prompts.VERIFY, "given": given, "after": [work]}
-            ruling = await _by_member(team, key, self.verifier, **options)
+            state = self.ledger.state
+            verified = team.note(f"{key}/verified", prompts.verified_besides(state, finding))
+            given = prompts.case(state, self.ledger.evidence_store, finding, verified, self.blind)
+            options = {"briefing": prompts.VERIFY, "given": given, "after": [work]}
+            ruling = await _by_member(team, key, self.verifier, _VerifierJudgement, **options)
         return ruling
 
     async def decide(self, team: RunContext, key: str, matter: Decision | Conflict) -> Ruling:
-        request = team.note(key, prompts.request(self.ledger.state, matter))
+        """Where no decision can ever be had, a change is refused and overlapping work allowed."""
+        request = team.note(key, prompts.request(self.ledger.state, self.ledger.facts, matter))
+        by_default = isinstance(matter, Conflict)
         if isinstance(self.decider, str):
-            given = {"Request": request["description"], "Details": as_text(request["args"])}
-            return await _by_member(team, key, self.decider, role=prompts.DECIDE, given=given)
+            details = {name: value for name, value in request["args"].items() if name != "why"}
+            given = {"Request": request["description"], "Details": as_text(details)}
+            try:
+                options = {"briefing": prompts.DECIDE, "given": given}
+                return await _by_member(team, key, self.decider, Judgement, **options)
+            except MemberFailed as failure:
+                go_on_without(team, failure)
+                return Ruling(by_default, f"No decision was made, since {failure}", self.decider)
         subject = Result(_Asker.id, request)
-        ruling = self.decider and await _by_function(team, key, "policy", self.decider, subject)
-        return ruling or await _by_person(team, key, request)
+        if ruling := self.decider and await _by_function(
+            team, key, "policy", self.decider, subject
+        ):
+            return ruling
+        if runtime_of(team).run.node.durable or runtime_of(team).approver:
+            return await _by_person(team, key, request)
+        return Ruling(by_default, _NOBODY, "nobody")
 
 
-async def _by_member(team: RunContext, key: str, id: str, **options: Any) -> Ruling:
-    options |= {"key": f"{key}/{id}", "output": Judgement, "afresh": True}
+def go_on_without(team: RunContext, failure: MemberFailed) -> None:
+    """Raise `failure` if its model was only out of reach, so that a resume carries the work on."""
+    if failure.cause == "model" and not runtime_of(team).scope.signal:
+        raise failure
+    team.tolerate([failure])
+
+
+async def _by_member(
+    team: RunContext, key: str, id: str, output: type[Judgement], **options: Any
+) -> Ruling:
+    options |= {"key": f"{key}/{id}", "output": output, "afresh": True}
     judgement = (await team.ask(team.member(id), team.task, **options)).value
-    return Ruling(judgement.accepted, judgement.reason, id)
+    return Ruling(judgement.accepted, judgement.reason, id, getattr(judgement, "contradicts", ""))
 
 
 async def _by_function(

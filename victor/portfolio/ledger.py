@@ -24,11 +24,16 @@ class Ledger:
         self._log = Log(team, EVENT, dict[str, Any])
         self.state = State(map(Entry.of, self._log.entries))
         self.evidence_store = store_lent_to(team) or EvidenceStore(team)
-        self.facts = Facts(runtime_of(team).run.activity.seconds, self._spent, self.may_read)
+        now = runtime_of(team).run.activity.seconds
+        self.facts = Facts(now, lambda id: self._calls(f"work/{id}"), self.may_read, self._judged)
         self.listeners: list[Callable[[Entry], None]] = []
 
     def do(self, key: str, by: str, request: Value) -> Outcome:
         return operate(self.state, self.facts, key, by, request, self._store)
+
+    def host(self, request: Value) -> Outcome:
+        """An operation that no replay makes again, and that so needs no key of its own."""
+        return self.do(f"host/{len(self.state.entries)}", "host", request)
 
     def place_of(self, key: str) -> str:
         """A key of this portfolio's, as the journal has it."""
@@ -52,6 +57,9 @@ class Ledger:
         for listener in self.listeners:
             listener(entry)
 
-    def _spent(self, team: str) -> int:
+    def _judged(self) -> int:
+        return sum(map(self._calls, ("verify", "rule", "decide")))
+
+    def _calls(self, key: str) -> int:
         """By key, since a nested portfolio has the same paths each time that it runs."""
-        return runtime_of(self._team).run.journal.view.model_calls[self.place_of(f"work/{team}")]
+        return runtime_of(self._team).run.journal.view.model_calls[self.place_of(key)]

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from victor.portfolio.requests import DeclareWork
+from victor.portfolio.requests import Approach, DeclareWork, ProposeChange
 from victor.text import digest
 
 _ALIKE = 0.6
@@ -19,19 +19,37 @@ def fingerprint(work: DeclareWork) -> str:
     return digest([text.split() for text in texts], sorted(map(_folder, work.scope)))
 
 
-def words(work: DeclareWork) -> set[str]:
-    return set(_WORD.findall(f"{work.question} {work.method}".casefold()))
+def words(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))
+
+
+def gist(approach: Approach) -> str:
+    """Equal for approaches in the same words, whatever their case and punctuation."""
+    return " ".join(_WORD.findall(approach.approach.casefold())) or approach.approach
+
+
+def signature(change: ProposeChange, before: Iterable[str], goal_version: int) -> str:
+    """Equal for proposals that differ only in their argument and in the new teams' names."""
+    into = sorted((gist(new), new.share, new.members) for new in change.into)
+    return digest(sorted(before), into, change.open_work, sorted({*change.cites}), goal_version)
 
 
 def likeness(one: DeclareWork, other: DeclareWork) -> float:
-    """The share of words in common, or 0 where the two are plainly different work."""
+    """The share of their questions' words in common, or 0 where those are plainly different."""
     if one.inputs and other.inputs and one.inputs != other.inputs:
         return 0
     if one.scope and other.scope and not contested(one.scope, other.scope):
         return 0
-    mine, theirs = words(one), words(other)
+    mine, theirs = words(one.question), words(other.question)
     share = len(mine & theirs) / max(1, len(mine | theirs))
     return share if share >= _ALIKE else 0
+
+
+def methods_differ(one: DeclareWork, other: DeclareWork) -> bool:
+    """Whether each method has a word that the other lacks, beyond how their questions differ."""
+    reworded = words(one.question) ^ words(other.question)
+    mine, theirs = words(one.method) - reworded, words(other.method) - reworded
+    return bool(mine - theirs and theirs - mine)
 
 
 def contested(wanted: Iterable[str], held: Iterable[str]) -> list[str]:

@@ -25,6 +25,9 @@ def change_goal(tx: Transaction, goal: r.Goal) -> Outcome:
 def set_policy(tx: Transaction, policy: r.Policy) -> Outcome:
     """What has been promised stays so: the budget can only grow, and the teams share the gain."""
     state = tx.state
+    if policy.attempt > state.head.policy.attempt:
+        for finding in [finding for finding in state.findings.values() if finding.error]:
+            tx.put(finding.but(review=finding.review + 1, error=""))
     gain = max(0, policy.budget - state.head.policy.budget)
     tx.put(state.head.but(policy=policy.but(budget=state.head.policy.budget + gain)))
     active = [charter for charter in state.live.values() if gain and charter.state == "active"]
@@ -45,6 +48,8 @@ _RULES: dict[type[r.Value], tuple[str, Callable[[Transaction, Any], Outcome]]] =
     r.JudgeFinding: ("verifier", findings.judge_finding),
     r.BeginStint: ("host", stints.begin_stint),
     r.EndStint: ("host", stints.end_stint),
+    r.TopUp: ("host", stints.top_up),
+    r.Notify: ("host", stints.notify),
     r.Goal: ("person", change_goal),
     r.Policy: ("person", set_policy),
 }
@@ -80,6 +85,7 @@ def operate(
     except Refused as refusal:
         id = refusal.id or f"op{len(state.entries) + 1}"
         outcome = tx.outcome(refusal.status, id, str(refusal), refusal.related)
+    stints.release_abandoned(tx)
     records = tuple(tx.records)
     state.entries[key] = entry = Entry(
         key=key, digest=mark, by=by, operation=rule.__name__, outcome=outcome, records=records

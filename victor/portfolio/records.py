@@ -109,6 +109,8 @@ class Finding(ShareFinding):
     """The number of the last validation asked for."""
     judged: int = 0
     verdict: str = ""
+    error: str = ""
+    """Why the last validation gave no verdict."""
 
 
 class Letter(Value):
@@ -144,6 +146,8 @@ class Decision(ProposeChange):
     before: tuple[str, ...] = ()
     """The charters that it displaces, in the versions that it expects."""
     after: tuple[str, ...] = ()
+    shown: tuple[str, ...] | None = None
+    """The open intents that its decider was shown. None in format 1, where all pass on."""
     state: Status = "pending"
     decider: str = ""
     reason: str = ""
@@ -153,6 +157,9 @@ class Decision(ProposeChange):
     """By charter, the model calls that it gained or gave up."""
     fates: dict[str, str] = Field(default={})
     """By open intent, what becomes of it and its artifacts."""
+
+    def hands_over(self, intent: str) -> bool:
+        return self.open_work == "hand_over" and (self.shown is None or intent in self.shown)
 
 
 Record: TypeAlias = Head | Charter | Stint | Intent | Finding | Letter | Conflict | Decision

@@ -12,7 +12,8 @@ from victor.portfolio.stints import is_out_of_stints
 from victor.portfolio.transaction import Facts
 from victor.streaming.actions import RenderAction
 
-_INTERNAL = {"expected_version", "into", "held"}
+_INTERNAL = {"expected_version", "into", "held", "shown"}
+_REPORTED = {"id", "charter", "claim", "reasoning", "sources", "evidence", "state", "verdict"}
 
 
 def report(state: State, facts: Facts, unended: Iterable[RenderAction] = ()) -> dict[str, Any]:
@@ -31,8 +32,12 @@ def report(state: State, facts: Facts, unended: Iterable[RenderAction] = ()) -> 
         },
         "unallocated": facts.free(state),
         "findings": [
-            finding.model_dump(include={"id", "charter", "claim", "state", "verdict"})
-            | {"support": backers[finding.id]}
+            finding.model_dump(mode="json", include=_REPORTED)
+            | {
+                "method": state.method_of(finding),
+                "depends_on": [*state.sources_of(finding)],
+                "support": backers[finding.id],
+            }
             for finding in state.findings.values()
         ],
         "decisions": [
@@ -63,7 +68,10 @@ def is_open(state: State, conflict: Conflict) -> bool:
 
 def failures(state: State) -> list[str]:
     stints = filter(None, map(state.last_stint.get, state.live))
-    return [f"In team {stint.team}, {stint.error}" for stint in stints if stint.state == "failed"]
+    return [
+        *(f"In team {stint.team}, {stint.error}" for stint in stints if stint.state == "failed"),
+        *(f"On {f.id}, {f.error}" for f in state.findings.values() if f.error),
+    ]
 
 
 def open_questions(state: State) -> list[str]:
@@ -105,7 +113,7 @@ def uncovered(state: State, facts: Facts) -> list[str]:
     for team, charter in state.live.items():
         last = state.last_stint.get(team)
         is_done = last and last.charter == charter.id and last.state == "ended"
-        is_out = not facts.left(state, team) or is_out_of_stints(state)
+        is_out = not facts.has_calls(state, team) or is_out_of_stints(state)
         if is_out and (not is_done or state.mail[team]):
             gaps.append(f"{team} ran out of budget on: {charter.question or charter.approach}")
     return gaps

@@ -1,9 +1,14 @@
-"""What can be asked of a portfolio. Models see some of these as the schemas of their tools."""
+"""What can be asked of a portfolio. Models see some of these as the schemas of their tools.
+
+Every model call pays for those schemas. An argument that the host fills in, or that is seldom
+needed, is `Unlisted`: it is accepted, and left out of the schema.
+"""
 
 from collections.abc import Container
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema as Unlisted
 
 Text: TypeAlias = Annotated[str, Field(max_length=20_000)]
 Said: TypeAlias = Annotated[str, Field(max_length=20_000, pattern=r"\S")]
@@ -49,84 +54,84 @@ class Approach(Value):
         return ""
 
 
+def _array_of(items: dict[str, Any]) -> WithJsonSchema:
+    return WithJsonSchema({"type": "array", "items": items})
+
+
+_STRING = {"type": "string"}
+_NEW_TEAM = {
+    "type": "object",
+    "properties": {"team": _STRING, "approach": _STRING},
+    "required": ["team", "approach"],
+}
+Listed: TypeAlias = Annotated[Names, _array_of(_STRING)]
+"""Its schema leaves out the bounds, which parsing enforces."""
+Purpose: TypeAlias = Annotated[
+    Literal["explore", "compete", "replicate", "reuse"],
+    WithJsonSchema({**_STRING, "enum": ["explore", "replicate"]}),
+]
+
+
 class RegisterTeam(Value):
     expected_version: int
     charter: Approach
 
 
 class DeclareWork(Value):
-    """Say what you will work on, before you start. Start only if the status is `reserved`."""
+    """Claim work, so that no team repeats it."""
 
-    expected_version: int
-    """The portfolio version that you last saw."""
     question: Said
     method: Said
-    inputs: Text = ""
-    """The snapshot that you work from, such as a commit or a data set."""
-    scope: Names = ()
-    """Artifacts, such as paths, that nobody else may claim meanwhile."""
-    expects: Text = ""
-    """The evidence that you expect."""
-    purpose: Literal["explore", "compete", "replicate", "reuse"] = "explore"
+    scope: Listed = ()
+    """Paths to reserve."""
+    purpose: Purpose = "explore"
     of: Text = ""
-    """The intent that you compete with or replicate."""
-    uses: Names = ()
-    """The findings that you reuse, or the only ones that a replication may see."""
-    after: Names = ()
-    """Intents that must complete first."""
-    if_taken: Literal["decline", "rescope", "hand_off"] = "decline"
-    """If another team has this work: drop it, keep the free part of `scope`, or get its results."""
+    """Id to replicate."""
+    expected_version: Unlisted[int | None] = None
+    inputs: Unlisted[Text] = ""
+    expects: Unlisted[Text] = ""
+    uses: Unlisted[Names] = ()
+    after: Unlisted[Names] = ()
+    if_taken: Unlisted[Literal["decline", "rescope", "hand_off"]] = "decline"
 
 
 class ShareFinding(Value):
-    """Put a result on record, and send it to the teams that need it."""
+    """Report the result of your work."""
 
-    intent: Text
-    """The work that produced it."""
     claim: Said
-    reasoning: Text = ""
-    evidence: Names = ()
-    """Ids of recorded evidence."""
-    sources: Names = ()
-    depends_on: Names = ()
-    """Every received finding that this one builds on."""
-    supports: Text = ""
-    """A finding that this one bears out."""
-    contradicts: Text = ""
-    """A finding that cannot hold if this one does."""
-    rules_out: Names = ()
-    """Teams, your own included, whose approach this refutes. That is verified with the claim."""
-    to: Names = ()
-    """Teams to send it to."""
-    sealed: bool = False
-    """Hold it back from each team until that team's own results are in."""
     answers: bool = False
-    """The claim is the answer to the goal. It is verified against the acceptance criterion."""
-    verify: bool = False
-    """Have it verified, though it is not the answer."""
-    completes: bool = True
-    """The work is done."""
+    """It fully answers the task."""
+    reasoning: Text = ""
+    evidence: Listed = ()
+    """Ids from record_evidence."""
+    sources: Listed = ()
+    to: Listed = ()
+    """Teams to tell."""
+    supports: Text = ""
+    """Finding id."""
+    contradicts: Text = ""
+    """Finding id."""
+    rules_out: Listed = ()
+    """Teams whose approach it refutes."""
+    intent: Unlisted[Text] = ""
+    depends_on: Unlisted[Names] = ()
+    sealed: Unlisted[bool] = False
+    verify: Unlisted[bool] = False
+    completes: Unlisted[bool] = True
 
 
 class ProposeChange(Value):
-    """Propose to regroup the teams. You are told if the change is not made."""
+    """Ask to replace `teams` with `into`."""
 
-    expected_version: int
-    """The portfolio version that you last saw."""
     kind: Literal["create", "split", "merge", "retask", "retire", "rollback"]
     why: Said
-    """Why this is better than going on as now."""
-    teams: Names = ()
-    """The teams that it displaces."""
-    into: Annotated[tuple[Approach, ...], Field(max_length=100)] = ()
-    """The teams that it makes. A name that another team has had cannot be used."""
-    undo: Text = ""
-    """For a rollback, the decision to undo, in place of `teams` and `into`."""
-    cites: Names = ()
-    """The findings that it rests on."""
-    uncertainty: Text = ""
+    teams: Listed = ()
+    into: Annotated[tuple[Approach, ...], Field(max_length=100), _array_of(_NEW_TEAM)] = ()
+    cites: Listed = ()
     open_work: Literal["finish", "stop", "hand_over"] = "finish"
-    """Let the displaced teams finish, stop them, or give their work to the first new team."""
+    expected_version: Unlisted[int | None] = None
+    undo: Unlisted[Text] = ""
+    uncertainty: Unlisted[Text] = ""
 
 
 class ApplyChange(Value):
@@ -154,13 +159,18 @@ class Policy(Value):
     officers: tuple[str, ...] = ()
     """Those who verify and decide."""
     budget: int
+    judging: int = 0
+    """If the judges spend from `budget` too, what is kept for them while an answer is judged."""
+    has_verifier: bool = True
     max_teams: int = 6
     reserve: int = 2
     lease: float = 600.0
     adaptive: bool = True
     sealed: bool = False
+    intents: bool = True
+    sharing: bool = True
     attempt: int = 0
-    """How often the run has failed. Each time earns the failed teams another stint."""
+    """How often the run has ended without an answer. Each time earns another try."""
 
 
 class BeginStint(Value):
@@ -174,7 +184,16 @@ class EndStint(Value):
 
 
 class ReadPortfolio(Value):
-    """Get new findings and notices and the current intents. This also renews your leases."""
+    """Get news, and all teams' work."""
+
+
+class TopUp(Value):
+    team: str
+
+
+class Notify(Value):
+    teams: tuple[str, ...]
+    notice: str
 
 
 class RuleOverlap(Value):
@@ -187,5 +206,8 @@ class RuleOverlap(Value):
 class JudgeFinding(Value):
     finding: str
     review: int
-    holds: bool
+    holds: bool | None
+    """None where the verifier failed, and asking again would not help."""
     reason: str = ""
+    contradicts: str = ""
+    """A verified finding that cannot hold together with this one."""

@@ -1,9 +1,10 @@
 """The rules for when a team works, and for what it is told."""
 
+import math
 from itertools import islice
 
 from victor.portfolio.records import Outcome, Stint
-from victor.portfolio.requests import BeginStint, EndStint, ReadPortfolio
+from victor.portfolio.requests import BeginStint, EndStint, Notify, ReadPortfolio, TopUp
 from victor.portfolio.state import State
 from victor.portfolio.transaction import Facts, Refused, Transaction
 from victor.portfolio.transitions import settle
@@ -14,14 +15,19 @@ _LETTERS_PER_READ = 20
 
 def is_due(state: State, facts: Facts, team: str) -> bool:
     """A team works when its charter is new, when it was cut short, and when it has news."""
-    if state.head.answer or state.running(team) or not facts.is_available(state, team):
+    if state.head.answer or state.running(team) or is_out_of_stints(state):
         return False
-    if is_out_of_stints(state):
-        return False
-    last = state.last_stint.get(team)
-    if last is None or last.charter != state.live[team].id or last.state != "ended":
-        return True
-    return any(state.deliverable(team))
+    return not state.is_idle(team) and facts.is_available(state, team)
+
+
+def is_waiting(state: State, team: str) -> bool:
+    """Whether the team has asked for something that is still to come."""
+    return (
+        any(decision.proposer == team for decision in state.unsettled.values())
+        or any(team in intent.waiting for intent in state.open.values())
+        or any(f.team == team and state.awaits_verdict(id) for id, f in state.under_review.items())
+        or any(c.team == team and c.resolution == "open" for c in state.overlaps.values())
+    )
 
 
 def is_out_of_stints(state: State) -> bool:
@@ -72,12 +78,45 @@ def end_stint(tx: Transaction, request: EndStint) -> Outcome:
     if stint.state != "running":
         raise Refused("invalid", f"{stint.id} has {stint.state} already.", stint.id)
     tx.put(stint.but(state=request.how, error=request.error))
-    draining = (d for d in state.unsettled.values() if d.state == "draining")
-    change = next((decision for decision in draining if stint.team in decision.teams), None)
-    if not (change and change.open_work == "hand_over"):
-        for intent in state.work_of(stint.team):
-            if intent.state == "running" or request.how != "ended" or stint.fenced:
-                close(tx, intent, "failed" if request.how == "failed" else "relinquished")
-    if change:
-        settle(tx, change)
+    for intent in state.work_of(stint.team):
+        if state.will_pass_on(intent) or (request.how == "ended" and not stint.fenced):
+            tx.put(intent.but(state="reserved"))
+        else:
+            close(tx, intent, "failed" if request.how == "failed" else "relinquished")
+    for change in state.displacing(stint.team):
+        if change.state == "draining":
+            settle(tx, change)
     return tx.outcome("applied", stint.id, f"{stint.id} has {request.how}.")
+
+
+def release_abandoned(tx: Transaction) -> None:
+    """A team that is not at work keeps its claims, unless they would hold others up for ever."""
+    state = tx.state
+    for intent in [intent for intent in state.open.values() if intent.waiting]:
+        team = intent.owner
+        is_queued = any(id in state.open for id in intent.after)
+        is_kept = is_queued or state.running(team) or state.displacing(team)
+        if not is_kept and not state.head.answer and not is_due(state, tx.facts, team):
+            close(tx, intent, "relinquished")
+
+
+def top_up(tx: Transaction, request: TopUp) -> Outcome:
+    """A team that has used its share gets a part of the spare calls, the free ones first."""
+    state, facts = tx.state, tx.facts
+    charter = tx.find(state.live, "team", request.team)
+    if not (calls := math.ceil(facts.spare(state) / (len(state.live) + 1))):
+        raise Refused("no_capacity", "No model calls are left to give.", charter.id)
+    lacking = calls - facts.free(state)
+    for team in [team for team in state.live if state.is_idle(team)]:
+        if (taken := min(lacking, facts.left(state, team))) > 0:
+            tx.put(state.live[team].but(limit=state.live[team].limit - taken))
+            lacking -= taken
+    charter = state.live[request.team]
+    tx.put(charter.but(limit=charter.limit + calls))
+    return tx.outcome("applied", charter.id, f"{charter.team} gets {calls} more model calls.")
+
+
+def notify(tx: Transaction, request: Notify) -> Outcome:
+    for team in request.teams:
+        tx.tell(team, request.notice)
+    return tx.outcome("applied", "notice", request.notice, "goal")

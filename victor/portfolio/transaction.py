@@ -20,6 +20,8 @@ class Facts:
     """A team's model calls so far."""
     has_evidence: Callable[[str, str], bool]
     """Whether this team may cite this evidence."""
+    judged: Callable[[], int] = lambda: 0
+    """The model calls of the verifier and the decider so far."""
 
     def left(self, state: State, team: str) -> int:
         return max(0, state.live[team].limit - self.spent(team)) if team in state.live else 0
@@ -28,11 +30,21 @@ class Facts:
         """The model calls that are neither spent nor promised."""
         taken = sum(self.spent(team) + self.left(state, team) for team in state.teams)
         held = sum(decision.held for decision in state.unsettled.values())
-        return state.head.policy.budget - taken - held
+        policy = state.head.policy
+        return max(0, policy.budget - taken - held - (self.judged() if policy.judging else 0))
+
+    def spare(self, state: State) -> int:
+        """What a team can get once it has used its share: the free calls, and idle teams'."""
+        unused = sum(self.left(state, team) for team in state.live if state.is_idle(team))
+        is_judging = any(finding.answers for finding in state.under_review.values())
+        return max(0, self.free(state) + unused - state.head.policy.judging * is_judging)
+
+    def has_calls(self, state: State, team: str) -> bool:
+        return bool(self.left(state, team) or self.spare(state))
 
     def is_available(self, state: State, team: str) -> bool:
         """An active charter is not enough: the team must be able to work."""
-        if not self.left(state, team) or state.live[team].state != "active":
+        if state.teams[team].state != "active" or not self.has_calls(state, team):
             return False
         last = state.last_stint.get(team)
         if last is None or last.state != "failed" or last.charter != state.live[team].id:
@@ -82,9 +94,9 @@ class Transaction:
         head = self.state.head
         self.put(head.but(version=head.version + 1, changed_by=changed_by, **changes))
 
-    def expect(self, version: int) -> None:
+    def expect(self, version: int | None) -> None:
         head = self.state.head
-        if version != head.version:
+        if version not in (None, head.version):
             reason = f"The portfolio is at version {head.version}, not {version}. Look again."
             raise Refused("stale", reason, head.changed_by)
 
@@ -104,7 +116,8 @@ class Transaction:
             self.put(Letter(id=f"n{len(self.state.letters) + 1}", to=team, notice=notice))
 
     def send(self, team: str, finding: str, *, sealed: bool = False) -> None:
-        if (id := f"{finding}>{team}") not in self.state.letters:
+        id = f"{finding}>{team}"
+        if self.state.head.policy.sharing and id not in self.state.letters:
             self.put(Letter(id=id, to=team, finding=finding, sealed=sealed))
 
     def adopt(self, team: str, findings: Iterable[str]) -> None:

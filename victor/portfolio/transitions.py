@@ -54,7 +54,7 @@ def settle(tx: Transaction, decision: Decision) -> Decision:
 
     fates = {}
     for id in decision.fates:
-        if id in state.open and decision.open_work == "hand_over":
+        if id in state.open and decision.hands_over(id):
             intent = state.open[id].but(owner=after[0].team, state="reserved", lease=new_lease(tx))
             await_others(tx, tx.put(intent))
             fates[id] = f"handed to {after[0].team} with its scope"

@@ -3,24 +3,39 @@
 import itertools
 import json
 import math
+import re
 import statistics
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from msgspec.structs import replace
 
 from victor.errors import ConfigurationError
 from victor.formations.consensus import loosely
 from victor.journal.records import Data
+from victor.portfolio.formation import Portfolio
 from victor.runs import Job, Runs
 from victor.runtime.bridge import call_user
 from victor.runtime.limits import Limits
+from victor.streaming.actions import RenderAction
 from victor.text import describe, shorten
 
 Case: TypeAlias = Mapping[str, Any]
 Check: TypeAlias = Callable[[str, Case], Any]
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
+
+
+class Entrant(NamedTuple):
+    """A team file or `file.py:object`, and the portfolio's option that is switched off, if any."""
+
+    team: str
+    without: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.team} without {self.without}" if self.without else self.team
 
 
 class Trial(Data, frozen=True):
@@ -36,6 +51,10 @@ class Trial(Data, frozen=True):
     tokens: int
     cost: float | None
     seconds: float
+    coverage: int
+    """The different calls of the members' own tools."""
+    repeated: int
+    """The calls that had been made before in the run, with the same arguments."""
 
 
 class Spread(Data, frozen=True):
@@ -59,6 +78,8 @@ class Standing(Data, frozen=True):
     tokens: Spread
     cost: Spread | None
     seconds: Spread
+    coverage: Spread
+    repeated: Spread
 
 
 def read_cases(file: Path, *, need_expect: bool) -> list[Case]:
@@ -115,9 +136,23 @@ async def common_limits(
     return limits
 
 
+async def entrants_of(
+    runs: Runs, teams: Sequence[str], without: Sequence[str], model: str | None = None
+) -> list[Entrant]:
+    """Each team as it is, and each portfolio again for each option that it is to go `without`."""
+    entrants = []
+    for team in teams:
+        formation = (await runs.load(Job.new(team, "-", model=model))).formation
+        options = dict.fromkeys(without if isinstance(formation, Portfolio) else ())
+        entrants += [Entrant(team, option) for option in ("", *options)]
+    if without and len(entrants) == len(teams):
+        raise ConfigurationError("--without applies to portfolios, and none of the teams is one.")
+    return entrants
+
+
 async def run_trials(
     runs: Runs,
-    teams: Sequence[str],
+    entrants: Sequence[Entrant],
     cases: Sequence[Case],
     limits: Mapping[str, float],
     *,
@@ -126,15 +161,25 @@ async def run_trials(
     model: str | None = None,
 ) -> AsyncIterator[Trial]:
     """One run at a time, with the teams taking turns, so that a slow hour weighs on all alike."""
-    for _, (number, case), team in itertools.product(range(repeat), enumerate(cases, 1), teams):
-        job = Job.new(team, case["task"], model=model).changed(limits=limits)
-        times = {action.kind: action.at async for action in runs.drive(job)}
+    for _, (number, case), entrant in itertools.product(
+        range(repeat), enumerate(cases, 1), entrants
+    ):
+        job = Job.new(entrant.team, case["task"], model=model).changed(limits=limits)
+        times, calls = {}, Counter[str]()
+        async for action in runs.drive(replace(job, without=entrant.without)):
+            times[action.kind] = action.at
+            if _is_work(action):
+                calls[
+                    json.dumps(
+                        [action.data["name"], action.data["args"]], default=str, sort_keys=True
+                    )
+                ] += 1
         view = (await runs.journal(job)).view
         assert view.ended
         status, text, usage = view.ended.status, view.ended.text, view.usage[""]
         is_complete = status == "completed"
         yield Trial(
-            team=team,
+            team=str(entrant),
             task=number,
             run=job.id,
             status=status,
@@ -144,7 +189,15 @@ async def run_trials(
             tokens=usage.tokens,
             cost=usage.known_cost,
             seconds=times["team_end"] - times["team_start"],
+            coverage=len(calls),
+            repeated=calls.total() - len(calls),
         )
+
+
+def _is_work(action: RenderAction) -> bool:
+    """A formation's own tools are not work, and a portfolio's verifier is meant to repeat it."""
+    is_verifying = re.search(r"(^|/)verify/f\d+/", action.key)
+    return action.kind == "tool_start" and not action.data["free"] and not is_verifying
 
 
 async def _passes(check: Check, answer: str, case: Case, job: Job) -> bool:
@@ -163,12 +216,14 @@ def standings(trials: Sequence[Trial]) -> list[Standing]:
     for team in dict.fromkeys(trial.team for trial in trials):
         own = [trial for trial in trials if trial.team == team]
         passed, endings = sum(trial.passed for trial in own), Counter(trial.status for trial in own)
-        measures = ("model_calls", "tokens", "seconds")
-        calls, tokens, seconds = (Spread.of([getattr(t, name) for t in own]) for name in measures)
+        measures = ("model_calls", "tokens", "seconds", "coverage", "repeated")
+        spreads = {name: Spread.of([getattr(trial, name) for trial in own]) for name in measures}
         costs = [trial.cost for trial in own if trial.cost is not None]
-        spreads = calls, tokens, Spread.of(costs) if len(costs) == len(own) else None, seconds
+        cost = Spread.of(costs) if len(costs) == len(own) else None
         interval = wilson(passed, len(own))
-        found.append(Standing(team, passed, len(own), interval, dict(endings), *spreads))
+        found.append(
+            Standing(team, passed, len(own), interval, dict(endings), cost=cost, **spreads)
+        )
     return found
 
 

@@ -42,6 +42,8 @@ class Job(Data, frozen=True, kw_only=True):
     """By member path, in place of that member's own."""
     limits: dict[str, int | float] = msgspec.field(default_factory=dict)
     """In place of the team's own, by the names of `Limits`."""
+    without: str = ""
+    """An option of a portfolio that is switched off, for a comparison."""
     follows: str | None = None
     """The run on this thread that this one follows up."""
     history: tuple[tuple[str, ...], ...] = ()

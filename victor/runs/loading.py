@@ -49,4 +49,6 @@ def adapt(team: UnifiedTeamCoordinator, job: Job) -> UnifiedTeamCoordinator:
     # With no graph around the team to route a failure, it is better left to be resumed.
     team.on_failure = "raise"
     team.limits = replace(team.limits or Limits(), **job.limits)  # type: ignore[arg-type]
+    if job.without:
+        team.formation = replace(team.formation, **{job.without: False})
     return team.map_members(instruct)
