@@ -1,5 +1,7 @@
 """The tools behind a member's gate. The models are scripted."""
 
+import sys
+
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -140,3 +142,34 @@ def test_a_command_that_is_not_installed_costs_no_further_draft(root, program):
     with pytest.raises(TeamError, match=f"{program}: .* Put it on the PATH"):
         team.invoke({"task": "Go."}, {"configurable": {"workspace": str(root)}})
     assert len(coder.model.calls) == 1
+
+
+def test_a_python_without_the_test_runner_stops_early_and_a_resume_checks_the_draft(root, put):
+    coder = Member("coder", model=ScriptedModel.always("Done."))
+    tests = Member("tests", agent=command_agent(f"{sys.executable} -m runner", ask=False))
+    team = UnifiedTeamCoordinator(Reflection(), [coder, tests], checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "t", "workspace": str(root)}}
+    with pytest.raises(TeamError, match=r"No module named runner\. Install it"):
+        team.invoke({"task": "Go."}, config)
+    put("runner.py", "")
+    assert team.invoke(None, config)["result"] == "Done."
+    assert len(coder.model.calls) == 1
+
+
+def test_a_command_that_fails_stops_a_pipeline_until_it_passes(root, put):
+    tests = Member("tests", agent=command_agent("seq 5000; cat fixed", ask=False))
+    deploy = Member("deploy", agent=command_agent("touch deployed", ask=False))
+    team = UnifiedTeamCoordinator("pipeline", [tests, deploy], checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "t", "workspace": str(root)}}
+    with pytest.raises(TeamError, match=r"(?s)\$ seq.*5000\ncat: fixed: .*\[Exit code 1\.\]"):
+        team.invoke({"task": "Go."}, config)
+    assert not (root / "deployed").exists()
+    put("fixed")
+    team.invoke(None, config)
+    assert (root / "deployed").exists()
+
+
+def test_a_command_may_be_allowed_to_fail(root):
+    tests = Member("tests", agent=command_agent("exit 1", ask=False, allow_failure=True))
+    done = UnifiedTeamCoordinator("pipeline", [tests]).invoke({"task": "Go."})
+    assert done["result"] == "$ exit 1\n[Exit code 1.]"

@@ -22,6 +22,8 @@ class Call:
     """What the person who approved this call saw."""
     responses: Sequence[tuple[Question, Any]] = ()
     """Each question that an earlier attempt asked with `interrupt()`, and its answer."""
+    is_sandboxed: bool = False
+    """The policy lets it run only inside the sandbox."""
 
 
 running: ContextVar[Call] = ContextVar("victor_call")

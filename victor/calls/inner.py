@@ -13,7 +13,7 @@ from langgraph.prebuilt import ToolRuntime
 
 from victor.calls import results
 from victor.calls.caller import Caller
-from victor.calls.execution import Effect
+from victor.calls.effect import Effect
 from victor.calls.results import UNSTORED, ToolOutput
 from victor.calls.traits import Args, Verdict
 from victor.compat.interception import ToolRequest

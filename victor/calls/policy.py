@@ -5,17 +5,20 @@ from difflib import get_close_matches
 from typing import TypeAlias, cast, get_args
 
 from victor.calls.reach import tools_reached
+from victor.calls.shell.rules import ShellRules
 from victor.calls.traits import Args, Traits, Verdict
 from victor.errors import ConfigurationError
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import call_user
 from victor.text import describe, nearest
 
-Rule: TypeAlias = str | Callable[[Args], str | Awaitable[str]]
+Judge: TypeAlias = str | Callable[[Args], str | Awaitable[str]]
+Rule: TypeAlias = Judge | Mapping[str, str]
+"""A verdict, a function of the arguments, or a verdict for each pattern of shell commands."""
 
 OTHERS = "*"
 _TYPO = 0.75
-_CHOICES = '"allow", "ask" or "deny"'
+_CHOICES = '"allow", "sandbox", "ask" or "deny"'
 
 
 class Policy:
@@ -26,14 +29,21 @@ class Policy:
             raise ConfigurationError(
                 f'The policy of {member!r} must map tool names to rules, as {{"send": "ask"}} does.'
             )
-        for name, rule in rules.items():
-            if not callable(rule) and _verdict(rule) is None:
-                raise ConfigurationError(
-                    f"The policy of {member!r} has {rule!r} for {name!r}. "
-                    f"Use {_CHOICES}, or a function of the arguments that returns one."
-                )
         self._member = member
-        self._rules = dict(rules)
+        self._rules = {name: self._judge_of(name, rule) for name, rule in rules.items()}
+
+    def _judge_of(self, name: str, rule: Rule) -> Judge:
+        if isinstance(rule, Mapping):
+            return ShellRules({text: self._checked(text, each) for text, each in rule.items()})
+        advice = ", or a function of the arguments that returns one"
+        return rule if callable(rule) else self._checked(name, rule, advice)
+
+    def _checked(self, name: str, rule: object, advice: str = "") -> Verdict:
+        if verdict := _verdict(rule):
+            return verdict
+        raise ConfigurationError(
+            f"The policy of {self._member!r} has {rule!r} for {name!r}. Use {_CHOICES}{advice}."
+        )
 
     def require_tools(self, names: Collection[str], *code: object) -> None:
         """Refuse a rule for no tool, since the tool that was meant would go ungated.
@@ -52,7 +62,7 @@ class Policy:
                     f'also give a rule for "{OTHERS}".'
                 )
 
-    def rule_for(self, tool: str, default: Verdict) -> Rule:
+    def rule_for(self, tool: str, default: Verdict) -> Judge:
         return self._rules.get(tool) or self._rules.get(OTHERS, default)
 
     def traits_for(self, tool: str, traits: Traits) -> Traits:

@@ -11,10 +11,10 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolRuntime
 
 from victor.calls.arguments import Signature
-from victor.calls.execution import Effect
+from victor.calls.effect import Effect
 from victor.calls.policy import Policy
 from victor.calls.results import consumed, for_model, settled
-from victor.calls.traits import Args, Verdict, traits_of
+from victor.calls.traits import Args, Verdict, strictest, traits_of
 from victor.compat.tools import Cleared, injections_of, is_blocking
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on
@@ -24,8 +24,6 @@ outer_policies: ContextVar[Sequence[tuple[object, Policy]]] = ContextVar(
     "victor_policies", default=()
 )
 """The run and the policy of each member inside whose code the present code runs."""
-
-_STRICTNESS = ("allow", "ask", "deny")
 
 
 class Tool:
@@ -54,7 +52,7 @@ class Tool:
         )
         for policy in {policy for other, policy in outer_policies.get() if other is not run}:
             outer = await policy.judge(self.name, self.signature.validated(args))
-            verdict = max(verdict, outer, key=_STRICTNESS.index)
+            verdict = strictest(verdict, outer)
         return verdict
 
     @property

@@ -16,7 +16,8 @@ from victor.journal.records import DecisionType
 from victor.runtime.bridge import call_user
 
 Args: TypeAlias = dict[str, Any]
-Verdict: TypeAlias = Literal["allow", "ask", "deny"]
+Verdict: TypeAlias = Literal["allow", "sandbox", "ask", "deny"]
+"""From the most lenient to the strictest."""
 F = TypeVar("F", bound=BaseTool | Callable[..., Any])
 Describer: TypeAlias = Callable[[Args, RunnableConfig], str | Awaitable[str]]
 
@@ -34,9 +35,21 @@ class Traits:
     """It changes no file, so an isolated workspace need not look for changes."""
     decisions: tuple[DecisionType, ...] = get_args(DecisionType)
     """The answers that a request for approval takes."""
+    sandbox: Callable[[Args, RunnableConfig], str | None] | None = None
+    """For a tool that confines itself when its call `is_sandboxed`: why it cannot, if so."""
+
+    async def obstacle(self, args: Args, config: RunnableConfig) -> str | None:
+        """Why this call cannot run in the sandbox, if so."""
+        if self.sandbox is None:
+            return "Victor cannot confine this tool"
+        return cast(str | None, await call_user(self.sandbox, args, config))
 
     async def description(self, args: Args, config: RunnableConfig) -> str:
         return str(await call_user(self.describe, args, config)) if self.describe else ""
+
+
+def strictest(*verdicts: Verdict) -> Verdict:
+    return max(verdicts, key=get_args(Verdict).index)
 
 
 @runtime_checkable
@@ -48,15 +61,16 @@ class Toolset(Protocol):
 
 def idempotent(tool: F) -> F:
     """Declare that a tool or function is safe to run again when its outcome is unknown."""
-    return _declared(tool, replace(traits_of(tool), idempotent=True))
+    return declared(tool, replace(traits_of(tool), idempotent=True))
 
 
 def read_only(tool: F) -> F:
     """Declare that a tool or function changes nothing, so that a review outlasts its calls."""
-    return _declared(tool, replace(traits_of(tool), idempotent=True, read_only=True))
+    return declared(tool, replace(traits_of(tool), idempotent=True, read_only=True))
 
 
-def _declared(tool: F, traits: Traits) -> F:
+def declared(tool: F, traits: Traits) -> F:
+    """A copy of a tool or function with these traits."""
     if isinstance(tool, BaseTool):
         return cast(F, _marked(tool, traits))
 

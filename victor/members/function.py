@@ -174,9 +174,8 @@ class MemberContext:
         """
 
         traits = traits_of(function)
-        traits = Traits(
-            idempotent or traits.idempotent, "ask" if ask else "allow", read_only=traits.read_only
-        )
+        policy = "ask" if ask else traits.policy
+        traits = replace(traits, idempotent=idempotent or traits.idempotent, policy=policy)
         make = partial(
             self._execute, function, Effect(name=key, args=as_data(args or {}), traits=traits)
         )

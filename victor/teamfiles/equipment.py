@@ -11,6 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from victor import tools as built_in
 from victor.calls.policy import OTHERS
+from victor.calls.shell.rules import Pattern
 from victor.calls.traits import Toolset, Verdict, as_tool
 from victor.environment import is_secret
 from victor.errors import ConfigurationError
@@ -109,9 +110,20 @@ def tools_and_policy(check: Checker, member: Node, entries: dict[str, Node]) -> 
             check.report(node, f"The policy names {name!r}, not a tool of this member. {hint}")
         if isinstance(node.value, str) and split(node.value):
             policy[name] = check.python(node, "a function", callable)
+        elif isinstance(node.value, dict):
+            policy[name] = _shell_rules(check, node)
         else:
             policy[name] = check.choice(node, "rule", get_args(Verdict))
     return {"tools": tools, "policy": policy}
+
+
+def _shell_rules(check: Checker, node: Node) -> dict[str, str | None]:
+    rules = {}
+    for pattern, entry in node.children.items():
+        with check.at(entry):
+            Pattern(pattern)
+        rules[pattern] = check.choice(entry, "rule", get_args(Verdict))
+    return rules
 
 
 def _tools(check: Checker, node: Node) -> list[Any]:

@@ -30,7 +30,7 @@ _LOOP_KEYS = ("working_tokens", "max_repeats")
 _KEYS_OF_KIND = {
     "agent": {"policy", "price", "cache", "max_repeats"},
     "team": set(),
-    "command": {"ask"},
+    "command": {"ask", "sandbox", "allow_failure"},
     "model": {"instructions", "tools", "policy", "price", "cache", *_LOOP_KEYS},
 }
 
@@ -175,7 +175,7 @@ class Loader:
         if kind == "agent":
             return {"agent": check.python(entry, "a function, graph or team", _is_agent)}
         if kind == "command":
-            settings = _values(entries, "ask", "timeout")
+            settings = _values(entries, *_KEYS_OF_KIND[kind], "timeout")
             with check.at(entry):
                 return {"agent": command_agent(entry.value, **settings), "timeout": None}
         elif kind == "team":

@@ -1,23 +1,26 @@
-"""The shell tool. It bounds a command's time, output and life. It is not a sandbox."""
+"""The shell tool. It bounds a command's time, output and life."""
 
 import asyncio
 import os
 import shutil
 import signal
 import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
-from victor.calls.traits import with_traits
+from victor.calls.current import running
+from victor.calls.traits import Args, Traits, Verdict, as_tool, declared
 from victor.environment import command_environment
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.limits import require_number
 from victor.text import redact
 from victor.tools.folder import Folder, Root
+from victor.tools.sandbox import Sandbox
 from victor.tools.surroundings import working_in
 
 KEPT = 9000
@@ -29,54 +32,91 @@ _DRAIN_SECONDS = 1.0
 _WATCHED = """
 exec 3<&0 </dev/null 4>&2 2>/dev/null
 (read _ <&3; kill -s KILL 0) &
-"$0" -c "$1" 2>&4 3<&- 4>&-
+"$@" 2>&4 3<&- 4>&-
 status=$?
 kill $! && wait $!
 exit $status
 """
+_CONFINED = (
+    "[This ran in a sandbox: there is no network, .git is read-only, and only the workspace "
+    "can be changed.]\n"
+)
 
 
 def shell_tool(root: Root = None, timeout: float = 120) -> BaseTool:
-    """A tool that runs a command for at most `timeout` seconds. It asks first."""
+    """A tool that runs a command for at most `timeout` seconds. By default it asks first."""
     require_number("The shell's timeout", timeout, 0.001, whole=False)
 
-    async def run(command: str, config: RunnableConfig) -> str:
-        folder = await in_thread(Folder.of, config, root)
-        status, output = await run_command(command, folder, timeout)
+    async def run(command: str, config: RunnableConfig, outside_sandbox: bool = False) -> str:
+        status, output = await run_command(command, config, root, timeout)
         if status is None:
             raise Refusal(report(status, output, timeout))
         return report(status, output, timeout)
 
-    def shell(command: str, config: RunnableConfig) -> str:
+    def shell(command: str, config: RunnableConfig, outside_sandbox: bool = False) -> str:
         return block_on(run(command, config))
 
     description = (
         "Run a shell command in the workspace, with no input, and get its output and exit code. "
         f"It is stopped after {timeout:g} s. Each call starts afresh, and background processes "
-        "end with it."
+        "end with it. If a sandbox has stopped a command that you need, set outside_sandbox to "
+        "ask a person to run it outside."
     )
     tool = StructuredTool.from_function(shell, run, description=description)
-    return working_in(root, with_traits(tool, policy="ask", describe=_describe))
+    return working_in(root, declared(as_tool(tool), command_traits("ask", root)))
 
 
-def _describe(args: dict[str, Any], config: RunnableConfig) -> str:
-    return f"$ {args['command']}"
+def command_traits(policy: Verdict, root: Root = None) -> Traits:
+    """The traits of a tool or step that gives its argument `command` to `run_command`."""
+
+    def obstacle(args: Args, config: RunnableConfig) -> str | None:
+        if args.get("outside_sandbox") not in (None, False, "false"):
+            return "the member asks for that"
+        return Sandbox(Folder.of(config, root), config).obstacle()
+
+    return Traits(policy=policy, describe=lambda args, _: f"$ {args['command']}", sandbox=obstacle)
+
+
+def is_sandboxed() -> bool:
+    call = running.get(None)
+    return bool(call and call.is_sandboxed)
 
 
 def report(status: int | None, output: str, seconds: float) -> str:
     end = f"Stopped at the time-out of {seconds:g} s" if status is None else f"Exit code {status}"
-    return f"{output}[{end}.]"
+    return f"{output}{_CONFINED if status != 0 and is_sandboxed() else ''}[{end}.]"
 
 
-async def run_command(command: str, folder: Folder, seconds: float) -> tuple[int | None, str]:
-    """The exit code, which is None after a time-out, and the output in whole lines."""
-    shell = await in_thread(shutil.which, "bash") or "/bin/sh"
+async def run_command(
+    command: str, config: RunnableConfig, root: Root, seconds: float
+) -> tuple[int | None, str]:
+    """The exit code, which is None after a time-out, and the output in whole lines.
+
+    The command is confined if the policy has said so of the call that is running.
+    """
+    folder = await in_thread(Folder.of, config, root)
+    arguments = [await in_thread(shutil.which, "bash") or "/bin/sh", "-c", command]
     environment = await in_thread(command_environment)
     if folder.copy:
         environment |= await in_thread(folder.copy.environment)
+    if not is_sandboxed():
+        return await _run(arguments, folder, environment, seconds)
+    sandbox = await in_thread(Sandbox, folder, config)
+    with tempfile.NamedTemporaryFile(prefix="victor-empty-") as empty:
+        prefix = await in_thread(sandbox.prefix, environment, empty.name)
+        try:
+            status, output = await _run([*prefix, *arguments], folder, environment, seconds)
+        finally:
+            notes = await in_thread(sandbox.disable_new_repositories)
+    return status, output + notes
+
+
+async def _run(
+    arguments: Sequence[str], folder: Folder, environment: Mapping[str, str], seconds: float
+) -> tuple[int | None, str]:
     transport, process = await asyncio.get_running_loop().subprocess_exec(
         _Process,
-        *("/bin/sh", "-c", _WATCHED, shell, command),
+        *("/bin/sh", "-c", _WATCHED, "sh", *arguments),
         stderr=subprocess.STDOUT,
         cwd=folder.root,
         env=environment,

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from victor.calls.policy import Policy, Rule
+from victor.calls.policy import Judge, Policy, Rule
 from victor.calls.traits import Args, Traits, Verdict
 from victor.members.middleware.scope import current_scope
 from victor.runtime.assignment import Refusal
@@ -22,7 +22,7 @@ class ReviewedPolicy(Policy):
         super().__init__(member, rules)
         self._reviews = {name: how for each in reviews for name, how in each.interrupt_on.items()}
 
-    def rule_for(self, tool: str, default: Verdict) -> Rule:
+    def rule_for(self, tool: str, default: Verdict) -> Judge:
         rule = super().rule_for(tool, default)
         if tool not in self._reviews:
             return rule
@@ -34,7 +34,7 @@ class ReviewedPolicy(Policy):
         describer = partial(self._description, tool) if "description" in review else traits.describe
         return replace(traits, decisions=tuple(review["allowed_decisions"]), describe=describer)
 
-    async def _reviewed(self, tool: str, rule: Rule, args: Args) -> Any:
+    async def _reviewed(self, tool: str, rule: Judge, args: Args) -> Any:
         verdict = await call_user(rule, args) if callable(rule) else rule
         if str(verdict).lower() not in ("allow", "sandbox"):
             return verdict

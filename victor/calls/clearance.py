@@ -1,0 +1,170 @@
+"""Decides whether a call may make another attempt: by its policy, or by asking a person."""
+
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from victor.calls.current import Call
+from victor.calls.effect import Effect
+from victor.calls.history import awaited_inside, restart_warning, unknown_outcome
+from victor.calls.results import ToolOutput
+from victor.calls.shell.programs import patterns_for
+from victor.calls.traits import Args
+from victor.journal.plain import plain
+from victor.journal.records import (
+    SHELL,
+    CallEnded,
+    CallStarted,
+    CallStatus,
+    CallSuspended,
+    Decided,
+    Question,
+)
+from victor.runtime.assignment import Refusal
+from victor.runtime.assignment_context import AssignmentContext
+
+T = TypeVar("T")
+
+_SKIPPED = "This call was interrupted and may have taken effect. It was not run again."
+
+
+class Clearance:
+    """What the policy and people have said about the call at `step`, over all its attempts."""
+
+    def __init__(self, ctx: AssignmentContext, step: str, effect: Effect) -> None:
+        self.ctx = ctx
+        self.step = step
+        self.effect = effect
+        self.args = effect.args
+        self.attempt = 0
+        self.responses: list[tuple[Question, Any]] = []
+        self._approved: dict[str, Args] = {}
+        self._shown: Question | None = None
+        self._is_approved = self._is_sandboxed = False
+
+    def call(self, key: str) -> Call:
+        """What the attempt that was just cleared may know of itself."""
+        answers = self._approved, self._shown, self.responses
+        return Call(key, self.ctx.path, self.attempt, *answers, is_sandboxed=self._is_sandboxed)
+
+    async def next_attempt(self) -> CallEnded | None:
+        """Settle the attempts on record, and pass the gate with a new one."""
+        ended = None
+        if self.attempt == 0 and self._asked_before():
+            ended = await self._get_approval()
+        while ended is None:
+            if (self.attempt or self.effect.in_doubt) and (ended := await self.settle()):
+                break
+            self.attempt += 1
+            started = self.ctx.get(CallStarted, self.step)
+            if started is None or started.attempt < self.attempt:
+                return await self._gate()
+        return ended
+
+    async def _gate(self) -> CallEnded | None:
+        """Apply today's policy. An approval satisfies "ask" and never overrides "deny"."""
+        self.ctx.scope.check()
+        judge = self.effect.judge
+        try:
+            verdict = await self._busy(judge(self.args)) if judge else self.effect.traits.policy
+        except Refusal as refusal:
+            return self._ended(str(refusal), "error")
+        if verdict == "deny":
+            return self._ended(f"Policy forbids this call of {self.effect.name}.", "rejected")
+        if verdict == "sandbox":
+            return await self._sandbox()
+        self._is_sandboxed = False
+        if verdict == "ask" and not self._is_approved:
+            return await self._get_approval() or await self._gate()
+        return None
+
+    async def _sandbox(self) -> CallEnded | None:
+        """Leave to repeat a call is no leave to run it unconfined, so that takes its own answer."""
+        try:
+            obstacle = await self._busy(self.effect.traits.obstacle(self.args, self.ctx.config))
+        except Refusal as refusal:
+            return self._ended(str(refusal), "error")
+        self._is_sandboxed = obstacle is None
+        if self._is_sandboxed or self._shown:
+            return None
+        warning = f"It would run outside the sandbox: {obstacle}."
+        return await self._get_approval(warning) or await self._gate()
+
+    async def _get_approval(self, warning: str = "") -> CallEnded | None:
+        try:
+            self._shown = self._asked_before() or await self._busy(self._question(warning))
+        except Refusal as refusal:
+            return self._ended(str(refusal), "error")
+        decision = await self.ctx.ask_person(self.step, self._shown, call=self.step)
+        self._is_approved = True
+        if decision.args is not None:
+            self.args = decision.args
+        return self._decided(decision, "A person rejected this call, so it did not run.")
+
+    def _asked_before(self) -> Question | None:
+        if asked := self.ctx.journal.view.asked:
+            id = self.ctx.request_id(self.step, Question(self.effect.name, self.args))
+            return asked[id].question if id in asked else None
+        return None
+
+    async def _question(self, warning: str) -> Question:
+        effect = self.effect
+        text = await effect.traits.description(plain(self.args), self.ctx.config)
+        text = text or f"{self.ctx.path} wants to call {effect.name}."
+        if warning:
+            text += f"\n{warning}"
+        if effect.enclosing:
+            text += f"\n{restart_warning(effect.enclosing)}"
+        allowed, grants = effect.traits.decisions, self._grants()
+        return Question(effect.name, self.args, text, "approval", allowed, effect.schema, grants)
+
+    def _grants(self) -> tuple[str, ...] | None:
+        if self.effect.name != SHELL or not isinstance(line := self.args.get("command"), str):
+            return None
+        return tuple(f"{SHELL}({pattern})" for pattern in patterns_for(line))
+
+    async def _busy(self, work: Awaitable[T]) -> T:
+        """A slow policy is no lull in the run, and counts against the member's time-out."""
+        with self.ctx.run.activity.working():
+            async with self.ctx.lease.deadline():
+                return await work
+
+    async def settle(self) -> CallEnded | None:
+        """Settle an attempt that has no result. None means that there is to be another."""
+        ctx, effect = self.ctx, self.effect
+        suspended = ctx.get(CallSuspended, self.place)
+        if suspended is None and not effect.traits.idempotent:
+            if requests := awaited_inside(ctx, self.step, self.attempt):
+                # It stopped inside other calls. Once those are settled, it runs again around them.
+                await ctx.team.gather(map(ctx.decision, requests))
+                ctx.journal.append(CallSuspended(key=ctx.key, step=self.place))
+                return None
+            case = "repeat" if effect.origin == "step" and not self.attempt else effect.origin
+            question = unknown_outcome(effect.name, self.args, case)
+            decision = await ctx.ask_person(self.place, question, call=self.step)
+            self._is_approved = True
+            return self._decided(decision, _SKIPPED)
+        if suspended is None or (asked := suspended.question) is None:
+            return None
+        decision = await ctx.ask_person(self.place, asked, call=self.step)
+        if "approve" not in asked.allowed and decision.type == "respond":
+            self.responses.append((asked, decision.message))
+            return None
+        self._approved[asked.name] = asked.args if decision.args is None else decision.args
+        return self._decided(decision, f"A person rejected {asked.name}.")
+
+    def _decided(self, decision: Decided, rejection: str) -> CallEnded | None:
+        if decision.type == "reject":
+            reason = f" Reason: {decision.message}" if decision.message else ""
+            return self._ended(rejection + reason, "rejected")
+        return self._ended(decision.message, "ok") if decision.type == "respond" else None
+
+    def _ended(self, result: Any, status: CallStatus) -> CallEnded:
+        return ToolOutput(result, status).record(self.ctx.key, self.step, self.edited)
+
+    @property
+    def place(self) -> str:
+        return f"{self.step}@{self.attempt}"
+
+    @property
+    def edited(self) -> Args | None:
+        return None if self.args is self.effect.args else self.args

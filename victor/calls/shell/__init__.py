@@ -1,0 +1,1 @@
+"""Rules for shell commands, judged on a parse of the command line."""

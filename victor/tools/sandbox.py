@@ -1,0 +1,85 @@
+"""Confines a command with bubblewrap: its own files, processes and network."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from langchain_core.runnables import RunnableConfig
+
+from victor.runtime.assignment import Refusal
+from victor.tools.folder import Folder
+from victor.tools.mounts import View, git_entries
+
+_ISOLATION = (
+    *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
+    *("--proc", "/proc", "--dev", "/dev"),
+)
+_PATIENCE = 10
+_DISABLED = ".git-disabled"
+
+
+class Sandbox:
+    """The confinement of one command. Its methods block."""
+
+    def __init__(self, folder: Folder, config: RunnableConfig) -> None:
+        self._folder = folder
+        store = config.get("configurable", {}).get("victor_store")
+        self._store = Path(store).resolve() if store else None
+        self._program = _bubblewrap(folder.root)
+        self._repositories: set[Path] = set()
+
+    def obstacle(self) -> str | None:
+        """Why a command cannot be confined here, if so."""
+        if Path.home().resolve().is_relative_to(self._folder.root):
+            return "the workspace holds your home folder"
+        return _probe(self._program) if self._program else "bubblewrap is not installed"
+
+    def prefix(self, environment: Mapping[str, str], empty: str) -> list[str]:
+        """What goes before a command's arguments. The file `empty` stands in for hidden ones."""
+        if not self._program:
+            raise Refusal("The command did not run, since bubblewrap is gone.")
+        view = View(self._folder.root, environment, self._store)
+        options, self._repositories = view.options(empty), view.repositories
+        place = ("--chdir", str(self._folder.root), "--setenv", "TMPDIR", "/tmp")
+        return [self._program, *_ISOLATION, *options, "--remount-ro", "/", *place, "--"]
+
+    def disable_new_repositories(self) -> str:
+        """Rename each `.git` that the command made, and say so.
+
+        Its hooks and configuration would run unconfined at the next git command in that folder.
+        """
+        notes = ""
+        for entry in sorted(git_entries(self._folder.root) - self._repositories):
+            target = entry.with_name(_DISABLED)
+            while os.path.lexists(target):
+                target = target.with_name(f"{target.name}~")
+            entry.rename(target)
+            old, new = map(self._folder.name, (entry, target))
+            notes += f"[The sandbox keeps no new repository, so {old} is now {new}.]\n"
+        return notes
+
+
+def _bubblewrap(workspace: Path) -> str | None:
+    """A confined command could put a program of that name in the workspace."""
+    folders = [Path(folder) for folder in os.get_exec_path() if Path(folder).is_absolute()]
+    apart = [
+        str(folder)
+        for folder in folders
+        if not (folder.is_relative_to(workspace) or folder.resolve().is_relative_to(workspace))
+    ]
+    return shutil.which("bwrap", path=os.pathsep.join(apart))
+
+
+@cache
+def _probe(program: str) -> str | None:
+    """Some systems and most containers forbid the namespaces that bubblewrap needs."""
+    trial = [program, "--ro-bind", "/", "/", *_ISOLATION, "/bin/sh", "-c", ":"]
+    try:
+        done = subprocess.run(trial, input=b"", env={}, capture_output=True, timeout=_PATIENCE)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"bubblewrap does not start ({error})"
+    said = done.stderr.decode(errors="replace").strip()
+    return f"bubblewrap does not work here ({said})" if done.returncode else None
