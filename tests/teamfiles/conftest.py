@@ -10,6 +10,7 @@ from victor.teamfiles import TeamFileError, load_team
 @pytest.fixture(autouse=True)
 def in_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setattr(sys, "path", [*sys.path])
 
 

@@ -48,7 +48,7 @@ def test_a_starter_runs_as_written(name, serve):
 def test_the_research_starter_delegates_a_search(write, serve):
     write("port = 8080\n", "settings.toml")
     write_template("research", FILE)
-    order = {"member_id": "researcher", "task": "Find the port.", "reason": "It reads."}
+    order = {"member_id": "documents", "task": "Find the port.", "reason": "It reads."}
     steps = [call("delegate", assignments=[order]), call("search_files", pattern="^port")]
     with Loopback(*steps, always=lambda request: request.messages[-1]["content"]) as server:
         serve(server)

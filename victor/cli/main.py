@@ -15,6 +15,7 @@ from victor.text import nearest
 COMMANDS = {
     "Start": {
         "demo": "running:demo",
+        "do": "do:do",
         "new": "teams:new",
         "validate": "teams:validate",
         "run": "running:run",

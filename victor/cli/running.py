@@ -32,7 +32,7 @@ limit_option = click.option(
     callback=_numbers,
     help="Set one of the team's limits, such as max_model_calls=400.",
 )
-_plain = click.option("--plain", is_flag=True, help="Print lines, and do not open the TUI.")
+plain_option = click.option("--plain", is_flag=True, help="Print lines, and do not open the TUI.")
 
 
 item_option = click.option(
@@ -46,7 +46,7 @@ item_option = click.option(
 @item_option
 @model_option
 @limit_option
-@_plain
+@plain_option
 async def run(
     runs: Runs,
     out: Output,
@@ -67,7 +67,7 @@ async def run(
 
 @starting
 @click.option("-y", "--yes", is_flag=True, help="Approve the demo's request, and print lines.")
-@_plain
+@plain_option
 async def demo(runs: Runs, out: Output, yes: bool, plain: bool) -> Exit:
     """Watch a team fix a bug, on scripted models. Needs no API key."""
     from victor.runs.demo import new_job
@@ -85,7 +85,7 @@ async def demo(runs: Runs, out: Output, yes: bool, plain: bool) -> Exit:
 @run_argument
 @model_option
 @limit_option
-@_plain
+@plain_option
 async def resume(
     runs: Runs, out: Output, run: str, model: str | None, limits: Mapping[str, float], plain: bool
 ) -> Exit:
@@ -114,7 +114,7 @@ async def _latest_unfinished(runs: Runs) -> RunSummary:
 @task_argument
 @run_option
 @model_option
-@_plain
+@plain_option
 async def follow_up(
     runs: Runs, out: Output, task: str, run: str, model: str | None, plain: bool
 ) -> Exit:
@@ -136,7 +136,7 @@ async def follow_up(
 )
 @click.option("--current-files", is_flag=True, help="Use a shared folder's files as they are now.")
 @click.option("--paused", is_flag=True, help="Make the fork and print its id, but do not run it.")
-@_plain
+@plain_option
 async def fork(
     runs: Runs,
     out: Output,

@@ -11,6 +11,7 @@ from victor.cli.output import Exit, Output, line, lines
 from victor.cli.running import model_option
 from victor.errors import ConfigurationError
 from victor.teamfiles import TEMPLATES, TeamFileError, find_team_files, load_team, write_template
+from victor.teamfiles.starters import model_at_hand
 
 _LISTED = "\b\nTemplates:\n" + "\n".join(f"  {name:13}{text}" for name, text in TEMPLATES.items())
 
@@ -24,7 +25,7 @@ async def new(out: Output, template: str, file: Path, model: str | None) -> None
 
     TEMPLATE defaults to code-review, and FILE to team.yaml.
     """
-    write_template(template, file, model=model)
+    write_template(template, file, model=model or model_at_hand())
     out.result({"file": file, "template": template}, [line(f"Wrote {file}, from {template}.")])
     out.say(out.offer("Read it, then run it", "run", str(file), "YOUR TASK"))
 

@@ -1,6 +1,7 @@
 """The commented team files that `victor new` starts from."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -9,17 +10,36 @@ from victor.text import nearest
 
 TEMPLATES = {
     "code-review": "Three reviewers read the code at once, and a lead ranks their findings.",
+    "do": "A coder does any task, and a reviewer checks it. The team of `victor do`.",
     "fix-tests": "A coder changes the code until the test command succeeds.",
-    "research": "A lead splits a question among researchers, then writes the answer.",
+    "research": "A lead splits a question among three researchers, then writes the answer.",
     "vote": "Three voters decide a question by majority.",
 }
+
+MODELS = {
+    "OPENAI_API_KEY": "openai:gpt-5.5",
+    "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-5",
+    "GOOGLE_API_KEY": "google_genai:gemini-2.5-pro",
+    "GEMINI_API_KEY": "google_genai:gemini-2.5-pro",
+    "OPENROUTER_API_KEY": "openrouter:anthropic/claude-sonnet-4.5",
+}
+
+
+def model_at_hand() -> str | None:
+    """`$VICTOR_MODEL`, or else a model of the first provider whose key is set."""
+    keyed = (model for variable, model in MODELS.items() if os.environ.get(variable))
+    return os.environ.get("VICTOR_MODEL") or next(keyed, None)
+
+
+def template(name: str) -> str:
+    if name not in TEMPLATES:
+        raise ConfigurationError(f"There is no template {name!r}. {nearest(name, TEMPLATES)}")
+    return (Path(__file__).with_name("templates") / f"{name}.yaml").read_text("utf-8")
 
 
 def write_template(name: str, path: Path, *, model: str | None = None) -> None:
     """Write the starter `name` to a new file."""
-    if name not in TEMPLATES:
-        raise ConfigurationError(f"There is no template {name!r}. {nearest(name, TEMPLATES)}")
-    text = (Path(__file__).with_name("templates") / f"{name}.yaml").read_text("utf-8")
+    text = template(name)
     if model:
         value = model if re.fullmatch(r"[a-z_]+:[\w./:-]*\w", model) else json.dumps(model)
         text = re.sub(r"^model: \S+", lambda _: f"model: {value}", text, flags=re.MULTILINE)

@@ -7,31 +7,45 @@ formation:
   type: hierarchical
   supervisor: lead
 
-# provider:model. The key comes from the environment or from .env (here OPENAI_API_KEY).
+# provider:model. The key comes from the environment or from .env.
 # For a local server:  model: {name: "openai:MODEL", base_url: "http://localhost:11434/v1"}
 model: openai:gpt-5.5
 
 members:
   - id: lead
     instructions: >-
-      Split the question into parts that can be looked into separately, and delegate them. Have
-      the claims that matter checked. Answer with a source for each claim, and say what stays open.
+      Split the question into parts that can be looked into separately, and delegate them all at
+      once. Have the claims that matter checked. Answer with a source for each claim, and say what
+      stays open.
 
-  - id: researcher
+  - id: code
     # The lead chooses by these descriptions.
-    description: Finds what the files say about one question.
-    instructions: Report what you found, with file and line. Keep what you infer apart from it.
+    description: Finds how the source code does something.
+    instructions: &reporting >-
+      Look into the one question that you are given. Report what you found, with file and line, or
+      with the commit. Keep what you infer apart from it, and say where you found nothing.
+    tools: [read_file, list_files, search_files]
+
+  - id: documents
+    description: Finds what documents, notes, settings and tests say.
+    instructions: *reporting
     tools:
       - read_file
       - list_files
       - search_files
-      # For other sources, add an MCP server. Its tools ask unless a policy allows them.
-      # - mcp: {command: [python, search_server.py]}
+      - read_skill
+      # For other sources, such as the web, add MCP servers. Their tools ask unless a policy allows.
+      # - mcp: .mcp.json
+
+  - id: history
+    description: Finds when and why something changed, from git.
+    instructions: *reporting
+    tools: &with_git [read_file, list_files, search_files, git_log, git_diff]
 
   - id: checker
     description: Tests a claim against its sources.
     instructions: Read the sources yourself, and look for evidence against the claim.
-    tools: [read_file, list_files, search_files]
+    tools: *with_git
 
 limits:
   max_model_calls: 100

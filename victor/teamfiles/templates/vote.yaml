@@ -8,7 +8,7 @@ formation:
   quorum: 2
   rounds: 3
 
-# provider:model. The key comes from the environment or from .env (here OPENAI_API_KEY).
+# provider:model. The key comes from the environment or from .env.
 # For a local server:  model: {name: "openai:MODEL", base_url: "http://localhost:11434/v1"}
 # Copies of one model share its errors. If you can, give each voter a `model` of its own.
 model: openai:gpt-5.5
