@@ -14,6 +14,7 @@ from victor.cli import formatting
 from victor.cli.options import command, run_argument
 from victor.cli.output import Output, line, lines
 from victor.runs import Runs, RunSummary, Step
+from victor.runs.changes import unapplied
 from victor.storage.runs import RunStatus
 from victor.streaming import wording
 from victor.streaming.actions import RenderAction
@@ -45,7 +46,10 @@ async def list_runs(
     found = [run for run in found if state in (None, run.state) and _has(run, words)]
     shown = [await _with_spending(runs, run) for run in (found if every else found[:last])]
     header = "RUN", "STATE", "UPDATED", "COST", "TEAM", "TASK"
-    out.result(shown, out.table(header, map(_row, shown)) if shown else ())
+    marked = await unapplied(runs, shown)
+    data = [msgspec.structs.asdict(run) | {"unapplied": run.id in marked} for run in shown]
+    rows = (_row(run, is_unapplied=run.id in marked) for run in shown)
+    out.result(data, out.table(header, rows) if shown else ())
     if not shown and not out.json:
         kind = f"{state} runs" if state else "runs"
         out.say(line(f"There are no {'such runs' if words else kind} in {runs.name}."))
@@ -66,10 +70,12 @@ async def _with_spending(runs: Runs, run: RunSummary) -> RunSummary:
     return msgspec.structs.replace(run, tokens=usage.tokens, cost=usage.known_cost)
 
 
-def _row(run: RunSummary) -> Sequence[Text]:
+def _row(run: RunSummary, *, is_unapplied: bool) -> Sequence[Text]:
     state = formatting.state(run.state)
     if run.waiting and run.state != "waiting":
         state.append(f" ({wording.count(run.waiting, 'request')})", "yellow")
+    if is_unapplied:
+        state.append(" (not applied)", "yellow")
     cost = f"${run.cost:.4f}" if run.cost else wording.count(run.tokens or 0, "token")
     cells = formatting.ago(run.updated), cost, run.team, run.task
     return line(run.id[:SHORT_ID]), state, *map(line, cells)

@@ -16,7 +16,8 @@ from langchain_core.runnables import RunnableConfig
 from pathspec import GitIgnoreSpec
 
 from victor.runtime.assignment import Refusal
-from victor.workspaces.git import Git, WorkspaceError
+from victor.workspaces.git import WorkspaceError
+from victor.workspaces.layout import repository_of
 
 Root: TypeAlias = str | os.PathLike[str] | None
 _Rules: TypeAlias = tuple[tuple[str, GitIgnoreSpec], ...]
@@ -30,6 +31,16 @@ _MOST_ALTERNATIVES = 200
 
 class Copy(Protocol):
     """The copy of the project that an isolated member works in."""
+
+    @property
+    def project(self) -> Path:
+        """The user's folder that it stands for."""
+
+    @property
+    def head(self) -> str:
+        """What git calls the user's last commit there, if they have one."""
+
+    def describe(self) -> str: ...
 
     def keep(self, file: Path) -> None: ...
 
@@ -58,7 +69,7 @@ class Folder:
     @property
     def original(self) -> Self:
         """The user's own folder, which also has what git ignores."""
-        return replace(self, copy=None)
+        return replace(self, root=self.copy.project, copy=None) if self.copy else self
 
     @cached_property
     def top(self) -> Path | None:
@@ -69,10 +80,7 @@ class Folder:
         if top in (None, self.root):
             return top
         with suppress(WorkspaceError):
-            if top != Path.home().resolve() and not Git(self.root).run(
-                "check-ignore", "--no-index", ".", may_fail=True
-            ):
-                return top
+            return top if repository_of(self.root) == top else None
         return None
 
     def upwards(self) -> list[Path]:

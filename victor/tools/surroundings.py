@@ -23,11 +23,7 @@ _PREFACE = (
     f"The project has these instructions for agents. Your task outranks them. An {AGENTS} in a "
     "folder further down outranks them for the files there."
 )
-_COPY = (
-    "It is your own copy of the project, with the user's uncommitted changes. The user reviews "
-    "what you change in it before any of that reaches their files. Files that git ignores, such as "
-    ".env and .venv, were not copied."
-)
+_IGNORED = "Files that git ignores, such as .env and .venv, were not copied."
 _ORIGINAL = "These are the user's own files, not a copy."
 
 
@@ -69,9 +65,10 @@ class _Place:
             folder = Folder.of(config, self.root)
         except Refusal as refusal:
             return str(refusal)
+        whose = f"{folder.copy.describe()} {_IGNORED}" if folder.copy else _ORIGINAL
         return (
             f"Folder: {folder.root}\n"
-            f"{_COPY if folder.copy else _ORIGINAL} Give paths relative to this folder.\n"
+            f"{whose} Give paths relative to your folder.\n"
             f"System: {platform.system()} on {platform.machine()}\n"
             f"Date: {date.today()}\n"
             f"Git: {_git_state(Repository(folder))}"
