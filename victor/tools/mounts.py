@@ -6,8 +6,10 @@ A read-only view of the whole disk would still show secrets, and sockets such as
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from glob import escape
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -30,6 +32,8 @@ _PACKAGES = (".venv", "venv", "node_modules")
 _UNSEARCHED = {*_PACKAGES, ".git", ".victor", "__pycache__", "site-packages"}
 _ENV_FILE = re.compile(r"(?i)\.env(?!.*\.(example|sample|template)$).*|.*\.env")
 _MOST_LINKS = 10
+_SETTLING = 2 * 10**9
+"""Nanoseconds within which a folder may change again and, on some disks, keep its time stamp."""
 
 
 class View:
@@ -97,16 +101,40 @@ def _option(path: Path, access: str, empty: str) -> tuple[str, ...]:
 
 
 def _search(top: Path) -> Iterator[Path]:
-    """Every `.git`, `.victor` and `.env` file under `top`, apart from installed packages."""
-    folders = [str(top)]
+    """Every `.git`, `.victor` and `.env` file under `top`, apart from installed packages.
+
+    A folder that cannot be listed counts too, since a command could open it up again.
+    """
+    folders, settled = [str(top)], time.time_ns() - _SETTLING
     while folders:
-        with suppress(OSError), os.scandir(folders.pop()) as entries:
-            for entry in entries:
-                name = entry.name
-                if name in (".git", ".victor") or (_ENV_FILE.fullmatch(name) and entry.is_file()):
-                    yield Path(entry.path)
-                elif name not in _UNSEARCHED and entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
+        folder = folders.pop()
+        try:
+            changed = os.lstat(folder).st_ctime_ns
+            found, more = _remembered(folder, changed) if changed < settled else _list(folder)
+        except OSError:
+            if folder == str(top):
+                raise
+            found, more = [Path(folder)], []
+        folders += more
+        yield from found
+
+
+def _list(folder: str) -> tuple[list[Path], list[str]]:
+    """The guarded entries of a folder, and the folders in it that are to be searched."""
+    found, more = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name in (".git", ".victor") or (_ENV_FILE.fullmatch(name) and not entry.is_dir()):
+                found.append(Path(entry))
+            elif name not in _UNSEARCHED and entry.is_dir(follow_symlinks=False):
+                more.append(entry.path)
+    return found, more
+
+
+@lru_cache(maxsize=50_000)
+def _remembered(folder: str, changed: int) -> tuple[list[Path], list[str]]:
+    return _list(folder)
 
 
 def _project(root: Path, home: Path) -> Iterator[Path]:
@@ -132,7 +160,7 @@ def _named_in(file: Path, pattern: str, base: Path) -> list[Path]:
 def _tools(root: Path, home: Path, environment: Mapping[str, str]) -> Iterator[Path]:
     """The programs on the PATH, with the installations that they belong to or link to."""
     yield from (home / name for name in _IN_HOME)
-    folders = [*_listed(environment, "PATH"), Path(sys.base_prefix, "bin")]
+    folders = dict.fromkeys([*_listed(environment, "PATH"), Path(sys.base_prefix, "bin")])
     linked = [target for folder in folders for target in _linked_folders(folder)]
     for folder in dict.fromkeys([*folders, *linked]):
         prefix = folder.parent

@@ -25,19 +25,20 @@ _HARMLESS_VARIABLE = re.compile(
     r"(CI|TZ|LANG|LC_ALL|NO_COLOR|FORCE_COLOR|COLUMNS|RUST_BACKTRACE|NODE_ENV"
     r"|PYTHON(UNBUFFERED|DONTWRITEBYTECODE|HASHSEED))=[\w.+-]*"
 )
-_DEEPEST = 5
+_MOST_SCRIPTS = 20
+_MOST_WRAPPED = 100
 
 
-def read(line: str, depth: int = 0) -> Script:
+def read(line: str) -> Script:
     """`line` with the commands that it hands to another shell, as `bash -c` and `eval` do."""
-    script = parse(line)
-    for command in [*script.commands]:
+    script, parses = parse(line), 1
+    for command in script.commands:  # The list grows as scripts are found.
         script.is_understood &= None not in command.words[:1]
         for text in (text for words in invocations(command) for text in _scripts(words)):
-            if text is None or depth == _DEEPEST:
+            if text is None or parses == _MOST_SCRIPTS:
                 script.is_understood = False
                 continue
-            inner = read(text, depth + 1)
+            inner, parses = parse(text), parses + 1
             script.commands += inner.commands
             script.writes |= inner.writes
             script.is_understood &= inner.is_understood
@@ -52,8 +53,9 @@ def invocations(command: Command) -> Iterator[Sequence[Word]]:
     words = (*command.words, None) if "xargs" in command.words else command.words
     name, second = (basename(word or "") for word in (*words, "", "")[:2])
     wraps = name in _WRAPPERS or (name in _RUNNERS and second in ("run", "exec"))
-    starts = range(len(command.words)) if wraps else range(len(words[:1]))
-    for start in starts:
+    if wraps and len(words) > _MOST_WRAPPED:
+        words = (*words[: _MOST_WRAPPED - 1], None)
+    for start in range(min(len(command.words), _MOST_WRAPPED if wraps else 1)):
         word = words[start]
         yield (word and basename(word), *words[start + 1 :])
         if _PYTHON.fullmatch(basename(word or "")) and words[start + 1 : start + 2] == ("-m",):
