@@ -124,8 +124,8 @@ class Member(Spec):
     model: Annotated[Any, part(str, Model)] = None
     tools: list[Annotated[Any, part(str, Tool)]] = []
     """A built-in tool such as read_file, git_diff or shell, or file.py:object."""
-    policy: dict[str, Annotated[Any, part(Verdict, Reference)]] = {}
-    """By tool name, or * for all others."""
+    policy: dict[str, Annotated[Any, part(Verdict, Reference, dict[str, Verdict])]] = {}
+    """By tool name, or * for all others. The shell also takes a rule for each command pattern."""
     output: Reference | None = None
     """A Pydantic model that the answer must fit."""
     timeout: Seconds | None = None
@@ -145,6 +145,10 @@ class Member(Spec):
     """A shell command. As a critic, it accepts on exit code 0."""
     ask: bool = True
     """Whether a person approves the command first."""
+    sandbox: bool = False
+    """Run the command unasked in the sandbox, and ask where there is none."""
+    allow_failure: bool = False
+    """Go on when the command exits with a code other than 0."""
 
 
 class Team(Spec):
