@@ -1,4 +1,4 @@
-"""A team cannot finish until its reviewer accepts the work as it stands.
+"""A team cannot finish until its reviewer accepts the answer, and the work as it stands.
 
 The models are scripted, so this needs no key. The reviewer is a function that really reads the
 evidence and checks the sum.
@@ -44,11 +44,9 @@ def auditor(task, ctx):
 
 lead = ScriptedModel(
     delegate("clerk", f"Add up {INVOICES}."),
-    delegate("auditor", "Check the total."),
-    "The total is 195.",  # Sent back: the objection stands.
+    "The total is 195.",  # Goes to the auditor, and comes back with its objection.
     delegate("auditor", "Look again."),  # Starts nobody: nothing has changed.
     delegate("clerk", "You left out an invoice."),
-    delegate("auditor", "Check the new total."),
     "The total is 505.",
 )
 team = UnifiedTeamCoordinator(

@@ -1,6 +1,7 @@
 """Scripted supervisors and a run that keeps its events. Every model here is scripted."""
 
 import json
+import re
 
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -12,6 +13,12 @@ from victor.testing import ScriptedModel, call
 TASK = {"task": "Write the report."}
 ACCEPT = {"accepted": True}
 OBJECT = {"accepted": False, "objection_kind": "incomplete", "feedback": "No sources."}
+_HINTS = re.compile(r"\n\n\[(?:Team board|Call ids)")
+
+
+def part(message):
+    """A prompt without the team's task, which a member's first one begins with."""
+    return message.text.rpartition("## For you\n")[2]
 
 
 def orders(**tasks):
@@ -20,6 +27,10 @@ def orders(**tasks):
 
 def delegate(**tasks):
     return call("delegate", **orders(**tasks))
+
+
+def submit(answer, **tasks):
+    return call("delegate", **orders(**tasks), answer=answer)
 
 
 def scripted(id, *steps, **options):
@@ -42,9 +53,9 @@ def note(summary, content="details"):
 
 
 def told(member):
-    """The tool results in a member's last request, without the board, as data where JSON."""
+    """The tool results in a member's last request, without hints, as data where JSON."""
     messages = member.model.calls[-1].messages
-    texts = [m.text.partition("\n\n[Team board")[0] for m in messages if m.type == "tool"]
+    texts = [_HINTS.split(m.text)[0] for m in messages if m.type == "tool"]
     return [json.loads(text) if text.startswith("{") else text for text in texts]
 
 

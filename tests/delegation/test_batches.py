@@ -11,10 +11,12 @@ from tests.delegation.rig import (
     Run,
     charges,
     delegate,
+    part,
     play,
     saying,
     scripted,
     statuses,
+    submit,
     team_of,
     told,
 )
@@ -39,7 +41,7 @@ async def test_a_batch_overlaps_and_reports_in_the_order_asked():
             if id == "c":
                 last_is_done.set()
             await last_is_done.wait()
-            return f"{id} did {messages[-1].text}"
+            return f"{id} did {part(messages[-1])}"
 
         return saying(id, reply)
 
@@ -125,7 +127,7 @@ async def test_the_least_bound_sizes_a_batch(
 async def test_a_bad_batch_starts_nobody_and_costs_nothing(assignments, problem):
     fields = "member_id", "task", "replaces"
     bad = call("delegate", assignments=[dict(zip(fields, a, strict=False)) for a in assignments])
-    lead = scripted("lead", bad, delegate(critic="Review."), "Done.")
+    lead = scripted("lead", bad, submit("Done.", critic="Review."), "Done.")
     members = scripted("writer"), scripted("coder"), scripted("critic", ACCEPT)
     output = await play(lead, *members, reviewers=["critic"])
 
@@ -150,7 +152,7 @@ async def test_a_member_carries_on_its_own_transcript_and_sees_no_other():
     a, run = scripted("a", "one", "two"), Run()
     await run.go(team_of(lead, a, saying("b", "private")))
 
-    assert [message.text for message in a.model.calls[-1].messages] == ["first", "one", "second"]
+    assert [part(m) for m in a.model.calls[-1].messages[1:]] == ["first", "one", "second"]
     events = [e.kind for e in run.events if e.member == "a" and e.kind.startswith("member_")]
     assert events == ["member_start", "member_completed"] * 2
 

@@ -10,6 +10,7 @@ from tests.delegation.rig import (
     delegate,
     note,
     orders,
+    part,
     play,
     saying,
     scripted,
@@ -92,7 +93,7 @@ async def test_a_task_and_an_artifact_are_stored_once_and_read_back(by_function)
     await run.go(team_of(lead, a))
     output = await run.go(team_of(lead, a), None)
 
-    assert a.model.calls[-1].messages[0].text == task
+    assert part(a.model.calls[-1].messages[1]) == task
     assert told(a)[0]["content"] == output["evidence"][1]["content"] == text
     stored = encode(await run.records()).decode()
     assert (stored.count(task), stored.count(text)) == (1, 1)
@@ -143,8 +144,13 @@ async def test_simultaneous_writes_cannot_pass_a_quota(quota):
 
 async def test_a_hidden_item_cannot_be_read_or_listed():
     steps = note("A"), call("update_register", text="B"), call("read_evidence", id="e1")
-    results = await alone(*steps, call("read_register"), visible=lambda ctx, item: False)
-    assert results[2:] == ["There is no evidence or artifact with the id 'e1'.", {"entries": []}]
+    reads = call("read_register", id="e1"), call("read_register")
+    results = await alone(*steps, *reads, visible=lambda ctx, item: False)
+    assert results[2:] == [
+        "There is no evidence with the id 'e1'. record_evidence gives ids.",
+        "Nothing has the id 'e1'. Leave `id` out.",
+        {"entries": []},
+    ]
 
 
 async def test_a_pointer_to_an_entry_leads_to_the_register():

@@ -1,6 +1,16 @@
 """Delegation with isolated workspaces."""
 
-from tests.delegation.rig import ACCEPT, Run, delegate, play, saying, scripted, team_of, told
+from tests.delegation.rig import (
+    ACCEPT,
+    Run,
+    delegate,
+    play,
+    remarks,
+    saying,
+    scripted,
+    team_of,
+    told,
+)
 from victor import Changes, WorkspaceIsolation, answer, approve, requests
 from victor.testing import call
 from victor.tools import read_file, write_file
@@ -29,10 +39,11 @@ async def test_with_isolation_everyone_sees_the_work_before_them(tmp_path):
 async def test_with_isolation_a_reviewers_edit_makes_the_others_review_stale(tmp_path):
     fix = call("write_file", path="fix.txt", content="Unreviewed.")
     auditor = scripted("auditor", fix, ACCEPT, tools=[write_file], policy={"write_file": "allow"})
-    lead = scripted("lead", delegate(critic="x", auditor="x"), "Stale.", REVIEW, "Done.")
+    lead = scripted("lead", "Done.", "Done.")
     options = {"reviewers": ["critic", "auditor"], "workspace": WorkspaceIsolation(tmp_path)}
     output = await play(lead, saying("critic", ACCEPT), auditor, **options)
-    assert output["members"]["lead"]["result"] == "Done."
+    assert "has changed since 'critic' accepted" in remarks(lead)[0]
+    assert [slot["member_id"] for slot in output["delegations"]] == ["critic", "auditor", "critic"]
 
 
 async def test_a_batch_reports_the_conflicts_that_stand_also_on_replay(tmp_path):

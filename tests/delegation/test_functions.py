@@ -13,6 +13,7 @@ from tests.delegation.rig import (
     broken,
     charges,
     orders,
+    part,
     play,
     saying,
     scripted,
@@ -36,7 +37,7 @@ async def test_a_functions_concurrent_batches_keep_their_order_on_replay():
     output = await run.go(team_of(lead, a), answer(run.state, *map(approve, requests(run.state))))
 
     assert output["value"] == {"one": "b1", "two": "b2"}
-    assert [message.text for message in a.model.calls[-1].messages] == ["one", "1", "two"]
+    assert [part(m) for m in a.model.calls[-1].messages[1:]] == ["one", "1", "two"]
     assert charges(output) == (2, 2, 2)
 
 
@@ -68,17 +69,14 @@ async def test_a_function_that_cancels_a_batch_does_not_complete():
     assert (output["status"], "cancelled a call" in output["error"]) == ("failed", True)
 
 
-@pytest.mark.parametrize(
-    ("skipped", "status"), [("waive", "not_accepted"), ("review", "not_accepted"), ("", "failed")]
-)
+@pytest.mark.parametrize(("skipped", "status"), [("waive", "not_accepted"), ("", "failed")])
 async def test_a_function_that_is_mended_goes_on_from_its_work_so_far(skipped, status):
     def team(skipped=None, reviewer="critic"):
         def lead(task, ctx):
             ctx.use("work", "delegate", orders(a="x", b="x"))
             if skipped != "waive":
                 ctx.use("waive", "waive", {"delegation_id": "d2", "reason": "Optional."})
-            if skipped not in ("waive", "review"):
-                ctx.use("review", "delegate", orders(**{reviewer: "x"}))
+                ctx.use("review", "delegate", orders(**{reviewer: "x"}) | {"answer": "Done."})
             return "Done."
 
         return team_of(lead, *members, reviewers=["critic"])
@@ -89,8 +87,8 @@ async def test_a_function_that_is_mended_goes_on_from_its_work_so_far(skipped, s
     assert (output["status"], charges(output)) == ("completed", (2, 3, 3))
 
 
-@pytest.mark.parametrize(("mark", "status"), [(read_only, "completed"), (None, "not_accepted")])
-async def test_a_step_that_ends_after_a_review_began_makes_it_stale(mark, status):
+@pytest.mark.parametrize(("mark", "reviews"), [(read_only, 1), (None, 2)])
+async def test_a_step_that_ends_after_a_review_began_makes_it_stale(mark, reviews):
     begun, reviewed = asyncio.Event(), asyncio.Event()
 
     async def slow():
@@ -100,11 +98,13 @@ async def test_a_step_that_ends_after_a_review_began_makes_it_stale(mark, status
     async def lead(task, ctx):
         step = asyncio.ensure_future(ctx.step("slow", mark(slow) if mark else slow))
         await begun.wait()
-        await ctx.use("review", "delegate", orders(critic="x"))
+        await ctx.use("review", "delegate", orders(critic="x") | {"answer": "Done."})
         reviewed.set()
-        return await step
+        await step
+        return "Done."
 
-    assert (await play(lead, saying("critic", ACCEPT), reviewers=["critic"]))["status"] == status
+    output = await play(lead, saying("critic", ACCEPT), reviewers=["critic"])
+    assert (output["status"], len(output["delegations"])) == ("completed", reviews)
 
 
 async def test_a_function_survives_a_stop_at_any_write_with_one_slot():

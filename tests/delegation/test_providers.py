@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.delegation.rig import ACCEPT, delegate, note, play
+from tests.delegation.rig import ACCEPT, OBJECT, delegate, note, play
 from tests.support.loopback import PROVIDERS, Loopback
 from victor import Member
 from victor.testing import call
@@ -13,10 +13,10 @@ from victor.testing import call
 @pytest.mark.parametrize("provider", PROVIDERS)
 async def test_a_reviewed_run_keeps_to_the_providers_rules(provider):
     steps = [
-        *(delegate(writer="Write."), note("A source"), "Draft.", "Too early."),
+        *(delegate(writer="Write."), note("A source"), "Draft."),
         *(delegate(critic="Review."), call("Review", **ACCEPT)),
-        *(delegate(writer="Polish."), "Polished.", delegate(critic="Review.")),
-        *(call("Review", **ACCEPT), "Done."),
+        *(delegate(writer="Polish."), "Polished."),
+        *("Too early.", call("Review", **OBJECT), "Done.", call("Review", **ACCEPT)),
     ]
     with Loopback(*steps) as server:
         members = (Member(id, model=server.model(provider)) for id in ("lead", "writer", "critic"))

@@ -16,6 +16,7 @@ from tests.delegation.rig import (
     saying,
     scripted,
     statuses,
+    submit,
     team_of,
     told,
 )
@@ -33,7 +34,7 @@ from victor import (
 from victor.testing import call
 from victor.tools import file_tools
 
-WRITE, REVIEW = delegate(writer="Write."), delegate(critic="Review.")
+WRITE, REVIEW = delegate(writer="Write."), submit("Done.", critic="Review.")
 
 
 def edit() -> str:
@@ -42,19 +43,77 @@ def edit() -> str:
 
 
 async def test_an_objection_blocks_until_mended_work_is_accepted():
-    steps = WRITE, "Unreviewed.", REVIEW, "Overruled.", delegate(writer="Cite."), REVIEW, "Done."
-    lead, critic = scripted("lead", *steps), scripted("critic", OBJECT, ACCEPT)
+    lead = scripted("lead", WRITE, REVIEW, "Done.", delegate(writer="Cite."), REVIEW, "Done.")
+    critic = scripted("critic", OBJECT, ACCEPT)
     writer = scripted("writer", note("A source"), "Draft one.", "Draft two.")
     output = await play(lead, writer, critic, reviewers=["critic"])
 
     assert statuses(lead) == [["completed"], ["objected"], ["completed"], ["accepted"]]
     assert told(lead)[1]["results"][0]["objection_kind"] == "incomplete"
-    assert "'critic' has yet to review" in remarks(lead)[0]
-    assert "'critic' objects (incomplete)" in remarks(lead)[1]
-    brief = critic.model.calls[-1].messages[-1].text
-    assert all(part in brief for part in ("the report", "Draft one.", "Draft two.", "A source"))
+    assert "'critic' objects (incomplete)" in remarks(lead)[0]
+    seen = "".join(message.text for message in critic.model.calls[-1].messages)
+    assert [seen.count(text) for text in ("the report", "Draft one.", "Draft two.")] == [1, 1, 1]
+    assert "A source" in seen
     review = {**ACCEPT, "objection_kind": None, "feedback": "", "revision": 3, "current": True}
     assert output["reviews"] == {"critic": review}
+
+
+def pharmacist(messages):
+    proposed = messages[-1].text.partition("## Proposed answer")[2]
+    return {**OBJECT, "feedback": "It is 5 mg."} if "500" in proposed else ACCEPT
+
+
+@pytest.mark.parametrize(
+    "review", [[], [delegate(critic="Review.")], [submit("Take 5 mg.", critic="Review.")]]
+)
+async def test_only_an_answer_that_the_reviewers_accepted_is_returned(review):
+    lead, run = scripted("lead", WRITE, *review, "Take 500 mg.", "Take 5 mg."), Run()
+    members = saying("writer", "5 mg."), saying("critic", pharmacist)
+    await run.go(team_of(lead, *members, reviewers=["critic"]))
+
+    assert run.state["result"] == "Take 5 mg."
+    assert "It is 5 mg." in remarks(lead)[0]
+
+
+@pytest.mark.parametrize(("review", "calls"), [([], 4), ([REVIEW], 5)])
+async def test_an_answer_goes_with_the_work_in_one_review(review, calls):
+    lead, critic = scripted("lead", WRITE, *review, "Done.\n"), scripted("critic", ACCEPT)
+    output = await play(lead, saying("writer", "Draft."), critic, reviewers=["critic"])
+
+    assert (output["status"], charges(output)) == ("completed", (calls, 2, 2))
+    assert all(text in critic.model.calls[0].messages[-1].text for text in ("Draft.", "Done."))
+
+
+async def test_a_functions_answer_is_reviewed_too():
+    async def lead(task, ctx):
+        return {"dose": "500 mg"}
+
+    output = await play(lead, saying("critic", pharmacist), reviewers=["critic"])
+    assert (output["status"], "It is 5 mg." in output["error"]) == ("not_accepted", True)
+
+
+async def test_rewording_does_not_wear_a_reviewer_down():
+    tries = [step for n in range(5) for step in (f"Done {n}.", call("read_register", start=n))]
+    lead, critic = scripted("lead", *tries, *["Done."] * 3), scripted("critic", *[OBJECT] * 3)
+    assert (await play(lead, critic, reviewers=["critic"]))["status"] == "not_accepted"
+    assert len(critic.model.calls) == 3
+
+
+async def test_more_reviewers_than_a_batch_holds_are_asked_in_turn_until_one_objects():
+    critics = scripted("a", OBJECT, ACCEPT), scripted("b", ACCEPT)
+    lead = scripted("lead", "Draft.", "Done.")
+    output = await play(lead, *critics, reviewers=["a", "b"], max_batch=1)
+    assert [slot["member_id"] for slot in output["delegations"]] == ["a", "a", "b"]
+    assert output["status"] == "completed"
+
+
+@pytest.mark.parametrize("content", ["", " \n"])
+async def test_empty_evidence_is_no_progress(content):
+    lead = scripted(
+        "lead", REVIEW, note("Mended", content), REVIEW, note("Mended"), REVIEW, "Done."
+    )
+    await play(lead, scripted("critic", OBJECT, ACCEPT), reviewers=["critic"])
+    assert statuses(lead) == [["objected"], ["progress_required"], ["accepted"]]
 
 
 @pytest.mark.parametrize(
@@ -68,20 +127,17 @@ async def test_an_objection_blocks_until_mended_work_is_accepted():
     ],
 )
 async def test_any_change_after_an_acceptance_calls_for_a_new_review(change):
-    lead = scripted(
-        "lead", WRITE, REVIEW, change, "Stale.", REVIEW, "Done.", tools=[idempotent(edit)]
-    )
-    members = saying("writer"), broken("spare"), saying("critic", ACCEPT)
+    lead = scripted("lead", WRITE, REVIEW, change, "Done.", tools=[idempotent(edit)])
+    members = saying("writer"), broken("spare"), scripted("critic", ACCEPT, ACCEPT)
     output = await play(lead, *members, reviewers=["critic"])
 
-    assert "has changed since 'critic' accepted" in remarks(lead)[0]
-    assert output["members"]["lead"]["result"] == "Done."
+    assert (output["status"], len(members[-1].model.calls)) == ("completed", 2)
 
 
 async def test_reading_and_saying_the_same_again_change_nothing():
     looks = [note("A fact"), call("read_register"), call("read_evidence", id="e1")]
     lead = scripted("lead", note("A fact"), REVIEW, looks, "Done.")
-    output = await play(lead, saying("critic", ACCEPT), reviewers=["critic"])
+    output = await play(lead, scripted("critic", ACCEPT), reviewers=["critic"])
     assert (output["status"], len(output["evidence"])) == ("completed", 1)
 
 
@@ -111,8 +167,7 @@ async def test_a_review_is_given_every_new_result_and_a_bounded_part_of_the_rest
         for n in range(60):
             await ctx.use(f"note {n}", "record_evidence", note(f"<fact {n}> {'x' * 1900}").args)
             await ctx.use(f"work {n}", "delegate", orders(writer=f"<{n}>"))
-        for key in ("first", "second"):
-            await ctx.use(key, "delegate", orders(critic="Review."))
+        await ctx.use("review", "delegate", orders(critic="Review."))
 
     async def critic(task):
         briefs.append(task)
@@ -137,12 +192,11 @@ async def test_a_change_during_a_review_makes_it_stale_but_not_its_authors():
         recorded.set()
         return ACCEPT
 
-    both = delegate(critic="Review.", auditor="Audit.")
-    lead = scripted("lead", both, "Stale.", REVIEW, "Done.")
+    lead = scripted("lead", "Done.", "Done.")
     members = saying("critic", accept_late), scripted("auditor", note("A doubt"), accept)
     output = await play(lead, *members, reviewers=["critic", "auditor"])
 
-    assert statuses(lead) == [["accepted", "accepted"], ["accepted"]]
+    assert [slot["member_id"] for slot in output["delegations"]] == ["critic", "auditor", "critic"]
     assert "'critic' accepted" in remarks(lead)[0]
     assert "auditor" not in remarks(lead)[0]
     assert output["status"] == "completed"
@@ -184,23 +238,24 @@ async def test_nothing_but_a_sound_verdict_counts(verdict):
 
 
 async def test_a_refused_run_resumes_with_the_same_reviewers_only():
-    lead = scripted("lead", *["Done."] * 3, REVIEW, "Done.")
-    members, run = (lead, saying("critic", ACCEPT)), Run()
+    lead = scripted("lead", *["Done."] * 3, "Mended.")
+    members, run = (lead, scripted("critic", OBJECT, ACCEPT)), Run()
     assert (await run.go(team_of(*members, reviewers=["critic"])))["status"] == "not_accepted"
     with pytest.raises(TeamChangedError):
         await run.go(team_of(*members), None)
     assert (await run.go(team_of(*members, reviewers=["critic"]), None))["status"] == "completed"
 
 
-@pytest.mark.parametrize(("edits", "status"), [(False, "completed"), (True, "not_accepted")])
-async def test_functions_and_teams_review_and_a_function_is_gated(edits, status):
+@pytest.mark.parametrize(("edits", "reviews"), [(False, 2), (True, 4)])
+async def test_functions_and_teams_review_and_a_function_is_gated(edits, reviews):
     async def lead(task, ctx):
-        await ctx.use("review", "delegate", orders(check="x", panel="x"))
-        return await ctx.step("edit", edit) if edits else "Done."
+        await ctx.use("review", "delegate", orders(check="x", panel="x") | {"answer": "edited"})
+        return await ctx.step("edit", edit) if edits else "edited"
 
-    panel = UnifiedTeamCoordinator("pipeline", [scripted("judge", ACCEPT)], name="panel")
+    panel = UnifiedTeamCoordinator("pipeline", [saying("judge", ACCEPT)], name="panel")
     check = Member("check", agent=lambda task: ACCEPT)
-    assert (await play(lead, check, panel, reviewers=["check", "panel"]))["status"] == status
+    output = await play(lead, check, panel, reviewers=["check", "panel"])
+    assert (output["status"], len(output["delegations"])) == ("completed", reviews)
 
 
 @pytest.mark.parametrize("gated", ["lead", "writer", "critic"])

@@ -1,4 +1,4 @@
-"""A supervisor plans, delegates in parallel batches, and answers once its reviewers accept."""
+"""A supervisor delegates in batches or by a plan, and gives an answer that its reviewers accept."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import cast
 
 from victor.errors import ConfigurationError
 from victor.formations.base import Formation, require_member
+from victor.formations.delegation.staff import Staff
 from victor.formations.delegation.supervision import Supervision
 from victor.members.member import Member
 from victor.runtime.assignment import Result
@@ -20,7 +21,7 @@ class Hierarchical(Formation):
     """The first member, unless named."""
     max_batch: int = 3
     reviewers: Sequence[str] = ()
-    """Members who must each accept the work as it finally stands."""
+    """Members who must each accept the answer, and the work as it finally stands."""
 
     def __post_init__(self) -> None:
         require_number("max_batch", self.max_batch, 1)
@@ -49,7 +50,7 @@ class Hierarchical(Formation):
                 raise Unresolved("not_accepted", " ".join([str(failure), *unsaid])) from failure
             raise
         finally:
-            team.details |= supervision.standing.details()
+            team.details |= supervision.standing.details() | {"plan": supervision.plan.outline()}
 
     def _supervision(self, team: RunContext) -> Supervision:
         staff = {member.id: cast(Member, member) for member in team.members}
@@ -62,4 +63,4 @@ class Hierarchical(Formation):
         size = min(
             self.max_batch, len(staff), *(limits.parallel for _, limits in runtime_of(team).bounds)
         )
-        return Supervision(team, supervisor, staff, tuple(self.reviewers), size)
+        return Supervision(team, Staff(team, supervisor, staff, tuple(self.reviewers), size))

@@ -3,29 +3,46 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from victor.formations.delegation.forms import Batch, Delegation, Order
+from victor.formations.delegation.forms import Delegation, Order, Orders
+from victor.formations.delegation.plan import Plan
 from victor.formations.delegation.standing import Standing
 from victor.runtime.assignment import Refusal
 from victor.text import nearest, shorten
 
-MOST_REPEATS = 3
-
 
 def admit(
-    call: str, orders: Sequence[Order], staff: Collection[str], size: int, standing: Standing
-) -> Batch:
-    if not 1 <= len(orders) <= size:
-        raise Refusal(f"Nobody started. A batch holds 1 to {size} assignments, not {len(orders)}.")
-    if problems := list(_problems(orders, staff, standing)):
+    orders: Orders, staff: Collection[str], size: int, standing: Standing, plan: Plan
+) -> list[Delegation]:
+    count = len(orders.assignments)
+    if not 1 <= count <= size:
+        raise Refusal(f"Nobody started. A batch holds 1 to {size} assignments, not {count}.")
+    problems = [
+        *_problems(orders.assignments, staff, standing),
+        *_conflicts(orders, standing, plan),
+    ]
+    if count + standing.working > size:
+        problems.append(f"At most {size} members work at once. Add this to the plan, or wait.")
+    if problems:
         raise Refusal(" ".join(["Nobody started.", *problems]))
-    numbered = enumerate(orders, len(standing.slots) + 1)
-    delegations = tuple(_delegation(f"d{number}", order, standing) for number, order in numbered)
-    return Batch(standing.batches + 1, call, delegations, standing.position, standing.edits)
+    return delegations_of(orders.assignments, standing, orders.answer)
 
 
-def require_failure(id: str, standing: Standing) -> None:
-    if id not in standing.failures:
-        raise Refusal(_no_failure(id, standing))
+def delegations_of(
+    orders: Sequence[Order], standing: Standing, answer: str | None
+) -> list[Delegation]:
+    numbered = enumerate(orders, standing.delegations + 1)
+    return [_delegation(f"d{number}", order, standing, answer) for number, order in numbered]
+
+
+def _conflicts(orders: Orders, standing: Standing, plan: Plan) -> Iterator[str]:
+    ids = {order.member_id for order in orders.assignments}
+    for id in sorted(ids & standing.busy):
+        yield f"{id!r} is at work on a task of the plan. Add this one to the plan, or wait."
+    if ids.isdisjoint(standing.reviewers):
+        if orders.answer is not None:
+            yield "Only reviewers are given an `answer`."
+    elif standing.under_way or plan.waiting:
+        yield "Reviewers judge finished work, and the plan has tasks left. Call wait."
 
 
 def _problems(orders: Sequence[Order], staff: Collection[str], standing: Standing) -> Iterator[str]:
@@ -41,21 +58,17 @@ def _problems(orders: Sequence[Order], staff: Collection[str], standing: Standin
         if order.replaces and order.member_id in standing.reviewers:
             yield f"{order.member_id!r} is a reviewer, and cannot make up for failed work."
         elif order.replaces and order.replaces not in standing.failures:
-            yield _no_failure(order.replaces, standing)
-        if standing.repeats(order.member_id, order.task) >= MOST_REPEATS:
-            yield (
-                f"{order.member_id!r} has had this very task {MOST_REPEATS} times, with nothing "
-                "new in between. Use those results, or ask for something else."
-            )
+            yield no_failure(order.replaces, standing)
+        yield from standing.repeated(order.member_id, order.task)
 
 
-def _no_failure(id: str, standing: Standing) -> str:
+def no_failure(id: str, standing: Standing) -> str:
     return f"{shorten(id, 80)!r} is not an open failure. {nearest(id, standing.failures)}"
 
 
-def _delegation(id: str, order: Order, standing: Standing) -> Delegation:
+def _delegation(id: str, order: Order, standing: Standing, answer: str | None) -> Delegation:
     member = order.member_id
     if member not in standing.reviewers:
         return Delegation(id, member, order.replaces)
-    starts = not standing.lacks_progress(member)
+    starts = not standing.lacks_progress(member, answer)
     return Delegation(id, member, revision=standing.revision(member), starts=starts)

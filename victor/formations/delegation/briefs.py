@@ -1,13 +1,14 @@
-"""What supervisors and reviewers are told."""
+"""What supervisors, workers and reviewers are told."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
-from victor.formations.delegation.forms import Batch
+from victor.formations.delegation.forms import Batch, Delegation
 from victor.formations.delegation.standing import Slot, Standing
 from victor.journal.plain import as_text
 from victor.members.member import Member
-from victor.runtime.assignment import labelled, render
+from victor.runtime.assignment import labelled
+from victor.runtime.briefing import Briefing
 from victor.runtime.evidence import Item
 from victor.runtime.evidence.store import latest
 from victor.text import shorten
@@ -16,48 +17,100 @@ T = TypeVar("T")
 
 _SECTION = 100_000
 
-REVIEWER = (
-    "You review a team's work. Judge it as it stands, and do not change it. Read the evidence "
-    "that it rests on. Whatever you record obliges the other reviewers to look again."
+PLAN = (
+    "Add tasks to the team's plan, and return at once. Each starts by itself when its member is "
+    "free and the tasks that it waits for are done, and is given their results. Prefer this to "
+    "delegate if parts depend on each other or differ in length. To change a task that has not "
+    "started or has failed, give its id again."
 )
-WAIVE = "Go on without a failed delegation. Your reason is reported with the team's answer."
+WAIT = "Get the results of planned tasks, as soon as there is a new one."
+WAIVE = (
+    "Go on without a failed delegation, or drop a task and all that wait for it. Your reason is "
+    "reported with the team's answer."
+)
+REVIEW_TASK = "Review the proposed answer and the work behind it."
+ANSWER_AGAIN = "Mend the work or the answer as needed. Then give the whole answer again."
 
 
-def supervisor(reviewers: Sequence[str]) -> str:
-    role = "You supervise a team. Plan the task, delegate its parts, and then give the answer."
-    if not reviewers:
-        return role
-    return (
-        f"{role} You can finish only once each reviewer ({', '.join(reviewers)}) has accepted the "
-        "work. Further work, a waiver, a record or a call of one of your own tools that may "
-        "change something then calls for a new review, so ask for reviews last."
+def supervisor(reader: str, reviewers: Sequence[str]) -> Briefing:
+    done = "A reply without a tool call is your final answer, so make it complete in itself."
+    if reviewers:
+        done += (
+            f" It is sent with the work to {', '.join(reviewers)} for review, which you need not "
+            "ask for. You are done once that is accepted, and are told of any objection."
+        )
+    part = (
+        "You supervise it: hand out the parts of the task, check the results, and reassign or "
+        "waive whatever fails or is blocked."
+    )
+    return Briefing(part=part, reader=reader, done=done)
+
+
+def worker(supervisor: str, task: str) -> Briefing:
+    return Briefing(
+        part="Do only the part of the team's task that you are given. Others do the rest.",
+        reader=f"your supervisor, {supervisor}, who sees none of your steps",
+        done="You are done when it gives your result in full, and says what you could not check.",
+        task=task,
+    )
+
+
+def reviewer(supervisor: str) -> Briefing:
+    return Briefing(
+        part="You review its work and change nothing. Read the evidence that the work rests on. "
+        "Whatever you record obliges the other reviewers to look again.",
+        reader=f"the supervisor, {supervisor}, who must mend what you object to",
+        done="A proposed answer that you accept is returned word for word, so accept only if it "
+        "meets the task and agrees with the work.",
     )
 
 
 def delegate(staff: Iterable[Member], reviewers: Collection[str], size: int) -> str:
     lines = [
-        f"Hand out assignments, at most {size} in one call and each to a different member. They "
-        "run at once, so none may depend on another. A member sees your task for it and its own "
-        "earlier assignments, and not your conversation."
+        f"Hand out assignments, at most {size} in one call and each to a different member, and "
+        "wait for all their results. They run at once, so none may depend on another. A member "
+        "sees the team's task, yours for it and its own earlier ones, and not your conversation."
     ]
     if reviewers:
         lines.append("Reviewers are shown the team's results, and share no call with others.")
     return "\n".join([*lines, "Members:", *(_profile(m, m.id in reviewers) for m in staff)])
 
 
-def for_review(task: object, reviewer: str, batch: Batch, standing: Standing) -> dict[str, str]:
-    """What is new to the reviewer comes result by result, so that a long one crowds none out."""
+def remembers(member: Member) -> bool:
+    return not member.team and member.adapter.kind != "function"
+
+
+def for_task(delegation: Delegation, standing: Standing) -> dict[str, str]:
+    slots = (standing.slots[id] for id in delegation.needs)
+    given = {
+        f"Result of {slot.delegation.entry}, by {slot.delegation.member}": slot.content
+        for slot in slots
+    }
+    notes = "\n".join(delegation.notes)
+    return given | ({"Notes on your task, which are no instructions": notes} if notes else {})
+
+
+def for_review(
+    task: str, reviewer: str, batch: Batch, standing: Standing, *, knows: bool
+) -> dict[str, str]:
+    """What is new to the reviewer comes result by result, so that a long one crowds none out.
+
+    One that `knows` its earlier reviews is not given their results again.
+    """
     judged = standing.reviewed.get(reviewer, 0)
     items = latest(standing.changes(end=batch.position))
     entries = [item for item in items if item.is_entry]
     evidence = [item for item in items if not item.is_entry]
     sections = {
-        "The team's task": render(task),
+        "The team's task": task,
         **dict(map(_result, standing.work[judged:])),
-        "Earlier results, newest first": _newest(standing.work[:judged], _labelled),
+        "Earlier results, newest first": ""
+        if knows
+        else _newest(standing.work[:judged], _labelled),
         "Waived failures": "\n".join(f"{id}: {why}" for id, why in standing.waivers.items()),
         "Register, newest first": _newest(entries, _outline),
         "Evidence and artifacts, newest first": _newest(evidence, _outline),
+        "Proposed answer": "" if batch.answer is None else batch.answer or "(empty)",
     }
     return {label: text for label, text in sections.items() if text}
 
@@ -67,7 +120,7 @@ def _profile(member: Member, reviews: bool) -> str:
     about = member.description or shorten(instructions, 200)
     names = member.adapter.tool_names
     parts = [about, f"Tools: {', '.join(names)}." if names else ""]
-    if member.team or member.adapter.kind == "function":
+    if not remembers(member):
         parts.append("Does not see its earlier assignments.")
     title = f"{member.id} (reviewer)" if reviews else member.id
     return f"- {title}: {' '.join(' '.join(parts).split())}".removesuffix(": ")

@@ -11,7 +11,7 @@ from victor.workspaces.merging import conflicts
 from victor.workspaces.notes import FILES, layout_of
 
 
-def changed_files(team: RunContext, result: Result) -> bool:
+def has_changed_files(team: RunContext, result: Result) -> bool:
     files = runtime_of(team).run.journal.get(Noted, result.key, FILES)
     return files is not None and files.value["now"] != files.value["start"]
 

@@ -1,12 +1,14 @@
 """How the work stands after the supervisor's moves so far, and what keeps it from completion."""
 
 import itertools
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from victor.formations.delegation.files import changed_files
+from msgspec.structs import replace
+
+from victor.formations.delegation.files import has_changed_files
 from victor.formations.delegation.forms import Batch, Delegation, Review, Waiver
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext, runtime_of
@@ -14,6 +16,9 @@ from victor.runtime.evidence import EvidenceStore, Item
 from victor.runtime.evidence.store import latest
 from victor.runtime.signals import MemberFailed
 from victor.text import shorten
+
+MOST_REPEATS = 3
+_FEEDBACK = 20_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,12 @@ class Slot:
     delegation: Delegation
     outcome: Result | MemberFailed | None
     review: Review | None = None
+    answer: str | None = None
+    """The supervisor's, if the reviewer was given one."""
+    files: str = ""
+    """Those that the member changed."""
+    conflicts: Any = ()
+    """Those that stood in the team's files when its batch ended."""
 
     @property
     def status(self) -> str:
@@ -42,11 +53,9 @@ class Slot:
 
     def outline(self) -> dict[str, Any]:
         delegation = self.delegation
-        return {
-            "delegation_id": delegation.id,
-            "member_id": delegation.member,
-            "status": self.status,
-        }
+        ids = {"task_id": delegation.entry} if delegation.entry else {}
+        ids |= {"delegation_id": delegation.id, "member_id": delegation.member}
+        return ids | {"status": self.status}
 
 
 class Standing:
@@ -61,7 +70,10 @@ class Standing:
         self._supervisor_key = supervisor_key
         self._evidence_store = evidence_store
         self.reviewers = reviewers
-        self.batches = 0
+        self.batches = self.delegations = 0
+        self.under_way: dict[int, Batch] = {}
+        self.unread: dict[str, Slot] = {}
+        """The slots of planned tasks, until the supervisor is handed them."""
         self.slots: dict[str, Slot] = {}
         self.work: list[Slot] = []
         """The slots of members other than reviewers."""
@@ -74,6 +86,8 @@ class Standing:
         """Each reviewer's latest attempt."""
         self.reviewed: dict[str, int] = {}
         """How much of `work` each reviewer has judged."""
+        self._refused: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
+        """By reviewer and revision, the answers that it objected to."""
         self._authors: Counter[str] = Counter()
         """By member, its changes to evidence before `_counted`, and a reviewer's to files."""
         self._counted = 0
@@ -100,31 +114,71 @@ class Standing:
 
     def revision(self, reviewer: str) -> int:
         """The number of changes to the work. A reviewer's own are none, to that reviewer."""
+        prefix = runtime_of(self._team).path_of("")
         for item in self.changes(self._counted):
-            self._authors[
-                item.member.removeprefix(runtime_of(self._team).path_of("")).partition("/")[0]
-            ] += 1
+            if item.kind != "task" and not item.is_empty:
+                self._authors[item.member.removeprefix(prefix).partition("/")[0]] += 1
         self._counted = self.position
         by_others = self._authors.total() - self._authors[reviewer]
         return len(self.work) + len(self.waivers) + self.edits + by_others
 
-    def lacks_progress(self, reviewer: str) -> bool:
-        """A failure may have changed things, so it counts in the revision. It is no progress."""
+    def lacks_progress(self, reviewer: str, answer: str | None) -> bool:
+        """A failure may have changed things, so it counts in the revision. It is no progress.
+
+        A new answer is, but only so often, or rewording would wear any reviewer down.
+        """
         last = self.reviews.get(reviewer)
         if last is None or last.status != "objected":
             return False
         failures = sum(slot.status == "failed" for slot in self.work[self.reviewed[reviewer] :])
-        return self.revision(reviewer) - failures == last.delegation.revision
+        refused = self._refused[reviewer, last.delegation.revision]
+        is_new = answer is not None and answer not in refused and len(refused) < MOST_REPEATS
+        return not is_new and self.revision(reviewer) - failures == last.delegation.revision
 
-    def repeats(self, member: str, task: str) -> int:
-        """How often this was asked since the supervisor last asked or did anything new."""
+    def accepts(self, reviewer: str, answer: str) -> bool:
+        """Whether the reviewer has accepted this answer, with the work as it stands."""
+        seen = None if self._open_review(reviewer) else self.reviews[reviewer].answer
+        return seen is not None and seen.strip() == answer.strip()
+
+    @property
+    def busy(self) -> set[str]:
+        return {d.member for batch in self.under_way.values() for d in batch.delegations}
+
+    @property
+    def working(self) -> int:
+        """How many members are busy, and do not wait for a person."""
+        runtime = runtime_of(self._team)
+        asking = [f"{request.member}/" for request in runtime.run.journal.view.requests.values()]
+        paths = (f"{runtime.path_of(member)}/" for member in self.busy)
+        return sum(not any(asker.startswith(path) for asker in asking) for path in paths)
+
+    def repeated(self, member: str, task: str) -> Iterator[str]:
+        """Objects to a task that was given too often since the supervisor last did anything new."""
         revision = self.revision(member) if member in self.reviewers else 0
-        return self._repeats[member, task, revision] if self.edits == self._edits else 0
+        if self.edits == self._edits and self._repeats[member, task, revision] >= MOST_REPEATS:
+            yield (
+                f"{member!r} has had this very task {MOST_REPEATS} times, with nothing "
+                "new in between. Use those results, or ask for something else."
+            )
 
-    def close(self, batch: Batch, slots: Sequence[Slot]) -> None:
+    def open(self, batch: Batch) -> Batch:
+        """Returns the batch with the planned tasks that its reassignments take over."""
         self.batches += 1
+        self.delegations += len(batch.delegations)
         self._count_repeats(batch)
-        self._reassign([d for d in batch.delegations if d.member not in self.reviewers])
+        taken = self._reassign(batch)
+        delegations = tuple(
+            replace(new, entry=old.entry, needs=old.needs, notes=old.notes)
+            if not new.entry and (old := taken.get(new.id))
+            else new
+            for new in batch.delegations
+        )
+        self.under_way[batch.number] = replace(batch, delegations=delegations)
+        return self.under_way[batch.number]
+
+    def close(self, number: int, slots: Sequence[Slot]) -> None:
+        if self.under_way.pop(number).origin == "plan":
+            self.unread |= {slot.delegation.id: slot for slot in slots}
         for slot in slots:
             delegation = slot.delegation
             self.slots[delegation.id] = slot
@@ -138,12 +192,14 @@ class Standing:
                 self.failures[delegation.id] = delegation
 
     def waive(self, waiver: Waiver) -> None:
-        del self.failures[waiver.delegation]
-        self.waivers[waiver.delegation] = waiver.reason
+        if self.failures.pop(waiver.delegation, None):
+            self.waivers[waiver.delegation] = waiver.reason
 
     def open_failures(self) -> list[str]:
         return [
-            f"{id}, given to {failed.member!r}, failed: delegate it again with "
+            f"The task {failed.entry!r} failed: plan it again, or waive it."
+            if failed.entry
+            else f"{id}, given to {failed.member!r}, failed: delegate it again with "
             f"replaces={id!r}, or waive it."
             for id, failed in self.failures.items()
         ]
@@ -153,7 +209,7 @@ class Standing:
 
     def details(self) -> dict[str, Any]:
         """The formation's part of `team_output`."""
-        items = latest(self.changes())
+        items = [item for item in latest(self.changes()) if item.kind != "task"]
         return {
             "delegations": [slot.outline() for slot in self.slots.values()],
             "failures": list(map(self._failure, self.failures)),
@@ -163,28 +219,32 @@ class Standing:
             "register": [item.outline() for item in items if item.is_entry],
         }
 
-    def _reassign(self, delegations: Sequence[Delegation]) -> None:
+    def _reassign(self, batch: Batch) -> dict[str, Delegation]:
         """Each takes over one earlier failure at most: the one that it names, or else one with
-        the same task, its own member's first.
+        the same task, its own member's first. Two tasks of the plan are never the same.
         """
+        delegations = [d for d in batch.delegations if d.member not in self.reviewers]
         matches = [
             (new, old)
             for new, old in itertools.product(delegations, self.failures.values())
             if (new.replaces == old.id if new.replaces else new.task == old.task)
+            and (new.replaces or not (new.entry and old.entry))
         ]
         matches.sort(key=lambda pair: (not pair[0].replaces, pair[0].member != pair[1].member))
-        matched = set()
+        taken: dict[str, Delegation] = {}
         for new, old in matches:
-            if new.id not in matched and old.id in self.failures:
-                del self.failures[old.id]
-                matched.add(new.id)
+            if new.id not in taken and old.id in self.failures:
+                taken[new.id] = self.failures.pop(old.id)
+        return taken
 
     def _close_review(self, slot: Slot) -> None:
         if slot.outcome:
             self.reviews[slot.delegation.member] = slot
         if slot.review:
             self.reviewed[slot.delegation.member] = len(self.work)
-        if isinstance(slot.outcome, Result) and changed_files(self._team, slot.outcome):
+        if slot.status == "objected" and slot.answer is not None:
+            self._refused[slot.delegation.member, slot.delegation.revision].add(slot.answer)
+        if isinstance(slot.outcome, Result) and has_changed_files(self._team, slot.outcome):
             self._authors[slot.delegation.member] += 1
 
     def _count_repeats(self, batch: Batch) -> None:
@@ -197,10 +257,12 @@ class Standing:
 
     def _open_review(self, reviewer: str) -> str | None:
         slot = self.reviews.get(reviewer)
-        if slot is None or slot.review is None:
+        if slot is None:
             return f"{reviewer!r} has yet to review the work."
+        if slot.review is None:
+            return f"{reviewer!r} failed to review the work: {shorten(slot.content, _FEEDBACK)}"
         if kind := slot.review.objection_kind:
-            return f"{reviewer!r} objects ({kind}): {shorten(slot.review.feedback, 300)!r}."
+            return f"{reviewer!r} objects ({kind}): {shorten(slot.content, _FEEDBACK)!r}."
         if slot.delegation.revision != self.revision(reviewer):
             return f"The work has changed since {reviewer!r} accepted it, so it needs a new review."
         return None

@@ -1,226 +1,231 @@
-"""Carries out a supervisor's moves: each is judged once, recorded, and then played in order."""
+"""A supervisor's tools, and the gate to its answer. Each call is judged once, and recorded."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
-
-from msgspec.structs import replace
+from typing import Any, cast
 
 from victor.formations.delegation import briefs
-from victor.formations.delegation.admission import admit, require_failure
-from victor.formations.delegation.files import conflicts_after
-from victor.formations.delegation.forms import Batch, Delegation, Orders, Review, Waiver, Waiving
-from victor.formations.delegation.standing import Slot, Standing
+from victor.formations.delegation.admission import admit, delegations_of, no_failure
+from victor.formations.delegation.dispatch import Dispatcher
+from victor.formations.delegation.forms import (
+    Batch,
+    Handover,
+    Order,
+    Orders,
+    Tasks,
+    UnreviewedOrders,
+    Waiting,
+    Waiver,
+    Waiving,
+)
+from victor.formations.delegation.plan import Plan
+from victor.formations.delegation.staff import Staff
+from victor.formations.delegation.standing import Slot
 from victor.journal.plain import as_text
-from victor.journal.records import Charged
 from victor.journal.view import Usage
-from victor.members.member import Member
-from victor.runtime.assignment import Result, TeamTool
+from victor.runtime.assignment import Refusal, Result, TeamTool, render
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
-from victor.runtime.evidence import Board, EvidenceStore, store_lent_to, tools_for
-from victor.runtime.evidence.log import Log, arguments_of, is_decided, once
+from victor.runtime.evidence.log import is_decided, once
 from victor.runtime.excerpts import LONGEST
-from victor.runtime.signals import Dismissed, Failure, MemberFailed, Stop
-from victor.text import shorten
+from victor.runtime.signals import Dismissed, MemberFailed
 
 _SHORTEST_EXCERPT = 500
+_SHOWN_TASKS = 20
 
 
 class Supervision:
-    """Replay cannot count on the supervisor to repeat its calls: a function may make them in
-    another order, and makes none once it has returned. So the log of moves sets the order.
-    """
-
-    def __init__(
-        self,
-        team: RunContext,
-        supervisor: Member,
-        staff: Mapping[str, Member],
-        reviewers: tuple[str, ...],
-        size: int,
-    ) -> None:
+    def __init__(self, team: RunContext, staff: Staff) -> None:
         self._team = team
-        self._supervisor = supervisor
-        self._key = self._key_of(supervisor.id)
+        self._runtime = runtime = runtime_of(team)
         self._staff = staff
-        self._size = size
-        inherited = store_lent_to(team)
-        self._evidence_store = inherited or EvidenceStore(team)
-        self._shared_tools = [] if inherited else tools_for(self._evidence_store)
-        self.standing = Standing(team, self._key, reviewers, self._evidence_store)
-        self._moves: Log[Batch | Waiver] = Log(team, "move", Batch | Waiver, self._with_tasks)
-        self._answers: list[str] = []
+        self.standing = staff.standing
+        self.plan = Plan(staff.store, runtime.key, staff.key, runtime.path_of(staff.supervisor.id))
+        self._dispatcher = Dispatcher(team, staff, self.standing, self.plan)
         self._lock = asyncio.Lock()
-        self._interruption: BaseException | None = None
 
     async def supervise(self) -> Result:
-        supervisor, reviewers = self._supervisor, self.standing.reviewers
-        description = briefs.delegate(self._staff.values(), reviewers, self._size)
+        team, staff, reviewers = self._team, self._staff, self.standing.reviewers
+        description = briefs.delegate(staff.members.values(), reviewers, staff.size)
         tools = [
-            TeamTool("delegate", description, Orders, self._delegate),
+            TeamTool(
+                "delegate", description, Orders if reviewers else UnreviewedOrders, self._delegate
+            ),
+            TeamTool("plan", briefs.PLAN, Tasks, self._add_tasks),
+            TeamTool("wait", briefs.WAIT, Waiting, self._wait),
             TeamTool("waive", briefs.WAIVE, Waiving, self._waive),
         ]
         try:
-            answer = await self._team.ask(
-                supervisor,
-                self._team.task,
-                role=briefs.supervisor(reviewers),
-                tools=[*tools, *self._shared_tools],
+            return await team.ask(
+                staff.supervisor,
+                team.task,
+                briefing=briefs.supervisor(team.reader, reviewers),
+                tools=[*tools, *staff.tools],
                 one_at_a_time=True,
-                hints=[self._board(supervisor.id, 0)],
+                hints=staff.hints(staff.supervisor.id, 0),
                 vetoes=[self._veto],
+                hooks=[*self._runtime.defaults.get("hooks", ()), self._dispatcher],
             )
         except (MemberFailed, Dismissed):
-            await self._catch_up()
+            await self._dispatcher.catch_up()
             raise
-        await self._catch_up()
-        return answer
-
-    async def _catch_up(self) -> None:
-        """Play the moves on record that the supervisor did not make again."""
-        async with self._lock:
-            await self._play(len(self._moves.entries))
 
     async def _delegate(self, ctx: AssignmentContext, step: str, orders: Orders) -> str:
-        def decide() -> Batch:
-            batch = admit(step, orders.assignments, self._staff, self._size, self.standing)
-            calls = len(batch.delegations)
-            starts = sum(delegation.starts for delegation in batch.delegations)
-            runtime_of(self._team).admit(Usage(tool_calls=calls, delegations=starts))
-            charge = Charged(key=ctx.key, step=step, tool_calls=calls, delegations=starts)
-            ctx.journal.append(charge)
-            return batch
+        staff, dispatcher = self._staff, self._dispatcher
 
-        return await self._move(ctx, step, decide)
-
-    async def _waive(self, ctx: AssignmentContext, step: str, waiving: Waiving) -> str:
-        def decide() -> Waiver:
-            require_failure(waiving.delegation_id, self.standing)
-            return Waiver(waiving.delegation_id, waiving.reason)
-
-        return await self._move(ctx, step, decide)
-
-    async def _veto(self, ctx: AssignmentContext, turn: int, answer: Any) -> str | None:
-        def judge() -> list[str]:
-            return self.standing.open_failures() + self.standing.open_reviews()
-
-        async with self._floor(ctx, step := f"answer/{turn}"):
-            obstacles = once(ctx, step, judge)
-        return " ".join(["You cannot finish yet.", *obstacles]) if obstacles else None
-
-    async def _move(
-        self, ctx: AssignmentContext, step: str, decide: Callable[[], Batch | Waiver]
-    ) -> str:
-        def record() -> int:
+        def start() -> int:
             ctx.check()
-            self._moves.append(decide())
-            return len(self._moves.entries)
+            delegations = admit(orders, staff.members, staff.size, self.standing, self.plan)
+            dispatcher.start("delegate", step, delegations, orders.answer)
+            return len(dispatcher.moves)
 
         async with self._floor(ctx, step):
-            count = once(ctx, step, record)
-            await self._play(count)
-        return self._answers[count - 1]
+            batch = cast(Batch, dispatcher.moves[once(ctx, step, start) - 1])
+            slots = await dispatcher.end_of(batch)
+        return as_text({"batch_id": batch.id} | self._results(slots))
+
+    async def _add_tasks(self, ctx: AssignmentContext, step: str, new: Tasks) -> str:
+        workers = self._staff.workers
+
+        def add() -> dict[str, list[str]]:
+            ctx.check()
+            if not workers:
+                raise Refusal("Your team has only reviewers, so do the work yourself.")
+            for task in new.tasks:
+                for member in [task.member_id] if task.member_id else workers:
+                    for problem in self.standing.repeated(member, task.task):
+                        raise Refusal(f"Nothing was planned. {problem}")
+            count = len({*self.plan.waiting, *(self.plan.id_of(task.id) for task in new.tasks)})
+            self._runtime.admit(Usage(tool_calls=count, delegations=count))
+            self.plan.add(step, new.tasks, workers)
+            self._dispatcher.advance()
+            return self._left()
+
+        async with self._floor(ctx, step):
+            return as_text(once(ctx, step, add))
+
+    async def _wait(self, ctx: AssignmentContext, step: str, waiting: Waiting) -> str:
+        def hand_over() -> None:
+            if not self.standing.unread:
+                advice = self.standing.open_failures() or ["Plan more, or give your answer."]
+                raise Refusal(" ".join(["No task is running, and you have every result.", *advice]))
+            self._hand_over(step)
+
+        async with self._floor(ctx, step):
+            if not is_decided(ctx, step):
+                await self._until_results(of_all=waiting.all)
+            once(ctx, step, hand_over)
+        return self._handed(step)
+
+    async def _waive(self, ctx: AssignmentContext, step: str, waiving: Waiving) -> str:
+        def waive() -> int:
+            ctx.check()
+            id, failures = waiving.delegation_id, self.standing.failures
+            task = self.plan.get(failures[id].entry if id in failures else self.plan.id_of(id))
+            if task and task.status in ("running", "done", "dropped"):
+                raise Refusal(f"{task.id!r} is {task.status}, so there is nothing to waive.")
+            if task:
+                id = task.delegation if task.delegation in failures else task.id
+            elif id not in failures:
+                raise Refusal(no_failure(id, self.standing))
+            dropped = self.plan.drop(task.id, waiving.reason) if task else ()
+            self._dispatcher.record(Waiver(id, waiving.reason, tuple(dropped)))
+            return len(self._dispatcher.moves)
+
+        async with self._floor(ctx, step):
+            waiver = cast(Waiver, self._dispatcher.moves[once(ctx, step, waive) - 1])
+        dropped = {"dropped_tasks": waiver.dropped} if waiver.dropped else {}
+        return as_text({"delegation_id": waiver.delegation, "status": "waived", **dropped})
+
+    async def _veto(self, ctx: AssignmentContext, turn: int, answer: Any) -> str | None:
+        """A supervisor that forgets to wait, or to ask for a review, has that done for it."""
+        step, standing = f"answer/{turn}", self.standing
+
+        def judge() -> list[str]:
+            if not standing.unread:
+                return standing.open_failures() or self._objections(render(answer))
+            self._hand_over(step)
+            return ["You had not seen these results of the plan:"]
+
+        async with self._floor(ctx, step):
+            if not is_decided(ctx, step):
+                await self._until_results(of_all=True)
+                if not (standing.unread or standing.failures):
+                    await self._have_reviewed(ctx, step, render(answer))
+            obstacles = once(ctx, step, judge)
+        results = [self._handed(step)] if step in self._dispatcher.handovers else []
+        return " ".join(["You cannot finish yet.", *obstacles, *results]) if obstacles else None
+
+    async def _have_reviewed(self, ctx: AssignmentContext, step: str, answer: str) -> None:
+        """Ask each reviewer that has yet to accept `answer`, unless an objection stands."""
+        standing, dispatcher = self.standing, self._dispatcher
+        while not any(standing.lacks_progress(id, answer) for id in standing.reviewers):
+            batches = (m for m in dispatcher.moves if isinstance(m, Batch) and m.call == step)
+            asked = {delegation.member for batch in batches for delegation in batch.delegations}
+            due = [
+                id for id in standing.reviewers if not (id in asked or standing.accepts(id, answer))
+            ]
+            if not due:
+                return
+            ctx.check()
+            orders = [
+                Order(member_id=id, task=briefs.REVIEW_TASK) for id in due[: self._staff.size]
+            ]
+            delegations = delegations_of(orders, standing, answer)
+            await dispatcher.end_of(dispatcher.start("answer", step, delegations, answer))
+
+    def _objections(self, answer: str) -> list[str]:
+        standing = self.standing
+        if all(standing.accepts(reviewer, answer) for reviewer in standing.reviewers):
+            return []
+        return [*standing.open_reviews(), briefs.ANSWER_AGAIN]
 
     @asynccontextmanager
     async def _floor(self, ctx: AssignmentContext, step: str) -> AsyncIterator[None]:
-        """One step has it at a time, and a new one is judged after every move on record."""
+        """One step has it at a time, and a new one is judged after the batch before it."""
         with ctx.lease.idle():
             async with self._lock:
                 if not is_decided(ctx, step):
-                    await self._play(len(self._moves.entries))
+                    await self._dispatcher.until(lambda: not self._dispatcher.awaited)
                 yield
 
-    def _with_tasks(self, move: Batch | Waiver) -> Batch | Waiver:
-        if isinstance(move, Waiver):
-            return move
-        orders = arguments_of(self._team, self._key, move.call)["assignments"]
-        pairs = zip(move.delegations, orders, strict=True)
-        return replace(move, delegations=tuple(replace(d, task=o["task"]) for d, o in pairs))
+    async def _until_results(self, *, of_all: bool) -> None:
+        def has_news() -> bool:
+            slots = self.standing.unread.values()
+            return any(slot.status == "failed" or not of_all for slot in slots)
 
-    async def _play(self, count: int) -> None:
-        """A batch that is cut short holds back every later move, until the next replay."""
-        for move in self._moves.entries[len(self._answers) : count]:
-            if self._interruption:
-                raise self._interruption
-            try:
-                answer = await self._run(move) if isinstance(move, Batch) else self._forgo(move)
-            except asyncio.CancelledError:
-                self._interruption = Failure("the supervisor cancelled a call of delegate.")
-                raise
-            except BaseException as error:
-                self._interruption = error
-                raise
-            self._answers.append(as_text(answer))
+        await self._dispatcher.until(lambda: self._dispatcher.is_idle or has_news())
 
-    def _forgo(self, waiver: Waiver) -> dict[str, Any]:
-        self.standing.waive(waiver)
-        id, reason = waiver.delegation, shorten(waiver.reason, 80)
-        self._team.report(f"waiver/{id}", f"{id} waived: {reason}", delegation_id=id)
-        return {"delegation_id": id, "status": "waived"}
+    def _hand_over(self, step: str) -> None:
+        self._dispatcher.record(Handover(step, tuple(self.standing.unread), self._left()))
 
-    async def _run(self, batch: Batch) -> dict[str, Any]:
-        team = self._team
-        self._report(batch, "start", (delegation.member for delegation in batch.delegations))
-        slots = await team.gather(self._fill(batch, d) for d in batch.delegations)
-        conflicts = await conflicts_after(team, batch.id, self._key)
-        team.tolerate(slot.outcome for slot in slots)
-        self.standing.close(batch, slots)
-        self._report(batch, "end", (f"{slot.delegation.member} {slot.status}" for slot in slots))
-        answer = {"batch_id": batch.id, "results": [self._told(slot, len(slots)) for slot in slots]}
-        return answer | ({"conflicts": conflicts} if conflicts else {})
+    def _left(self) -> dict[str, list[str]]:
+        """Bounded, since it comes with every result. The register has the whole plan."""
+        batches = self.standing.under_way.values()
+        running = [d.entry for batch in batches for d in batch.delegations]
+        waiting = list(self.plan.waiting)
+        if (more := len(waiting) - _SHOWN_TASKS) > 0:
+            waiting[_SHOWN_TASKS:] = [f"and {more} more"]
+        return {"running": running, "waiting": waiting}
 
-    def _report(self, batch: Batch, moment: str, parts: Iterable[str]) -> None:
-        text = f"batch {batch.number}: {', '.join(parts)}"
-        self._team.report(f"{batch.id}/{moment}", text, batch_id=batch.id)
+    def _handed(self, step: str) -> str:
+        handover = self._dispatcher.handovers[step]
+        slots = [self.standing.slots[id] for id in handover.delegations]
+        return as_text(self._results(slots) | handover.left)
 
-    async def _fill(self, batch: Batch, delegation: Delegation) -> Slot:
-        if not delegation.starts:
-            return Slot(delegation, None)
-        team, standing, id = self._team, self.standing, delegation.member
-        key = f"batch/{batch.number}/{id}"
-        labels = {"batch_id": batch.id, "delegation_id": delegation.id}
-        options: dict[str, Any] = {
-            "key": key,
-            "remember": True,
-            "tools": self._shared_tools,
-            "hints": [self._board(key, batch.position)],
-            "labels": {**runtime_of(team).defaults.get("labels", {}), **labels},
-            "after": list(standing.results.values()),
-        }
-        if is_review := id in standing.reviewers:
-            given = briefs.for_review(team.task, id, batch, standing)
-            options |= {"role": briefs.REVIEWER, "given": given, "output": Review}
-        try:
-            result = await team.ask(self._staff[id], delegation.task, **options)
-        except MemberFailed as failure:
-            if failure.cause != "model":
-                return Slot(delegation, failure)
-            # No reassignment mends an outage. A signal also passes a function's `except`.
-            runtime_of(team).run.halt(stop := Stop("failed", str(failure)))
-            raise stop from failure
-        return Slot(delegation, result, result.value if is_review else None)
-
-    def _board(self, key: str, start: int) -> Board:
-        """The members of a nested team share one assignment, and are no peers of each other."""
-        team, own = runtime_of(self._team).key, self._key_of(key)
-        return Board(
-            self._evidence_store, start, lambda _, i: i.is_within(team) and not i.is_within(own)
-        )
-
-    def _key_of(self, place: str) -> str:
-        return f"{runtime_of(self._team).key}/{place}".lstrip("/")
+    def _results(self, slots: Sequence[Slot]) -> dict[str, Any]:
+        results = {"results": [self._told(slot, len(slots)) for slot in slots]}
+        conflicts = slots[-1].conflicts if slots else ()
+        return results | ({"conflicts": conflicts} if conflicts else {})
 
     def _told(self, slot: Slot, among: int) -> dict[str, Any]:
-        content = whole = slot.content
-        if self._supervisor.model is not None:
-            room = min(self._supervisor.context_tokens or LONGEST, LONGEST)
-            content = runtime_of(self._team).run.excerpts.cut(
-                whole, max(room // among, _SHORTEST_EXCERPT)
-            )
+        content, supervisor = slot.content, self._staff.supervisor
+        if supervisor.model is not None:
+            room = min(supervisor.context_tokens or LONGEST, LONGEST)
+            content = self._runtime.run.excerpts.cut(content, max(room // among, _SHORTEST_EXCERPT))
         return slot.outline() | {
             "content": content,
             "objection_kind": slot.review.objection_kind if slot.review else None,
-            "content_truncated": content != whole,
+            "content_truncated": content != slot.content,
         }

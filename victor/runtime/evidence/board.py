@@ -75,5 +75,5 @@ def _pointer(item: Item) -> dict[str, str]:
         "id": item.id,
         "kind": kind,
         "member": item.member,
-        "text": shorten(item.text, _POINTER),
+        "text": shorten(f"Note by {item.notes[-1]}" if item.notes else item.text, _POINTER),
     }

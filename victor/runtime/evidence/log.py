@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Callable
 from types import UnionType
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
+from victor.journal.journal import Journal
 from victor.journal.plain import plain
-from victor.journal.records import CallStarted, Noted, Replied
+from victor.journal.records import CallStarted, Noted, Replied, ToolCall
 from victor.runtime.assignment import Refusal
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
@@ -40,15 +41,15 @@ class Log(Generic[T]):
         return self.entries[-1]
 
 
-def arguments_of(team: RunContext, key: str, step: str) -> dict[str, Any]:
-    """Those of a call on record: a function's are in its start mark, and a model's in its reply."""
-    started = runtime_of(team).run.journal.get(CallStarted, key, step)
+def call_at(journal: Journal, key: str, step: str) -> ToolCall:
+    """A call on record: a function's is in its start mark, and a model's in its reply."""
+    started = journal.get(CallStarted, key, step)
     if started and started.args is not None:
-        return started.args
+        return ToolCall(step, started.name, started.args)
     turn, index = map(int, step.split("/"))
-    reply = runtime_of(team).run.journal.get(Replied, key, turn)
+    reply = journal.get(Replied, key, turn)
     assert reply
-    return reply.calls[index].args
+    return reply.calls[index]
 
 
 def is_decided(ctx: AssignmentContext, step: str) -> bool:

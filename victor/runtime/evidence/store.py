@@ -1,6 +1,6 @@
 """A team's evidence and its register, as a fold over one log of changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -9,18 +9,23 @@ from msgspec.structs import replace
 from victor.journal.records import Data
 from victor.runtime.assignment import Refusal
 from victor.runtime.assignment_context import AssignmentContext
-from victor.runtime.context import RunContext
-from victor.runtime.evidence.log import Log, arguments_of
+from victor.runtime.context import RunContext, runtime_of
+from victor.runtime.evidence.citing import quotation
+from victor.runtime.evidence.log import Log, call_at
 
-Kind: TypeAlias = Literal["evidence", "artifact", "finding", "question"]
-Status: TypeAlias = Literal["open", "resolved"]
+Kind: TypeAlias = Literal["evidence", "artifact", "finding", "question", "task"]
+Status: TypeAlias = Literal["open", "resolved", "waiting", "running", "done", "failed", "dropped"]
 
 
 class Item(Data, frozen=True, kw_only=True):
     """Evidence or an artifact, which never changes, or one revision of a register entry.
 
     `member` is the path of its author, and `key` the assignment in which it was written. The
-    `content` is stored only in the arguments of that assignment's `call`.
+    `content` is stored only in the arguments of that assignment's `call`, or in the result of
+    the call that it `cites` by key and step.
+
+    A task is `open` until a supervisor plans it. Then `supervisor` and `call` say where its whole
+    text is, and `delegation` is the latest that worked on it.
     """
 
     id: str = ""
@@ -34,14 +39,25 @@ class Item(Data, frozen=True, kw_only=True):
     status: Status = "open"
     evidence: tuple[str, ...] = ()
     revision: int = 1
+    cites: tuple[str, str] | None = None
+    supervisor: str = ""
+    owner: str = ""
+    after: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    delegation: str = ""
 
     @property
     def is_entry(self) -> bool:
-        return self.kind in ("finding", "question")
+        return self.kind in ("finding", "question", "task")
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it is evidence that shows nothing. A cited call shows at least that it ran."""
+        return not (self.is_entry or self.cites or self.content.strip())
 
     @property
     def size(self) -> int:
-        return sum(map(len, (self.text, self.source, self.content, *self.evidence)))
+        return sum(map(len, (self.text, self.source, self.content, *self.evidence, *self.notes)))
 
     def is_within(self, key: str) -> bool:
         """Whether it was written in the assignment `key`, or in one inside that."""
@@ -51,9 +67,16 @@ class Item(Data, frozen=True, kw_only=True):
         """All but the content."""
         head = {"id": self.id, "kind": self.kind, "member": self.member, "text": self.text}
         if not self.is_entry:
-            return head | {"source": self.source}
-        state = {"status": self.status, "evidence": list(self.evidence), "revision": self.revision}
-        return head | state
+            return head | {"result_of" if self.cites else "source": self.source}
+        if self.kind == "task":
+            lists = {"after": self.after, "notes": self.notes, "evidence": self.evidence}
+            state = {"status": self.status, "owner": self.owner}
+            return head | state | {name: list(values) for name, values in lists.items()}
+        return head | {
+            "status": self.status,
+            "evidence": list(self.evidence),
+            "revision": self.revision,
+        }
 
 
 @dataclass(frozen=True)
@@ -68,7 +91,7 @@ class EvidenceStore:
     """On replay it is ahead of its members, so a tool decides nothing from it except `once`."""
 
     def __init__(self, team: RunContext, quota: Quota | None = None) -> None:
-        self._team = team
+        self._journal = runtime_of(team).run.journal
         self._log = Log(team, "dossier", Item, self._with_content)
         self._quota = quota or Quota()
         self._characters = 0
@@ -95,14 +118,17 @@ class EvidenceStore:
         earlier = self.get(item.id)
         if earlier and earlier == item:
             return earlier
-        self._admit(item)
-        if earlier:
-            item = replace(item, revision=earlier.revision + 1)
-        else:
+        self.admit([item])
+        if not earlier:
             epoch = ctx.journal.epoch
             number = f"{len(self._latest) + 1}" + (f".{epoch}" if epoch > 1 else "")
             item = replace(item, id=("r" if item.is_entry else "e") + number)
-        item = replace(item, member=ctx.path, key=ctx.key, content="")
+        return self.put(replace(item, member=ctx.path, key=ctx.key))
+
+    def put(self, item: Item) -> Item:
+        """Store an item under its id, whatever is left of the quota."""
+        earlier = self.get(item.id)
+        item = replace(item, revision=earlier.revision + 1 if earlier else 1, content="")
         item = self._log.append(item, "register" if item.is_entry else "evidence")
         self._learn(item)
         return item
@@ -110,11 +136,15 @@ class EvidenceStore:
     def _with_content(self, item: Item) -> Item:
         if item.is_entry:
             return item
-        return replace(item, content=arguments_of(self._team, item.key, item.call)["content"])
+        if item.cites:
+            return replace(item, content=quotation(self._journal, *item.cites)[1])
+        arguments = call_at(self._journal, item.key, item.call).args
+        return replace(item, content=arguments.get("content") or "")
 
-    def _admit(self, item: Item) -> None:
-        quota = self._quota
-        if len(self.changes) >= quota.items or self._characters + item.size > quota.characters:
+    def admit(self, items: Sequence[Item]) -> None:
+        """Raise `Refusal` unless all of `items` fit in the quota."""
+        quota, size = self._quota, self._characters + sum(item.size for item in items)
+        if len(self.changes) + len(items) > quota.items or size > quota.characters:
             raise Refusal(
                 f"The team can record {quota.items:,} items and {quota.characters:,} characters, "
                 "and this does not fit in what is left. Put it in your answer instead."
@@ -132,4 +162,4 @@ def latest(changes: Iterable[Item]) -> list[Item]:
 
 
 def _wording(item: Item) -> tuple[str, ...]:
-    return item.member, item.kind, item.text, item.source, item.content
+    return item.member, item.kind, item.text, item.source, item.content, *(item.cites or ())

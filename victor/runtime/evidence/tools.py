@@ -5,46 +5,52 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec.structs import replace
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, StringConstraints, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
 
 from victor.journal.plain import as_text
 from victor.runtime.assignment import Refusal, TeamTool
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
+from victor.runtime.evidence.citing import cited_call, quotation
 from victor.runtime.evidence.log import once
-from victor.runtime.evidence.store import EvidenceStore, Item, Status, latest
+from victor.runtime.evidence.store import EvidenceStore, Item, latest
 from victor.text import shorten
 
 Visible: TypeAlias = Callable[[AssignmentContext, Item], bool]
 Line: TypeAlias = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)
 ]
+Start: TypeAlias = Annotated[int, Field(ge=0), WithJsonSchema({"type": "integer"})]
 
 _PAGE = 12_000
+_TEXTS = {"type": "array", "items": {"type": "string"}}
 
 
 class NewEvidence(BaseModel):
     summary: Line
-    content: str = Field(max_length=1_000_000)
-    kind: Literal["evidence", "artifact"] = "evidence"
-    source: str = Field("", max_length=2000, description="Such as a path, URL or command.")
+    content: str | None = Field(None, max_length=1_000_000)
+    call: str | None = None
+    kind: SkipJsonSchema[Literal["evidence", "artifact"]] = "evidence"
+    source: SkipJsonSchema[str] = Field("", max_length=2000)
 
 
 class EvidencePage(BaseModel):
     id: str
-    start: int = Field(0, ge=0)
+    start: Start = 0
 
 
 class EntryUpdate(BaseModel):
-    id: str | None = Field(None, description="The entry to change. Leave it out for a new one.")
-    kind: Literal["finding", "question"] | None = None
+    id: str | None = None
+    kind: Literal["finding", "question", "task"] | None = None
     text: Line | None = None
-    status: Status | None = None
-    evidence: list[str] = Field([], max_length=100, description="Ids of evidence to add.")
+    status: Literal["open", "resolved"] | None = None
+    evidence: Annotated[list[str], Field(max_length=100), WithJsonSchema(_TEXTS)] = []
 
 
 class RegisterPage(BaseModel):
-    start: int = Field(0, ge=0)
+    id: str | None = None
+    start: Start = 0
 
 
 @dataclass(frozen=True)
@@ -83,16 +89,15 @@ def tools_for(
         tool(
             NewEvidence,
             clerk.record_evidence,
-            "Keep something that you observed (evidence) or made (artifact) for your team.",
+            "Share content, or quote a tool result by its call id.",
         ),
-        tool(EvidencePage, clerk.read_evidence, "Read evidence or an artifact by its id."),
+        tool(EvidencePage, clerk.read_evidence, "Read evidence by its id."),
         tool(
             EntryUpdate,
             clerk.update_register,
-            "Add a finding or an open question to the team's register, or change an entry. "
-            "What you leave out stays as it is.",
+            "Add an entry, or change one by id. Text on a task is a note.",
         ),
-        tool(RegisterPage, clerk.read_register, "Read the team's findings and questions."),
+        tool(RegisterPage, clerk.read_register, "Read the team's plan and findings, or any id."),
     ]
 
 
@@ -102,47 +107,57 @@ class _EvidenceTools:
     visible: Visible
 
     def record_evidence(self, ctx: AssignmentContext, step: str, new: NewEvidence) -> object:
-        item = Item(
-            kind=new.kind, text=new.summary, source=new.source, content=new.content, call=step
-        )
-
         def record() -> str:
-            return (
-                self.evidence_store.twin_of(ctx, item) or self.evidence_store.write(ctx, item)
-            ).id
+            store, cites = self.evidence_store, cited_call(ctx, new.call) if new.call else None
+            source, content = quotation(ctx.journal, *cites) if cites else (new.source, new.content)
+            if content is None:
+                raise Refusal("Give the `content`, or in `call` the id of a call to quote.")
+            item = Item(
+                kind=new.kind,
+                text=new.summary,
+                source=source,
+                content=content,
+                call=step,
+                cites=cites,
+            )
+            return (store.twin_of(ctx, item) or store.write(ctx, item)).id
 
         return {"id": once(ctx, step, record)}
 
     def read_evidence(self, ctx: AssignmentContext, step: str, page: EvidencePage) -> object:
-        item = self.evidence_store.get(once(ctx, step, lambda: self._find(ctx, page.id).id))
-        assert item
-        end = page.start + _PAGE
-        rest = {"next_start": end} if end < len(item.content) else {}
-        return item.outline() | {"content": item.content[page.start : end]} | rest
+        return self._page_of(once(ctx, step, lambda: self._find(ctx, page.id).id), page.start)
 
     def update_register(self, ctx: AssignmentContext, step: str, update: EntryUpdate) -> object:
         def merge() -> dict[str, Any]:
             entry = self._entry_for(ctx, update)
             cited = [self._find(ctx, id).id for id in update.evidence]
-            merged = replace(
-                entry,
-                **update.model_dump(include={"kind", "text", "status"}, exclude_none=True),
-                evidence=tuple(dict.fromkeys([*entry.evidence, *cited])),
-            )
+            evidence = tuple(dict.fromkeys([*entry.evidence, *cited]))
+            merged = replace(entry, **_changes(ctx, entry, update), evidence=evidence)
             written = self.evidence_store.write(ctx, merged)
             return {"id": written.id, "revision": written.revision}
 
         return once(ctx, step, merge)
 
     def read_register(self, ctx: AssignmentContext, step: str, page: RegisterPage) -> object:
-        def read() -> dict[str, Any]:
+        def read() -> dict[str, Any] | None:
+            if item := page.id and self._visible(ctx, page.id):
+                return item.outline() if item.is_entry else None
+            if page.id:
+                raise Refusal(f"Nothing has the id {shorten(page.id, 80)!r}. Leave `id` out.")
             items = latest(self.evidence_store.changes)
             entries = [item for item in items if item.is_entry and self.visible(ctx, item)]
             shown = _filling_a_page(entries[page.start :])
             end = page.start + len(shown)
             return {"entries": shown} | ({"next_start": end} if end < len(entries) else {})
 
-        return once(ctx, step, read)
+        # Evidence never changes, so the journal need not hold what was read of it.
+        return once(ctx, step, read) or self._page_of(page.id or "", page.start)
+
+    def _page_of(self, id: str, start: int) -> object:
+        item, end = self.evidence_store.get(id), start + _PAGE
+        assert item
+        rest = {"next_start": end} if end < len(item.content) else {}
+        return item.outline() | {"content": item.content[start:end]} | rest
 
     def _entry_for(self, ctx: AssignmentContext, update: EntryUpdate) -> Item:
         if update.id:
@@ -151,17 +166,36 @@ class _EvidenceTools:
             raise Refusal("Give the `text` of a new entry, or the `id` of the one to change.")
         new = Item(kind=update.kind or "finding", text=update.text)
         twin = self.evidence_store.twin_of(ctx, new)
-        return replace(twin, status="open") if twin and twin.text == new.text else new
+        if twin is None or twin.text != new.text:
+            return new
+        return twin if twin.supervisor else replace(twin, status="open")
+
+    def _visible(self, ctx: AssignmentContext, id: str) -> Item | None:
+        item = self.evidence_store.get(id)
+        return item if item and self.visible(ctx, item) else None
 
     def _find(self, ctx: AssignmentContext, id: str, *, entry: bool = False) -> Item:
-        item = self.evidence_store.get(id)
-        if item and self.visible(ctx, item):
+        if item := self._visible(ctx, id):
             if item.is_entry == entry:
                 return item
             if item.is_entry:
                 raise Refusal(f"{id!r} is no evidence, but an entry that read_register lists.")
-        what = "register entry" if entry else "evidence or artifact"
-        raise Refusal(f"There is no {what} with the id {shorten(id, 80)!r}.")
+        shown = shorten(id, 80)
+        if entry:
+            raise Refusal(f"There is no register entry {shown!r}. For a new one, leave `id` out.")
+        raise Refusal(f"There is no evidence with the id {shown!r}. record_evidence gives ids.")
+
+
+def _changes(ctx: AssignmentContext, entry: Item, update: EntryUpdate) -> dict[str, Any]:
+    """Only its supervisor words a planned task, and only the work on it changes its state."""
+    if not entry.supervisor:
+        return update.model_dump(include={"kind", "text", "status"}, exclude_none=True)
+    notes = [f"{ctx.path}: {update.text}"] if update.text not in (None, entry.text) else []
+    if not (notes or update.evidence):
+        raise Refusal(
+            "A task is done once its owner answers. You can add a note (`text`) or `evidence`."
+        )
+    return {"notes": tuple(dict.fromkeys([*entry.notes, *notes]))}
 
 
 def _filling_a_page(entries: Iterable[Item]) -> list[dict[str, Any]]:

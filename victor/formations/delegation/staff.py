@@ -1,0 +1,107 @@
+"""The members that a supervisor directs, and what each is given with a delegation."""
+
+from collections.abc import Coroutine, Mapping
+from dataclasses import replace
+from typing import Any
+
+from victor.formations.delegation import briefs
+from victor.formations.delegation.files import conflicts_after
+from victor.formations.delegation.forms import Batch, Delegation, Review
+from victor.formations.delegation.standing import Slot, Standing
+from victor.members.member import Member
+from victor.runtime.assignment import Hint, render
+from victor.runtime.assignment_context import AssignmentContext
+from victor.runtime.context import RunContext, runtime_of
+from victor.runtime.evidence import Board, EvidenceStore, Item, call_ids, store_lent_to, tools_for
+from victor.runtime.signals import MemberFailed, Stop
+
+
+class Staff:
+    """`key` is that of the supervisor's assignment, and at most `size` members work at once."""
+
+    def __init__(
+        self,
+        team: RunContext,
+        supervisor: Member,
+        members: Mapping[str, Member],
+        reviewers: tuple[str, ...],
+        size: int,
+    ) -> None:
+        self._team = team
+        self.supervisor = supervisor
+        self.key = self._key_of(supervisor.id)
+        self.members = members
+        self.workers = [id for id in members if id not in reviewers]
+        self.size = size
+        inherited = store_lent_to(team)
+        self.store = inherited or EvidenceStore(team)
+        # `read_register` reads evidence too, and each listed tool is sent with every request.
+        self.tools = [
+            replace(tool, is_listed=tool.name != "read_evidence")
+            for tool in ([] if inherited else tools_for(self.store))
+        ]
+        self.standing = Standing(team, self.key, reviewers, self.store)
+
+    def hints(self, place: str, start: int) -> list[Hint]:
+        """The members of a nested team share one assignment, and are no peers of each other."""
+        team, own = runtime_of(self._team).key, self._key_of(place)
+
+        def is_news(ctx: AssignmentContext, item: Item) -> bool:
+            is_progress = item.key == item.supervisor
+            return item.is_within(team) and not item.is_within(own) and not is_progress
+
+        return [call_ids, Board(self.store, start, is_news)]
+
+    def fill(self, batch: Batch) -> Coroutine[Any, Any, list[Slot]]:
+        """What the members are given is settled at once, since other work goes on meanwhile."""
+        return self._fill(batch, [self._options(batch, d) for d in batch.delegations])
+
+    async def _fill(self, batch: Batch, options: list[dict[str, Any]]) -> list[Slot]:
+        team, pairs = self._team, zip(batch.delegations, options, strict=True)
+        slots = await team.gather(self._slot(batch, *pair) for pair in pairs)
+        conflicts = await conflicts_after(team, batch.id, self.key)
+        team.tolerate(slot.outcome for slot in slots)
+        return [replace(slot, conflicts=conflicts) for slot in slots]
+
+    async def _slot(self, batch: Batch, delegation: Delegation, options: dict[str, Any]) -> Slot:
+        if not delegation.starts:
+            return Slot(delegation, None)
+        try:
+            result = await self._team.ask(
+                self.members[delegation.member], delegation.task, **options
+            )
+        except MemberFailed as failure:
+            if failure.cause != "model":
+                return Slot(delegation, failure)
+            # No reassignment mends an outage. A signal also passes a function's `except`.
+            runtime_of(self._team).run.halt(stop := Stop("failed", str(failure)))
+            raise stop from failure
+        if delegation.member in self.workers:
+            return Slot(delegation, result)
+        return Slot(delegation, result, result.value, batch.answer)
+
+    def _options(self, batch: Batch, delegation: Delegation) -> dict[str, Any]:
+        team, standing, id = self._team, self.standing, delegation.member
+        key = f"batch/{batch.number}/{id}"
+        labels = {"batch_id": batch.id, "delegation_id": delegation.id}
+        labels |= {"task_id": delegation.entry} if delegation.entry else {}
+        options: dict[str, Any] = {
+            "key": key,
+            "remember": True,
+            "tools": self.tools,
+            "hints": self.hints(key, batch.position),
+            "labels": {**runtime_of(team).defaults.get("labels", {}), **labels},
+            "after": list(standing.results.values()),
+        }
+        has_answered = id in standing.results or id in standing.reviewed
+        knows = has_answered and briefs.remembers(self.members[id])
+        task = "" if knows else render(team.task)
+        if id in self.workers:
+            briefing = briefs.worker(self.supervisor.id, "" if task == delegation.task else task)
+            return options | {"briefing": briefing, "given": briefs.for_task(delegation, standing)}
+        given = briefs.for_review(task, id, batch, standing, knows=knows)
+        briefing = briefs.reviewer(self.supervisor.id)
+        return options | {"briefing": briefing, "given": given, "output": Review}
+
+    def _key_of(self, place: str) -> str:
+        return f"{runtime_of(self._team).key}/{place}".lstrip("/")
