@@ -52,7 +52,7 @@ def gate() -> str:
 
 
 def last_result(messages):
-    return str(messages[-1].text) or "done"
+    return str(messages[-1].text).partition("\n\n[Call ids")[0] or "done"
 
 
 def worker(id, *steps):

@@ -24,6 +24,8 @@ Pieces: TypeAlias = list[str | list[Any]]
 
 _SHORTEST = 64
 """A reference to anything shorter would save next to nothing."""
+_OVERLAP = 500
+"""A call's record holds this much of a team tool's result, and a quotation may begin in it."""
 _LINES = re.compile(r"^", re.MULTILINE)
 _OPENINGS = re.compile(r'^|(?<=")', re.MULTILINE)
 
@@ -47,11 +49,12 @@ class Quotes:
         pieces: Pieces = []
         done = 0
         for at in (opening.start() for opening in _OPENINGS.finditer(text)):
-            if at >= done and (found := self._lines.get(text[at : at + _SHORTEST])):
+            if at >= done - _OVERLAP and (found := self._lines.get(text[at : at + _SHORTEST])):
                 ref, start = found
-                length = _shared_length(self._texts[ref], start, text, at)
-                pieces += [text[done:at], [ref, start, length]]
-                done = at + length
+                length, taken = _shared_length(self._texts[ref], start, text, at), max(done - at, 0)
+                if length - taken >= _SHORTEST:
+                    pieces += [text[done:at], [ref, start + taken, length - taken]]
+                    done = at + length
         return [piece for piece in (*pieces, text[done:]) if piece]
 
     def unpack(self, pieces: Pieces) -> str:

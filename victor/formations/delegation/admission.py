@@ -42,7 +42,7 @@ def _conflicts(orders: Orders, standing: Standing, plan: Plan) -> Iterator[str]:
         if orders.answer is not None:
             yield "Only reviewers are given an `answer`."
     elif standing.under_way or plan.waiting:
-        yield "Reviewers judge finished work, and the plan has tasks left. Call wait."
+        yield "Reviewers judge finished work, and the plan has tasks left. Call wait_for_tasks."
 
 
 def _problems(orders: Sequence[Order], staff: Collection[str], standing: Standing) -> Iterator[str]:

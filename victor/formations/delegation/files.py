@@ -1,14 +1,31 @@
-"""What a team can tell of its members' files, which is nothing unless workspaces are isolated."""
+"""What a team can tell of its members' files."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from victor.journal.plain import plain
 from victor.journal.records import Noted
+from victor.members.member import Member
 from victor.runtime.assignment import Result
 from victor.runtime.context import RunContext, runtime_of
 from victor.workspaces.manager import file_work
 from victor.workspaces.merging import conflicts
 from victor.workspaces.notes import FILES, layout_of
+
+
+def may_change_files(team: RunContext, members: Iterable[Member]) -> bool:
+    """Whether there can be a diff to read. A toolset's names are not known in advance."""
+
+    def may_write(member: Member) -> bool:
+        if (names := member.adapter.tool_names) is None:
+            return bool(member.team or member.tools)
+        return "write_file" in names or "edit_file" in names
+
+    return is_isolated(team) or any(map(may_write, members))
+
+
+def is_isolated(team: RunContext) -> bool:
+    return layout_of(runtime_of(team).run.journal) is not None
 
 
 def has_changed_files(team: RunContext, result: Result) -> bool:

@@ -16,7 +16,9 @@ class Order(BaseModel):
     member_id: str
     task: str = Field(pattern=_NOT_BLANK, description="All that the member needs to know.")
     reason: SkipJsonSchema[str] = ""
-    replaces: str | None = Field(None, description="The id of a failed delegation to make up for.")
+    replaces: str | None = Field(
+        default=None, description="The id of a failed delegation to make up for."
+    )
 
 
 class Orders(BaseModel):

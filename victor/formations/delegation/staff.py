@@ -5,15 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from victor.formations.delegation import briefs
-from victor.formations.delegation.files import conflicts_after
+from victor.formations.delegation.files import conflicts_after, is_isolated, may_change_files
 from victor.formations.delegation.forms import Batch, Delegation, Review
 from victor.formations.delegation.standing import Slot, Standing
 from victor.members.member import Member
-from victor.runtime.assignment import Hint, render
+from victor.runtime.assignment import Hint, Result, render
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence import Board, EvidenceStore, Item, call_ids, store_lent_to, tools_for
 from victor.runtime.signals import MemberFailed, Stop
+from victor.workspaces.review import changed_files, diff_tool
 
 
 class Staff:
@@ -41,6 +42,8 @@ class Staff:
             for tool in ([] if inherited else tools_for(self.store))
         ]
         self.standing = Standing(team, self.key, reviewers, self.store)
+        has_files = may_change_files(team, [supervisor, *members.values()])
+        self.diff_tools = [diff_tool(team, self._all_work)] if has_files else []
 
     def hints(self, place: str, start: int) -> list[Hint]:
         """The members of a nested team share one assignment, and are no peers of each other."""
@@ -66,6 +69,10 @@ class Staff:
     async def _slot(self, batch: Batch, delegation: Delegation, options: dict[str, Any]) -> Slot:
         if not delegation.starts:
             return Slot(delegation, None)
+        if delegation.member not in self.workers and (files := await self._files_for(batch)):
+            options["given"] = {"Changed files, whose diff read_diff gives": files} | options[
+                "given"
+            ]
         try:
             result = await self._team.ask(
                 self.members[delegation.member], delegation.task, **options
@@ -77,7 +84,8 @@ class Staff:
             runtime_of(self._team).run.halt(stop := Stop("failed", str(failure)))
             raise stop from failure
         if delegation.member in self.workers:
-            return Slot(delegation, result)
+            files = await changed_files(self._team, [result], alone=True) if self.diff_tools else ""
+            return Slot(delegation, result, files=files)
         return Slot(delegation, result, result.value, batch.answer)
 
     def _options(self, batch: Batch, delegation: Delegation) -> dict[str, Any]:
@@ -101,7 +109,26 @@ class Staff:
             return options | {"briefing": briefing, "given": briefs.for_task(delegation, standing)}
         given = briefs.for_review(task, id, batch, standing, knows=knows)
         briefing = briefs.reviewer(self.supervisor.id)
+        options["tools"] = [*self.tools, *self.diff_tools]
         return options | {"briefing": briefing, "given": given, "output": Review}
+
+    def _all_work(self) -> list[Result]:
+        """Isolated work is merged into the supervisor's files. Other work stays even if it fails."""
+        slots = () if is_isolated(self._team) else self.standing.work
+        keys = [self.key, *(slot.outcome.key for slot in slots if slot.outcome)]
+        return [Result("", None, key) for key in keys]
+
+    async def _files_for(self, review: Batch) -> str:
+        """Recorded, since the supervisor's own files change from one review to the next."""
+        team, step = self._team, f"files/{review.id}"
+        if not self.diff_tools:
+            return ""
+        if (noted := runtime_of(team).noted(step)) is not None:
+            return str(noted)
+        # `changed_files` remembers its answer by the keys, so each review adds one of its own.
+        return team.note(
+            step, await changed_files(team, [*self._all_work(), Result("", None, step)])
+        )
 
     def _key_of(self, place: str) -> str:
         return f"{runtime_of(self._team).key}/{place}".lstrip("/")

@@ -52,8 +52,8 @@ class Supervision:
             TeamTool(
                 "delegate", description, Orders if reviewers else UnreviewedOrders, self._delegate
             ),
-            TeamTool("plan", briefs.PLAN, Tasks, self._add_tasks),
-            TeamTool("wait", briefs.WAIT, Waiting, self._wait),
+            TeamTool("plan_tasks", briefs.PLAN, Tasks, self._add_tasks),
+            TeamTool("wait_for_tasks", briefs.WAIT, Waiting, self._wait),
             TeamTool("waive", briefs.WAIVE, Waiving, self._waive),
         ]
         try:
@@ -61,7 +61,7 @@ class Supervision:
                 staff.supervisor,
                 team.task,
                 briefing=briefs.supervisor(team.reader, reviewers),
-                tools=[*tools, *staff.tools],
+                tools=[*tools, *staff.tools, *staff.diff_tools],
                 one_at_a_time=True,
                 hints=staff.hints(staff.supervisor.id, 0),
                 vetoes=[self._veto],
@@ -224,8 +224,13 @@ class Supervision:
         if supervisor.model is not None:
             room = min(supervisor.context_tokens or LONGEST, LONGEST)
             content = self._runtime.run.excerpts.cut(content, max(room // among, _SHORTEST_EXCERPT))
-        return slot.outline() | {
-            "content": content,
-            "objection_kind": slot.review.objection_kind if slot.review else None,
-            "content_truncated": content != slot.content,
-        }
+        files = {"changed_files": slot.files.splitlines()} if slot.files else {}
+        return (
+            slot.outline()
+            | files
+            | {
+                "content": content,
+                "objection_kind": slot.review.objection_kind if slot.review else None,
+                "content_truncated": content != slot.content,
+            }
+        )
