@@ -113,7 +113,7 @@ class Staff:
         return options | {"briefing": briefing, "given": given, "output": Review}
 
     def _all_work(self) -> list[Result]:
-        """Isolated work is merged into the supervisor's files. Other work stays even if it fails."""
+        """Isolated work is merged into the supervisor's files. Other work stays if it fails."""
         slots = () if is_isolated(self._team) else self.standing.work
         keys = [self.key, *(slot.outcome.key for slot in slots if slot.outcome)]
         return [Result("", None, key) for key in keys]
