@@ -100,13 +100,13 @@ def pick(prompt, build):
 def experiment(prompt, build, suspects, may_split):
     """Test a team's suspects, and report. Returns the finding if it leaves several."""
     work = {"question": "Is the fault in my stages?", "method": "Revert them and run the tests."}
-    setup = f"build {build} without {' '.join(suspects)}"
+    inputs = f"build {build} without {' '.join(suspects)}"
     if "declare_work" in prompt:
-        yield call("declare_work", scope=suspects, **work)
+        yield call("declare_work", inputs=inputs, scope=suspects, **work)
     result = yield call("run_tests", build=build, revert=suspects)
     if result == "PASSED" and not may_split:
         suspects = yield from bisect(build, suspects)
-    noted = json.loads((yield call("record_evidence", summary=setup, content=result)))
+    noted = json.loads((yield call("record_evidence", summary=inputs, content=result)))
     finding = {"evidence": [noted["id"]]}
     if result != "PASSED":
         team = field(prompt, "team")

@@ -149,6 +149,29 @@ async def test_an_invalid_operation_is_stopped_after_three():
     assert (output["status"], len(member.model.calls)) == ("failed", 3)
 
 
+async def test_an_answer_that_is_repeated_is_judged_once():
+    judge = ScriptedModel.always({"accepted": False})
+    member = worker(a=[ANSWER] * 50)
+    output, _ = await run(judged_by(judge, member, teams="a"))
+    assert (output["status"], len(member.model.calls), len(judge.calls)) == ("failed", 4, 1)
+
+
+async def test_nulls_and_a_name_in_place_of_a_list_are_understood():
+    sloppy = share("the cache", answers=True, to="b", sources="", supports=None, evidence=None)
+    _, shown = await run(portfolio([worker(a=[sloppy])], "ab"))
+    assert shown["Findings"][0][-1].startswith("b: ")
+
+
+async def test_a_team_hears_that_its_answer_fell_and_is_not_asked_to_share_it_again():
+    def until_told(seen):
+        return "I wait." if "There is news" in seen.last else call("probe")
+
+    first = [share("the clock", answers=True), *[until_told] * 30]
+    member = worker(tools=[probe], a=lambda s: [ANSWER] if "That is not it" in s.text else first)
+    assert (await portfolio([member], "a").ainvoke(TASK))["result"] == "the cache"
+    assert not any("A reply is not judged" in sent for sent in prompts(member))
+
+
 async def test_a_function_still_reads_a_refusal_as_an_outcome():
     async def solver(task, ctx):
         work = {"expected_version": 0, "question": "Why?", "method": "Look."}

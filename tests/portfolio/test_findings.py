@@ -97,7 +97,7 @@ def test_a_declared_replication_counts_but_only_with_evidence_of_its_own(rig, fi
 
 def test_the_host_fills_in_the_work_that_a_finding_came_of(rig):
     def share():
-        return rig.state.findings[rig.as_team("a", ShareFinding(claim="So.")).id]
+        return rig.state.findings[rig.as_team("a", ShareFinding(claim=str(len(rig.stored)))).id]
 
     undeclared = share()
     first, second = rig.declare("a").id, rig.declare("a").id

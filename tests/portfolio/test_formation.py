@@ -311,7 +311,7 @@ async def test_usage_is_split_by_what_each_call_went_on():
     output, _ = await run(portfolio([worker(tools=[probe], a=first, b=script)], "ab", settings))
     calls = {use: total["model_calls"] for use, total in output["portfolio"]["usage"].items()}
     assert calls == {
-        "independent": 4,
+        "independent": 3,
         "replication": 1,
         "repeats": 2,
         "communication": 5,
@@ -321,7 +321,7 @@ async def test_usage_is_split_by_what_each_call_went_on():
 
 async def test_teams_of_functions_cannot_go_on_for_ever():
     async def nag(task, ctx):
-        finding = {"claim": "the clock", "answers": True}
+        finding = {"claim": f"guess {len(task)}", "answers": True}
         return await ctx.use("offer", "share_finding", finding)
 
     output, _ = await run(portfolio([nag], team=RETURN, budget=5))

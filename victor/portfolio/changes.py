@@ -41,7 +41,7 @@ def propose_change(tx: Transaction, change: ProposeChange) -> Outcome:
         raise Refused("stale", "Your team is being stopped, and proposes nothing.", stint.charter)
     tx.expect(change.expected_version)
     displaced, made, needs = _SHAPES[change.kind]
-    if change.kind in ("split", "retask") and not change.teams:
+    if change.kind in ("split", "retask", "retire") and not change.teams:
         change = change.but(teams=(stint.team,))
     names = [approach.team for approach in change.into]
     is_renamed = change.kind == "retask" and names != [*change.teams]

@@ -162,7 +162,7 @@ class Driver:
                 briefing=prompts.work(self._state.head.policy, successor),
                 given=given,
                 tools=equipment.tools(),
-                hints=[equipment.warn],
+                hints=[equipment.announce, equipment.warn],
                 vetoes=[equipment.remind] if kind_of(member) == "model" and not successor else [],
                 after=after,
                 afresh=True,

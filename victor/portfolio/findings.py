@@ -27,6 +27,12 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         to=tuple(team for team in dict.fromkeys(share.to + intent.followers) if team != stint.team),
         sealed=share.sealed or state.head.policy.sealed,
     )
+    earlier = state.findings.get(state.by_claim.get((stint.team, share.claim), ""))
+    if earlier and all(getattr(earlier, name) == value for name, value in share):
+        reason = (
+            f"You have shared this as {earlier.id}, which is {earlier.state}. {earlier.verdict}"
+        )
+        raise Refused("denied", reason.strip(), earlier.id)
     finding = Finding(
         **dict(share),
         id=f"f{len(state.findings) + 1}",
@@ -49,8 +55,8 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         tx.put(other.but(review=other.review + 1))
     if share.completes and is_held:
         close(tx, intent, "completed")
-    review = " It will be checked. You are told if it fails." if finding.review else ""
-    return tx.outcome("recorded", finding.id, f"{finding.id} is {finding.state}.{review}")
+    review = " It will be checked, and you are told if it fails." * state.awaits_verdict(finding.id)
+    return tx.outcome("recorded", finding.id, f"{finding.id} is on record.{review}")
 
 
 def _current_work(tx: Transaction) -> Intent:

@@ -31,6 +31,7 @@ REMINDER = (
     "share_finding with it as `claim` and answers=true. Share any other new result without "
     "`answers`. If you have none, go on working, or reply again to stop."
 )
+NEWS = "[There is news for your team. Call read_portfolio to get it.]"
 RESUMED = "The run ended without a verified answer, and was resumed. Try what you have not yet."
 
 LATEST = 20

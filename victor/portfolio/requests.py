@@ -7,7 +7,7 @@ needed, is `Unlisted`: it is accepted, and left out of the schema.
 from collections.abc import Container
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema as Unlisted
 
 Text: TypeAlias = Annotated[str, Field(max_length=20_000)]
@@ -54,6 +54,11 @@ class Approach(Value):
         return ""
 
 
+def _as_list(given: Any) -> Any:
+    """Models often give one name in place of a list of one."""
+    return tuple(filter(None, [given])) if isinstance(given, str) else given
+
+
 def _array_of(items: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema({"type": "array", "items": items})
 
@@ -64,7 +69,7 @@ _NEW_TEAM = {
     "properties": {"team": _STRING, "approach": _STRING},
     "required": ["team", "approach"],
 }
-Listed: TypeAlias = Annotated[Names, _array_of(_STRING)]
+Listed: TypeAlias = Annotated[Names, BeforeValidator(_as_list), _array_of(_STRING)]
 """Its schema leaves out the bounds, which parsing enforces."""
 Purpose: TypeAlias = Annotated[
     Literal["explore", "compete", "replicate", "reuse"],
@@ -72,12 +77,22 @@ Purpose: TypeAlias = Annotated[
 ]
 
 
+class Arguments(Value):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        """Some models send null for each argument that they do not use."""
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if value is not None}
+
+
 class RegisterTeam(Value):
     expected_version: int
     charter: Approach
 
 
-class DeclareWork(Value):
+class DeclareWork(Arguments):
     """Claim work, so that no team repeats it."""
 
     question: Said
@@ -95,7 +110,7 @@ class DeclareWork(Value):
     if_taken: Unlisted[Literal["decline", "rescope", "hand_off"]] = "decline"
 
 
-class ShareFinding(Value):
+class ShareFinding(Arguments):
     """Report the result of your work."""
 
     claim: Said
@@ -120,7 +135,7 @@ class ShareFinding(Value):
     completes: Unlisted[bool] = True
 
 
-class ProposeChange(Value):
+class ProposeChange(Arguments):
     """Ask to replace `teams` with `into`."""
 
     kind: Literal["create", "split", "merge", "retask", "retire", "rollback"]

@@ -62,6 +62,8 @@ class State:
         """By finding, its team's last one and those that were delivered to the team since."""
         self._fresh: defaultdict[str, list[str]] = defaultdict(list)
         """By team, what its next finding will be informed by."""
+        self.by_claim: dict[tuple[str, str], str] = {}
+        """By team and claim, the latest such finding."""
         self.under_review: dict[str, Finding] = {}
         self.verified: dict[str, Finding] = {}
         self.answers: dict[str, Finding] = {}
@@ -121,6 +123,7 @@ class State:
     def _put_finding(self, finding: Finding) -> None:
         if finding.id not in self.findings:
             self.known[finding.team][finding.id] = self.with_results[finding.team] = None
+            self.by_claim[finding.team, finding.claim] = finding.id
             self.latest_work[finding.team] = finding.intent
             work = self.open.get(finding.intent)
             is_replica = work and work.purpose == "replicate"

@@ -30,6 +30,7 @@ class Equipment:
         self._stint = stint
         self._has_shared = False
         self._was_reminded = False
+        self._announced: set[str] = set()
         self.notes: list[str] = []
         """What the team's members have replied."""
 
@@ -67,6 +68,12 @@ class Equipment:
         is_late = calls <= max(_FEWEST_WARNED, policy.budget // 20)
         return prompts.warning(max(1, calls), policy) if is_late else ""
 
+    def announce(self, ctx: AssignmentContext, turn: int) -> str:
+        """A hint, once for each piece of news. The team chooses when to be delivered it."""
+        waiting = {letter.id for letter in self._state.deliverable(self._stint.team)}
+        is_new, self._announced = bool(waiting - self._announced), waiting
+        return prompts.NEWS if is_new else ""
+
     async def remind(self, ctx: AssignmentContext, turn: int, answer: Any) -> str | None:
         """A veto that objects once. It lets a reply stand that format 1 took without asking."""
         self.notes.append(render(answer))
@@ -82,6 +89,9 @@ class Equipment:
         """Whether the team has shared nothing, or would end the run with no answer on offer."""
         state, facts, team = self._state, self._ledger.facts, self._stint.team
         if self._was_reminded or state.head.answer or is_waiting(state, team):
+            return False
+        if any(state.deliverable(team)):
+            # Its next stint begins with the news, which may be that its answer was refused.
             return False
         if not state.is_current(state.stints[self._stint.id]) or not facts.has_calls(state, team):
             return False
