@@ -1,7 +1,7 @@
 """What every formation is: a short async function over a run context."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence, Set
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,27 @@ from victor.runtime.context import RunContext, runtime_of
 from victor.text import nearest, shorten
 
 _DESCRIPTION = 300
+
+
+@dataclass(frozen=True)
+class Change:
+    """A team's members by id, as its unfinished run has them and as they are now."""
+
+    old: Sequence[str]
+    new: Sequence[str]
+    started: Set[str]
+    """The old members that have begun any work."""
+    named: Set[str]
+    """Those, and the old members that any other record mentions."""
+    has_items: bool
+    has_answered: bool
+    """Whether the team has given an answer that the run has built on."""
+
+    @property
+    def keeps_stages(self) -> bool:
+        """Whether a team that is still at work is unchanged up to its last member to begin."""
+        done = max((n for n, id in enumerate(self.old, 1) if id in self.started), default=0)
+        return not self.has_answered and self.old[:done] == self.new[:done]
 
 
 @dataclass(frozen=True)
@@ -33,6 +54,10 @@ class Formation:
         Raises `ConfigurationError` if these members do not fit the formation.
         """
         return {}
+
+    def allows(self, change: Change) -> bool:
+        """Whether a run takes the same recorded steps after this change of its members."""
+        return False
 
     async def run(self, team: RunContext) -> Any:
         """Return the team's answer: text, plain data, a Pydantic model, or a member's `Result`."""

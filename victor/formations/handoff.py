@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Formation, introduce, require_member, takes_lent_tools
+from victor.formations.base import Change, Formation, introduce, require_member, takes_lent_tools
+from victor.journal.records import CallEnded
 from victor.runtime.assignment import Participant, Refusal, Result, TeamTool
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.briefing import Briefing
@@ -41,6 +42,9 @@ class Handoff(Formation):
             raise ConfigurationError("A hand-off needs at least two members.")
         return {"start": require_member("start", self.start or members[0], members)}
 
+    def allows(self, change: Change) -> bool:
+        return change.named <= {*change.new}
+
     async def run(self, team: RunContext) -> Result:
         holder = await self._opener(team)
         options: dict[str, Any] = {"remember": True}
@@ -70,7 +74,7 @@ class Handoff(Formation):
                 f"{start.id!r} is a graph or a team, which cannot be lent `hand_off`. "
                 "Name a model or a function as `start`."
             )
-        last = await team.last_note(_FLOOR)
+        last = runtime_of(team).noted(f"{_FLOOR}0") or await team.last_note(_FLOOR)
         return next((m for m in team.members if m.id == last and takes_lent_tools(m)), start)
 
     async def _hand_off(
@@ -83,7 +87,10 @@ class Handoff(Formation):
         call: HandOff,
     ) -> str:
         others = [member.id for member in team.members if member is not holder]
-        if passes >= self.max_passes and not runtime_of(team).noted(f"pass/{passes}"):
+        # The members and the bound may have changed since a call was first answered.
+        if (ended := ctx.get(CallEnded, step)) and ended.status != "ok":
+            raise Refusal(ended.result)
+        if passes >= self.max_passes and not ended:
             raise Refusal("It has been passed on too often. Answer it yourself, as best you can.")
         if call.to not in others:
             raise Refusal(f"{call.to!r} is not a colleague. {nearest(call.to, others)}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from victor.formations.base import Formation, introduce, is_function
+from victor.formations.base import Change, Formation, introduce, is_function
 from victor.formations.items import each_item
 from victor.runtime.assignment import Result, labelled, render
 from victor.runtime.briefing import Briefing
@@ -19,6 +19,9 @@ class Pipeline(Formation):
 
     By default they are, up to the first function, which may be there to keep something from them.
     """
+
+    def allows(self, change: Change) -> bool:
+        return change.keeps_stages
 
     async def run(self, team: RunContext) -> Result | str:
         briefings = self._briefings(team)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from victor.formations.base import Formation, introduce
+from victor.formations.base import Change, Formation, introduce
 from victor.runtime.assignment import Result, labelled
 from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
@@ -10,6 +10,9 @@ from victor.runtime.context import RunContext
 
 @dataclass(frozen=True)
 class Sequential(Formation):
+    def allows(self, change: Change) -> bool:
+        return change.keeps_stages
+
     async def run(self, team: RunContext) -> str:
         texts: dict[str, str] = {}
         last: list[Result] = []

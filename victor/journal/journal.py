@@ -10,7 +10,7 @@ from victor.errors import StoreError
 from victor.journal.codec import decode_commit, encode_commit
 from victor.journal.pages import Pages, commit_key, page_name
 from victor.journal.plain import encode
-from victor.journal.records import AnyRecord, Commit, Record, Step
+from victor.journal.records import AnyRecord, Commit, Record, Replied, Step, ToolCall
 from victor.journal.view import RunView
 
 R = TypeVar("R", bound=Record)
@@ -47,6 +47,12 @@ class Journal:
     def get(self, kind: type[R], key: str, step: Step = "") -> R | None:
         """The latest record of this type at this place."""
         return self._index.get((kind, key, step))
+
+    def call_at(self, key: str, step: Step) -> ToolCall | None:
+        """The call in a model's reply that `step` stands for, if it stands for one."""
+        turn, _, index = str(step).partition("/")
+        reply = self.get(Replied, key, int(turn)) if turn.isdecimal() else None
+        return reply.calls[int(index)] if reply and index.isdecimal() else None
 
     async def refresh(self) -> list[Commit]:
         """Read, and return, the commits made since the last read. This takes nothing over.

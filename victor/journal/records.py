@@ -47,7 +47,7 @@ class Record(Data, frozen=True, kw_only=True, tag=True, tag_field="is"):
 
 
 class Shape(Data, frozen=True):
-    """What must stay the same for a run to go on: who plays which part."""
+    """Who plays which part. It may change only as far as the run's steps allow."""
 
     id: str
     kind: str
@@ -80,9 +80,10 @@ class RunStarted(Record, frozen=True, kw_only=True):
 
 
 class RunEntered(Record, frozen=True, kw_only=True):
-    """A process took the run up again, under these limits."""
+    """A process took the run up again, under these limits. `shape` is given if it has changed."""
 
     limits: dict[str, float] = {}
+    shape: Shape | None = None
 
 
 class RunEnded(Record, frozen=True, kw_only=True):
@@ -102,9 +103,12 @@ class RunEnded(Record, frozen=True, kw_only=True):
 
 
 class MemberStarted(Record, frozen=True, kw_only=True):
+    """`given` holds short digests of the member's prompt, its instructions and its tools."""
+
     member: str
     brief: str = ""
     labels: dict[str, str] = {}
+    given: tuple[str, ...] = ()
 
 
 class MemberEnded(Record, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ from victor.journal.records import (
     RunEnded,
     RunEntered,
     RunStarted,
+    Shape,
     Step,
     Withdrawn,
 )
@@ -72,6 +73,8 @@ class Uncounted(NamedTuple):
 class RunView:
     def __init__(self) -> None:
         self.started: RunStarted | None = None
+        self.shape: Shape | None = None
+        """That of the team which last took the run up."""
         self.ended: RunEnded | None = None
         """How the last entrant left, or None if it is still there or crashed."""
         self.generation = 0
@@ -125,9 +128,9 @@ class RunView:
             case Decided() | Withdrawn():
                 self._close(record)
             case RunStarted():
-                self.started, self.ended = record, None
+                self.started, self.shape, self.ended = record, record.shape, None
             case RunEntered():
-                self.ended = None
+                self.shape, self.ended = record.shape or self.shape, None
             case RunEnded():
                 self._end(record)
 

@@ -2,23 +2,27 @@
 
 import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol, cast, runtime_checkable
 
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
 from victor.calls.caching import PromptCache
+from victor.calls.tool import Tool
 from victor.errors import ConfigurationError
 from victor.journal.records import Shape
 from victor.members.function import FunctionAdapter
 from victor.members.model import ModelAdapter
 from victor.members.settings import MemberSettings
+from victor.members.structured import schema_of
 from victor.runtime.assignment import Assignment
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.limits import Limits, Price, require_number
 from victor.runtime.reads import Reads
+from victor.text import digest
 
 _ID = re.compile(r"\w[\w .-]{0,63}")
 _SETTINGS = {"function": {"timeout", "policy"}}
@@ -117,6 +121,28 @@ class Member(MemberSettings):
             return Shape(self.id, team.shape.kind, team.shape.members, team.shape.roles)
         return Shape(self.id, self.adapter.kind)
 
+    def fingerprint(self, assignment: Assignment) -> tuple[str, ...]:
+        if self.adapter.kind == "function" or self.team:
+            return (_short(assignment.prompt()),)
+        instructions = self.instructions if isinstance(self.instructions, str) else ""
+        briefing, output = assignment.briefing, assignment.output or self.output
+        lent = [(tool.name, tool.description) for tool in assignment.tools]
+        return (
+            _short(assignment.briefed_prompt()),
+            _short(instructions, assignment.role, briefing and briefing.text),
+            _short(self._own_tools, lent, output and schema_of(output)),
+        )
+
+    @cached_property
+    def _own_tools(self) -> str:
+        tools = self.known_tools.values()
+        return _short([(t.name, t.source.description, t.signature.schema) for t in tools])
+
+    @property
+    def known_tools(self) -> Mapping[str, Tool]:
+        """Those that can be told without running anything, under the member's policy."""
+        return getattr(self.adapter, "known_tools", {})
+
     async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
         if self.output and not assignment.output:
             assignment = replace(assignment, output=self.output)
@@ -183,6 +209,10 @@ class Member(MemberSettings):
         ):
             if not fits:
                 raise ConfigurationError(f"The {name} of {self.id!r} must be {expected}.")
+
+
+def _short(*parts: object) -> str:
+    return digest(*parts, length=6)
 
 
 def _takes_one(function: Any) -> bool:

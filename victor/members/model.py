@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from langgraph.pregel import Pregel
 
 from victor.calls.policy import Policy
 from victor.calls.screening import input_filters
+from victor.calls.tool import Tool
 from victor.errors import ConfigurationError
 from victor.journal.records import Noted
 from victor.members.chat import Chat, may_be_listed
@@ -61,6 +62,10 @@ class ModelAdapter:
         self._toolbox = Toolbox(member.id, member.tools, policy, more)
         self._surroundings = surroundings_of(t.source for t in self._toolbox.tools.values())
         self._config: ModelConfig | None = None
+
+    @property
+    def known_tools(self) -> Mapping[str, Tool]:
+        return self._toolbox.tools
 
     @property
     def tool_names(self) -> Collection[str] | None:

@@ -52,7 +52,7 @@ def record_of(
         step=turn,
         content=content,
         calls=_calls(message, turn, ending),
-        author=author if extras else "",
+        author=author,
         extras=extras,
         ending=ending,
     )
@@ -77,7 +77,7 @@ def charged(reply: Replied, given: BaseMessage | None, pricing: Pricing) -> Repl
 def message_of(reply: Replied, reader: str) -> AIMessage:
     """Signed blocks are valid only for their author, and only if they ran to their end."""
     calls = [{"name": legal_name(c.name), "args": c.args, "id": c.id} for c in reply.calls]
-    if reply.author == reader:
+    if reply.extras and reply.author == reader:
         if reply.ending in ("done", "paused"):
             content = reply.content
             if not isinstance(content, str):

@@ -25,6 +25,7 @@ _BRIEF = 300
 
 async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Assignment) -> Result:
     """Have the member do its assignment, or replay what it did."""
+    ctx.run.on_assignment(ctx, assignment)
     ended, scopes = ctx.get(MemberEnded), ctx.run.steering.scopes
     scopes[ctx.key] = ctx.scope
     if ctx.key in ctx.journal.view.steering.stopped:
@@ -34,7 +35,7 @@ async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Ass
             await _rebuild_transcript(ctx, member, assignment)
             raise MemberFailed(ctx.path, ctx.key, ended.text or "", ended.cause)
         if not ctx.get(MemberStarted) or (ended and ended.status == "failed"):
-            await _start(ctx, assignment)
+            await _start(ctx, member, assignment)
         return await _work(ctx, member, assignment)
     finally:
         scopes.pop(ctx.key, None)
@@ -58,11 +59,11 @@ async def _rebuild_transcript(
             await member.work(ctx, assignment)
 
 
-async def _start(ctx: AssignmentContext, assignment: Assignment) -> None:
+async def _start(ctx: AssignmentContext, member: Participant, assignment: Assignment) -> None:
     await ctx.begin()
     brief = shorten(ctx.run.screen(render(assignment.task)), _BRIEF)
-    labels = dict(assignment.labels)
-    started = MemberStarted(key=ctx.key, member=ctx.path, brief=brief, labels=labels)
+    labels, given = dict(assignment.labels), member.fingerprint(assignment)
+    started = MemberStarted(key=ctx.key, member=ctx.path, brief=brief, labels=labels, given=given)
     ctx.journal.append(started)
 
 
@@ -72,7 +73,7 @@ async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignm
             for hook in assignment.hooks:
                 await stack.enter_async_context(hook.around(ctx, assignment))
                 ctx.after_call.append(partial(hook.after_call, ctx))
-            value = await ctx.run.steering.with_retries(ctx.key, member.work(ctx, assignment))
+            ctx.value = await ctx.run.steering.with_retries(ctx.key, member.work(ctx, assignment))
         if ctx.key in ctx.journal.view.steering.stopped:
             raise Stopped(ctx.scope)
     except Stopped as stopped:
@@ -97,7 +98,7 @@ async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignm
         raise
     except Exception as error:
         raise _failed(ctx, describe(error), "error") from error
-    result = Result(member.id, value, ctx.key)
+    result = Result(member.id, ctx.value, ctx.key)
     text = None if result.text == ctx.said else result.text
     _end(ctx, MemberEnded(key=ctx.key, status="completed", text=text))
     return result

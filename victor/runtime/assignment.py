@@ -120,6 +120,9 @@ class Participant(Assignee, Protocol):
     @property
     def description(self) -> str: ...
 
+    def fingerprint(self, assignment: Assignment) -> tuple[str, ...]:
+        """Digests of its prompt, its instructions and its tools, as far as it has them."""
+
     async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
         """Carry the assignment out. Called again on each replay, when it must cost nothing."""
 

@@ -46,6 +46,10 @@ class AssignmentContext:
         self.lease = SlotLease(team.pools, self.run.activity, priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
+        self.value: Any = None
+        """The member's answer, once it has given one."""
+        self.in_call: list[Callable[[str], None]] = []
+        """Each is given a call's step, in the context in which that call is about to run."""
         self.after_call: list[Callable[[bool], Awaitable[None]]] = []
         """Each follows a call that ran, and is told whether the call only reads."""
 

@@ -44,6 +44,8 @@ class Run:
         """By a prompt's beginning, the end of the call that writes it to a provider's cache."""
         self.conversation: Conversation | None = None
         """None for a plain task."""
+        self.on_assignment: Callable[..., None] = lambda ctx, assignment: None
+        """Told of each assignment that a formation gives, whether or not work on it follows."""
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
         self.broker = RequestBroker(journal, nudge=self.activity.stir)
         self.steering = Steering(journal, self.broker, self.activity, screen, durable=node.durable)

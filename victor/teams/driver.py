@@ -3,11 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
-from langchain_core.messages import BaseMessage
 from langgraph.errors import GraphDrained
 from msgspec.structs import replace
 
@@ -23,7 +22,7 @@ from victor.journal.decisions import decisions_among, interrupt_value
 from victor.journal.plain import packable
 from victor.journal.records import Noted, Requested, RunEnded, RunEntered, RunStarted
 from victor.journal.superseding import refusals
-from victor.runtime.assignment import render
+from victor.runtime.assignment import AssignmentHook, render
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits
 from victor.runtime.node import NodeContext
@@ -31,13 +30,14 @@ from victor.runtime.reads import CONTEXT_READ
 from victor.runtime.run import Run
 from victor.runtime.signals import Failure, MemberApprovalPause, Stop, Unresolved
 from victor.runtime.team import TeamRuntime
-from victor.teams.changes import require_unchanged
+from victor.teams.changes import require_fit
 from victor.teams.conversation import open_conversation
 from victor.teams.definition import TeamDefinition
 from victor.teams.identity.visit import require_standing, visited
 from victor.teams.outcome import Outcome
 from victor.teams.state import TeamInput
 from victor.text import describe, digest
+from victor.tracing import traced
 
 Returned: TypeAlias = tuple[str, dict[str, Any], dict[str, Any]]
 """A run's result, its `team_output`, and what its members' tools gave for the graph's state."""
@@ -49,7 +49,7 @@ async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Retu
     """Raises where the graph is to stop or to wait."""
     await team.prepare()
     async with visited(team, node, job) as (journal, job):
-        require_unchanged(journal, team.shape, team.everyone)
+        require_fit(journal, team)
         async with journal.entered():
             require_standing(team.name, journal)
             driver = _Driver(team, Run(journal, node, partial(shown, team.input_filters)), job)
@@ -71,11 +71,16 @@ class _Driver:
         self._limits = team.limits or Limits()
 
     async def go(self) -> Returned:
+        is_over = self._journal.view.is_over
         await self._enter()
+        with nullcontext(()) if is_over else traced(self._run) as hooks:
+            return await self._work(hooks)
+
+    async def _work(self, hooks: Sequence[AssignmentHook]) -> Returned:
         self._watch_context()
         history = await open_conversation(self._run, self._job)
         while True:
-            context = self._context(history)
+            context = self._context(history=history, hooks=hooks)
             if outcome := await self._play(context):
                 return await self._end(outcome, context)
             if self._run.steering.retried:
@@ -87,7 +92,8 @@ class _Driver:
         view, job, limits = self._journal.view, self._job, self._limits.as_data()
         ended = view.ended
         if view.started:
-            self._journal.append(RunEntered(limits=limits))
+            shape = None if view.shape == self._team.shape else self._team.shape
+            self._journal.append(RunEntered(limits=limits, shape=shape))
             await self._run.steering.refresh()
         else:
             task, items, shape = render(job.task), len(job.items or ()), self._team.shape
@@ -118,9 +124,9 @@ class _Driver:
 
         self._node.on_context_read = on_read
 
-    def _context(self, history: Sequence[BaseMessage]) -> RunContext:
+    def _context(self, **defaults: Any) -> RunContext:
         runtime = TeamRuntime(self._run, limits=self._limits, approver=self._team.approver)
-        runtime.defaults["history"] = history
+        runtime.defaults |= defaults
         return RunContext(runtime, self._team.members, self._job.task, self._job.items)
 
     async def _play(self, context: RunContext) -> Outcome | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from victor.calls.caller import Caller
 from victor.calls.policy import OTHERS, Policy
 from victor.calls.reach import reached
 from victor.calls.screening import input_filters
+from victor.calls.tool import Tool
 from victor.calls.traits import traits_of
 from victor.errors import ConfigurationError
 from victor.journal.pages import store_errors
@@ -76,6 +77,11 @@ class GraphAdapter:
         """Whether a model reads its messages. Other graphs may take a briefing for their data."""
         takes_messages = self._graph is not None and InputMapper(self._graph).takes_messages
         return takes_messages and any(True for _ in reached([self._agent], BaseChatModel))
+
+    @cached_property
+    def known_tools(self) -> Mapping[str, Tool]:
+        tools = tools_in(self._graph) if self._graph else ()
+        return {tool.name: Tool(tool, self._policy) for tool in tools}
 
     @property
     def tool_names(self) -> Collection[str] | None:

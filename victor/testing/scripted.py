@@ -20,8 +20,6 @@ from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, Field, PrivateAttr
 
-__all__ = ["Call", "Request", "ScriptError", "ScriptedModel", "Step", "call"]
-
 _CHARACTERS_PER_TOKEN = 4
 
 
