@@ -148,7 +148,7 @@ async def test_text_streams_word_by_word_with_a_delay_before_each(monkeypatch):
     async def sleep(seconds):
         seen.append(seconds)
 
-    monkeypatch.setattr("victor.testing.scripted.asyncio.sleep", sleep)
+    monkeypatch.setattr("victor.providers.scripted.asyncio.sleep", sleep)
     async for chunk in ScriptedModel("One two", delay=5).astream("Go"):
         seen.append(chunk.text)
     assert seen == [5, "One ", 5, "two", ""]

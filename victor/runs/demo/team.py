@@ -11,10 +11,10 @@ from langchain_core.runnables import RunnableConfig
 from victor.calls.traits import with_traits
 from victor.errors import ConfigurationError
 from victor.members.member import Member
+from victor.providers.scripted import ScriptedModel
 from victor.runs.demo.project import BUG, FIX, TASK
 from victor.runs.job import Job
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
-from victor.testing import ScriptedModel
 from victor.tools import edit_file, read_file, search_files, write_file
 
 Line: TypeAlias = str | AIMessage | Callable[[str], str]

@@ -1,16 +1,19 @@
-"""Replays a stored run against a team."""
+"""Test a team without a provider: script its models, or replay a stored run against it."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 from victor.errors import ConfigurationError
+from victor.providers.scripted import Call, Request, ScriptedModel, ScriptError, Step, call
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
 
     from victor.runs.replay import Replay
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+
+__all__ = ["Call", "Request", "ScriptError", "ScriptedModel", "Step", "areplay", "call", "replay"]
 
 
 async def areplay(
