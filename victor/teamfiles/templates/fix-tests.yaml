@@ -34,7 +34,7 @@ members:
     # The copy has no .venv, so activate yours before the run.
     command: python -m pytest -q
     # It runs code that the model wrote. It runs unasked in the sandbox, and asks without one.
-    ask: true
+    sandbox: true
 
 limits:
   max_model_calls: 100
