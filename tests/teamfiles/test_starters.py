@@ -9,7 +9,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from ruamel.yaml import YAML
 
 from tests.support.loopback import Loopback
-from victor import ConfigurationError, answer, approve, requests
+from tests.support.sandbox import needs_sandbox
+from victor import ConfigurationError
 from victor.teamfiles import TEMPLATES, TeamFile, find_team_files, load_team, spec, write_template
 from victor.testing import call
 from victor.workspaces import Changes
@@ -56,20 +57,17 @@ def test_the_research_starter_delegates_a_search(write, serve):
     assert "settings.toml:1: port = 8080" in done["result"]
 
 
+@needs_sandbox
 def test_the_fix_tests_starter_goes_on_until_the_command_succeeds(write, serve):
     write("def add(a, b):\n    return a - b\n", "calc.py")
     write_template("fix-tests", FILE)
-    check = f"{sys.executable} -BSc 'import calc; assert calc.add(2, 3) == 5'"
+    check = f"{Path(sys.executable).resolve()} -BSc 'import calc; assert calc.add(2, 3) == 5'"
     write(FILE.read_text().replace("python -m pytest -q", check))
     edits = [call("edit_file", path="calc.py", old=a, new=b) for a, b in ("-*", "*+")]
     app, config = load_team(str(FILE)).graph(InMemorySaver()), {"configurable": {"thread_id": "t"}}
     with Loopback(edits[0], "Tried.", edits[1], "Fixed.") as server:
         serve(server)
         state = app.invoke({"task": "Fix it."}, config)
-        for _ in edits:
-            (request,) = requests(state)
-            assert request["args"] == {"command": check}
-            state = app.invoke(answer(state, approve(request)), config)
     assert "AssertionError" in server.requests[2].messages[-1]["content"]
     assert "a - b" in Path("calc.py").read_text()
     assert Changes.of(state["team_output"]).apply() == ["calc.py"]

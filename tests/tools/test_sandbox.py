@@ -1,15 +1,19 @@
 """The sandbox, on files and listeners that the tests make. The models are scripted."""
 
+import asyncio
 import os
 import shutil
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 
+from tests.support.sandbox import needs_sandbox
 from victor import (
     Member,
     Reflection,
@@ -22,11 +26,7 @@ from victor import (
 )
 from victor.testing import ScriptedModel, call
 from victor.tools import command_agent, shell
-from victor.tools.folder import Folder
-from victor.tools.sandbox import Sandbox
 
-OBSTACLE = Sandbox(Folder.of({}, Path(__file__).parent), {}).obstacle()
-needs_sandbox = pytest.mark.skipif(bool(OBSTACLE), reason=f"No sandbox: {OBSTACLE}.")
 COMMIT = "git init -q; git add -A; git -c user.name=a -c user.email=a@example.com commit -qm first"
 
 
@@ -135,6 +135,39 @@ def test_git_can_be_read_but_not_made_to_run_code_later(team, root, put):
 
 
 @needs_sandbox
+def test_a_linked_git_folder_cannot_be_changed_or_replaced(team, root, put):
+    config = put("history/config", "mine")
+    (root / ".git").symlink_to("history")
+    team(coder("echo x >.git/config; rm .git; mkdir .git"))
+    assert config.read_text() == "mine"
+    assert not (root / ".git").exists()
+
+
+@needs_sandbox
+@pytest.mark.exhaustive
+def test_a_kill_ends_even_a_daemon_and_a_repeat_without_a_sandbox_asks(team, root, monkeypatch):
+    os.mkfifo(root / "life")
+    command = "if [ -p life ]; then setsid sh -c 'echo up; sleep 300' >life; fi; : >ran"
+    code = (
+        "from tests.tools.test_sandbox import *\n"
+        f"store, config = SqliteCheckpointer('{root}/data/runs.db'), {{'thread_id': 't'}}\n"
+        f"team = UnifiedTeamCoordinator('pipeline', [coder({command!r})], checkpointer=store)\n"
+        f"team.invoke({{'task': 'Go.'}}, {{'configurable': config | {{'workspace': '{root}'}}}})"
+    )
+    caller = subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
+    with (root / "life").open() as life:
+        assert life.readline() == "up\n"
+        caller.kill()
+        caller.wait()
+        assert life.readline() == ""
+    monkeypatch.setenv("PATH", "/nowhere")
+    paused, go_on = team(coder(command))
+    assert requests(paused)[0]["kind"] == "outcome_unknown"
+    assert "outside the sandbox" in requests(go_on())[0]["description"]
+    assert not (root / "ran").exists()
+
+
+@needs_sandbox
 def test_programs_under_the_home_folder_work_and_stay_as_they_are(team, root, home, monkeypatch):
     write(home / "pythons/3/bin/snake", '#!/bin/sh\ncat ~/pythons/3/lib/a "$@"', 0o755)
     write(home / "pythons/3/lib/a", "library\n")
@@ -173,6 +206,39 @@ def test_the_model_can_ask_for_one_command_to_run_outside(team, home):
     assert not (home / "file").exists()
     go_on()
     assert (home / "file").exists()
+
+
+def blocking(task):
+    return shell.invoke({"command": task})
+
+
+async def awaiting(task):
+    return await shell.ainvoke({"command": task})
+
+
+def pooled(task):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(blocking, task).result()
+
+
+async def on_another_loop(task):
+    return await asyncio.to_thread(lambda: asyncio.run(awaiting(task)))
+
+
+@needs_sandbox
+@pytest.mark.parametrize("way", [blocking, awaiting, pooled, on_another_loop, "graph", "nested"])
+def test_it_holds_on_every_way_to_the_shell(root, home, way):
+    command = "touch ~/file; echo ran"
+    inner = coder(command, rule="allow")
+    agent = {
+        "graph": create_agent(inner.model, [shell]),
+        "nested": lambda task: UnifiedTeamCoordinator("pipeline", [inner]).invoke({"task": task}),
+    }.get(way, way)
+    member = Member("outer", agent=agent, policy={"shell": "sandbox", "*": "allow"})
+    config = {"configurable": {"workspace": str(root)}}
+    done = UnifiedTeamCoordinator("pipeline", [member]).invoke({"task": command}, config)
+    assert "[Exit code 0.]" in done["result"]
+    assert not (home / "file").exists()
 
 
 @needs_sandbox

@@ -43,16 +43,18 @@ class View:
         self._root, self._home = root, Path.home().resolve()
         self._plan: dict[Path, _Access] = dict.fromkeys((Path("/tmp"), self._home), "hidden")
         self._plan |= {Path.home(): "hidden", root: "write"}
-        guarded = [*_search(root)]
-        self.repositories = {entry for entry in guarded if entry.name == ".git"}
+        guarded = [*search(root)]
+        repositories = [Path(os.path.realpath(entry)) for entry in guarded if entry.name == ".git"]
+        self.repositories = git_entries(guarded)
         """The `.git` entries in the workspace."""
 
         project = [*_project(root, self._home)]
-        self._show(*map(Path, _SYSTEM), *self.repositories, *project)
+        self._show(*map(Path, _SYSTEM), *project)
+        self._show(*(place for place in repositories if root in place.parents))
         self._show(*_tools(root, self._home, environment))
         self._show(*_listed(environment, "VICTOR_SANDBOX_READ"))
 
-        guarded += [entry for top in project if top in root.parents for entry in _search(top)]
+        guarded += [entry for top in project if top in root.parents for entry in search(top)]
         around = Path.cwd(), *root.parents
         self._hide(*(entry for entry in guarded if entry.name != ".git"))
         self._hide(*(place / ".victor" for place in around))
@@ -89,8 +91,10 @@ class View:
         return next((self._plan[place] for place in places), "hidden")
 
 
-def git_entries(root: Path) -> set[Path]:
-    return {entry for entry in _search(root) if entry.name == ".git"}
+def git_entries(entries: Iterable[Path]) -> set[tuple[Path, Path]]:
+    """Each `.git` with the place that it leads to, since a link cannot be made read-only."""
+    gits = (entry for entry in entries if entry.name == ".git")
+    return {(git, git.readlink() if git.is_symlink() else git) for git in gits}
 
 
 def _option(path: Path, access: str, empty: str) -> tuple[str, ...]:
@@ -100,7 +104,7 @@ def _option(path: Path, access: str, empty: str) -> tuple[str, ...]:
     return ("--ro-bind", empty, str(path)) if is_file else ("--tmpfs", str(path))
 
 
-def _search(top: Path) -> Iterator[Path]:
+def search(top: Path) -> Iterator[Path]:
     """Every `.git`, `.victor` and `.env` file under `top`, apart from installed packages.
 
     A folder that cannot be listed counts too, since a command could open it up again.

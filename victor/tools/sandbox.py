@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 
 from victor.runtime.assignment import Refusal
 from victor.tools.folder import Folder
-from victor.tools.mounts import View, git_entries
+from victor.tools.mounts import View, git_entries, search
 
 _ISOLATION = (
     *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
@@ -29,7 +29,7 @@ class Sandbox:
         store = config.get("configurable", {}).get("victor_store")
         self._store = Path(store).resolve() if store else None
         self._program = _bubblewrap(folder.root)
-        self._repositories: set[Path] = set()
+        self._repositories: set[tuple[Path, Path]] = set()
 
     def obstacle(self) -> str | None:
         """Why a command cannot be confined here, if so."""
@@ -52,7 +52,7 @@ class Sandbox:
         Its hooks and configuration would run unconfined at the next git command in that folder.
         """
         notes = ""
-        for entry in sorted(git_entries(self._folder.root) - self._repositories):
+        for entry, _ in sorted(git_entries(search(self._folder.root)) - self._repositories):
             target = entry.with_name(_DISABLED)
             while os.path.lexists(target):
                 target = target.with_name(f"{target.name}~")
