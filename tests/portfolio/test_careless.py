@@ -172,6 +172,14 @@ async def test_a_team_hears_that_its_answer_fell_and_is_not_asked_to_share_it_ag
     assert not any("A reply is not judged" in sent for sent in prompts(member))
 
 
+async def test_evidence_quotes_the_last_call_of_a_tool_for_the_verifier():
+    record = call("record_evidence", summary="A probe.", call="probe")
+    steps = [call("probe"), record, share("the cache", answers=True, evidence=["e1"])]
+    judge = ScriptedModel({"accepted": True})
+    await run(judged_by(judge, worker(tools=[probe], a=steps), teams="a"))
+    assert "The recorded result of probe({}):\nseen" in judge.calls[0].messages[-1].text
+
+
 async def test_a_function_still_reads_a_refusal_as_an_outcome():
     async def solver(task, ctx):
         work = {"expected_version": 0, "question": "Why?", "method": "Look."}
@@ -220,6 +228,7 @@ async def test_teams_that_are_blocked_or_refused_by_their_provider_hold_nobody_b
         with pytest.raises(TeamError, match=r"malformed.*I have no logs"):
             await app.ainvoke(TASK, CONFIG)
         assert (await app.ainvoke(None, CONFIG))["result"] == "the cache"
+    assert "ended early: member 'stuck' failed: it is blocked" in prompts(members[1])[-1]
 
 
 async def test_a_blocked_verifier_tells_the_team_what_it_lacks():

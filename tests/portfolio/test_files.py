@@ -103,6 +103,11 @@ async def test_the_verifier_sees_the_producers_files_alone_also_after_a_resume(
         await app.ainvoke(TASK, config := new_thread())
     await app.ainvoke(None, config)
     assert (seen["judged False"], seen["judged True"]) == ("a", "b")
+    last = members[1].model.calls[-1]
+    assert ("## Changed files\nb.txt" in last.messages[1].text, "read_diff" in last.tools) == (
+        True,
+        True,
+    )
 
 
 async def test_a_check_gets_the_answers_files_and_they_can_be_applied_alone(

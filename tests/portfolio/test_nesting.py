@@ -36,6 +36,12 @@ async def test_a_portfolio_has_its_whole_budget_for_each_item_and_reads_no_commi
     assert told == sorted(set(told))
 
 
+async def test_a_nested_portfolio_leaves_a_quarter_of_an_outer_limit():
+    inner = portfolio([worker(a=solve())], "a", {"name": "search"})
+    output = (await UnifiedTeamCoordinator("pipeline", [inner]).ainvoke(TASK))["team_output"]
+    assert output["teams"]["search"]["portfolio"]["unallocated"] == 75
+
+
 async def test_a_members_usage_is_that_of_all_its_teams():
     member = worker(a=solve(), b=["Nothing."])
     output = (await portfolio([member], "ab").ainvoke(TASK))["team_output"]

@@ -174,6 +174,7 @@ class Driver:
                 if outcome:
                     # If this raises, the stint stays open. A new one would not know what it did.
                     go_on_without(group, outcome)
+                    equipment.notes.append(f"[This stint ended early: {outcome}]")
                 ending = ending.but(
                     how="failed" if outcome else "stopped", error=str(outcome or "")
                 )

@@ -19,6 +19,7 @@ from victor.runtime.assignment import render
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved
+from victor.runtime.team import TeamRuntime
 from victor.text import nearest
 
 _CALLS_WITHOUT_LIMIT = 200
@@ -109,8 +110,7 @@ class Portfolio(Formation):
         state, judges = ledger.state, self._judges([member.id for member in team.members])
         staff = {m.id: m.description for m in team.members if m.id not in judges.values()}
         approaches = self._approaches(staff)
-        budget = self.budget or runtime_of(team).limits.max_model_calls or _CALLS_WITHOUT_LIMIT
-        judging = 0 if self.budget else math.ceil(budget / 4)
+        budget, judging = self._budget(runtime_of(team))
         policy = Policy(
             members=tuple(staff),
             spare=tuple(id for id in staff if all(id not in a.members for a in approaches)),
@@ -141,6 +141,15 @@ class Portfolio(Formation):
             outcome = ledger.host(request)
             if outcome.status != "applied":
                 raise ConfigurationError(f"Team {approach.team!r} cannot start. {outcome.reason}")
+
+    def _budget(self, runtime: TeamRuntime) -> tuple[int, int]:
+        """The budget, and the part of it that is meant for the judges."""
+        if self.budget:
+            return self.budget, 0
+        calls = runtime.limits.max_model_calls or _CALLS_WITHOUT_LIMIT
+        quarter, owner = math.ceil(calls / 4), runtime.bounds[0][0]
+        # A limit that an enclosing team has set must also last for that team's other work.
+        return (calls, quarter) if owner == runtime.path else (calls - quarter, 0)
 
     def _judges(self, members: Sequence[str]) -> dict[str, str]:
         named: dict[str, Any] = {"verifier": self.verifier, "decider": self.decider}

@@ -18,6 +18,7 @@ from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.signals import Failure, MemberFailed
 from victor.text import describe
+from victor.workspaces.review import changed_files, diff_tool
 
 _NOBODY = "Nobody can decide: the run has no `decider`, `approver` or checkpointer."
 
@@ -59,7 +60,9 @@ class Judges:
             state = self.ledger.state
             verified = team.note(f"{key}/verified", prompts.verified_besides(state, finding))
             given = prompts.case(state, self.ledger.evidence_store, finding, verified, self.blind)
-            options = {"briefing": prompts.VERIFY, "given": given, "after": [work]}
+            options: dict[str, Any] = {"briefing": prompts.VERIFY, "given": given, "after": [work]}
+            if files := await changed_files(team, [work]):
+                given["Changed files"], options["tools"] = files, [diff_tool(team, [work])]
             ruling = await _by_member(team, key, self.verifier, _VerifierJudgement, **options)
         return ruling
 
@@ -77,9 +80,8 @@ class Judges:
                 go_on_without(team, failure)
                 return Ruling(by_default, f"No decision was made, since {failure}", self.decider)
         subject = Result(_Asker.id, request)
-        if ruling := self.decider and await _by_function(
-            team, key, "policy", self.decider, subject
-        ):
+        ruling = self.decider and await _by_function(team, key, "policy", self.decider, subject)
+        if ruling:
             return ruling
         if runtime_of(team).run.node.durable or runtime_of(team).approver:
             return await _by_person(team, key, request)

@@ -32,6 +32,7 @@ REMINDER = (
     "`answers`. If you have none, go on working, or reply again to stop."
 )
 NEWS = "[There is news for your team. Call read_portfolio to get it.]"
+QUOTING = "Keep `content`, or quote your last `call` of the tool so named."
 RESUMED = "The run ended without a verified answer, and was resumed. Try what you have not yet."
 
 LATEST = 20
@@ -155,6 +156,7 @@ def request(state: State, facts: Facts, matter: Decision | Conflict) -> dict[str
         {"team": old.team, "approach": old.approach, "calls_left": facts.left(state, old.team)}
         for old in map(state.charters.__getitem__, matter.before)
     ]
+    args["others"] = {t: c.approach for t, c in state.live.items() if t not in matter.teams}
     args["displaces"] = [_intent(state, state.intents[id]) for id in matter.shown or ()]
     args["into"] = [approach.model_dump(exclude_defaults=True) for approach in matter.into]
     cited = map(state.findings.__getitem__, matter.cites)
@@ -173,8 +175,12 @@ def _grounds(state: State, finding: Finding) -> dict[str, str]:
 
 
 def _evidence(store: EvidenceStore, finding: Finding, label: str) -> dict[str, str]:
-    items = filter(None, map(store.get, finding.evidence))
-    return {f"{label} {item.id}: {item.text}": item.content for item in items}
+    """A quoted result says nothing without its call, so even a blind verifier gets that."""
+    given = {}
+    for item in filter(None, map(store.get, finding.evidence)):
+        source = f"The recorded result of {item.source}:\n" if item.cites else ""
+        given[f"{label} {item.id}: {item.text}"] = source + item.content
+    return given
 
 
 def _intent(state: State, intent: Intent) -> str:

@@ -1,5 +1,6 @@
 """What a team has during a stint: its tools, its briefing and its reminders."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -47,7 +48,8 @@ class Equipment:
         ]
         team = self._stint.team
         lent = tools_for(ledger.evidence_store, lambda _, item: ledger.may_read(team, item.id))
-        return [*own, *(tool for tool in lent if tool.name.endswith("_evidence"))]
+        record, read = (tool for tool in lent if tool.name.endswith("_evidence"))
+        return [*own, replace(record, description=prompts.QUOTING), read]
 
     def briefing(self, team: TeamRuntime, key: str) -> str:
         """How things stand when the stint begins. That depends on timing, so the text is noted."""
