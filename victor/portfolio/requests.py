@@ -128,7 +128,8 @@ class ShareFinding(Arguments):
     """Finding id."""
     rules_out: Listed = ()
     """Teams whose approach it refutes."""
-    intent: Unlisted[Text] = ""
+    intent: Text = ""
+    """Work id, if not your newest."""
     depends_on: Unlisted[Names] = ()
     sealed: Unlisted[bool] = False
     verify: Unlisted[bool] = False

@@ -27,15 +27,16 @@ def call_ids(ctx: AssignmentContext, turn: int) -> str:
 
 
 def cited_call(ctx: AssignmentContext, id: str) -> tuple[str, str]:
-    """The key and the step of the member's latest call with this id."""
+    """The key and the step of the member's latest call with this id, or of the tool so named."""
     for record in reversed(ctx.journal.records):
         if isinstance(record, CallEnded):
             started = ctx.journal.get(MemberStarted, record.key)
-            if started and started.member == ctx.path and _id_of(ctx, record) == id:
+            own = started and started.member == ctx.path and _id_of(ctx, record)
+            if own and id in (own, call_at(ctx.journal, record.key, str(record.step)).name):
                 return record.key, str(record.step)
     raise Refusal(
         f"You have made no call with the id {shorten(id, 80)!r}. Give an id from a '[Call ids: "
-        "...]' line after a result, or else give `content`."
+        "...]' line or the name of a tool that you called, or else give `content`."
     )
 
 
