@@ -242,6 +242,16 @@ def test_it_holds_on_every_way_to_the_shell(root, home, way):
 
 
 @needs_sandbox
+def test_watchers_are_told_which_calls_were_confined(root):
+    member = coder("true", "false", rule={"true": "sandbox", "false": "allow"})
+    app = UnifiedTeamCoordinator("pipeline", [member]).graph()
+    config = {"configurable": {"workspace": str(root)}}
+    events = app.stream({"task": "Go."}, config, stream_mode="custom")
+    starts = [event.data for event in events if event.kind == "tool_start"]
+    assert [start.get("sandboxed") for start in starts] == [True, None]
+
+
+@needs_sandbox
 def test_a_review_by_middleware_still_asks(team):
     review = HumanInTheLoopMiddleware({"shell": True})
     assert len(requests(team(coder("true", middleware=[review]))[0])) == 1

@@ -39,12 +39,12 @@ class Clearance:
         self.responses: list[tuple[Question, Any]] = []
         self._approved: dict[str, Args] = {}
         self._shown: Question | None = None
-        self._is_approved = self._is_sandboxed = False
+        self._is_approved = self.is_sandboxed = False
 
     def call(self, key: str) -> Call:
         """What the attempt that was just cleared may know of itself."""
         answers = self._approved, self._shown, self.responses
-        return Call(key, self.ctx.path, self.attempt, *answers, is_sandboxed=self._is_sandboxed)
+        return Call(key, self.ctx.path, self.attempt, *answers, is_sandboxed=self.is_sandboxed)
 
     async def next_attempt(self) -> CallEnded | None:
         """Settle the attempts on record, and pass the gate with a new one."""
@@ -72,7 +72,7 @@ class Clearance:
             return self._ended(f"Policy forbids this call of {self.effect.name}.", "rejected")
         if verdict == "sandbox":
             return await self._sandbox()
-        self._is_sandboxed = False
+        self.is_sandboxed = False
         if verdict == "ask" and not self._is_approved:
             return await self._get_approval() or await self._gate()
         return None
@@ -83,8 +83,8 @@ class Clearance:
             obstacle = await self._busy(self.effect.traits.obstacle(self.args, self.ctx.config))
         except Refusal as refusal:
             return self._ended(str(refusal), "error")
-        self._is_sandboxed = obstacle is None
-        if self._is_sandboxed or self._shown:
+        self.is_sandboxed = obstacle is None
+        if self.is_sandboxed or self._shown:
             return None
         warning = f"It would run outside the sandbox: {obstacle}."
         return await self._get_approval(warning) or await self._gate()

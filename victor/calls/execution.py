@@ -174,6 +174,7 @@ class ToolExecution:
                 name=self.effect.name if is_named else "",
                 args=self.args if is_named else self._clearance.edited,
                 free=self._is_free,
+                sandboxed=self._clearance.is_sandboxed,
                 read_only=self.effect.traits.read_only,
             )
         )

@@ -179,6 +179,7 @@ class CallStarted(Record, frozen=True, kw_only=True):
     args: dict[str, Any] | None = None
     free: bool = False
     read_only: bool = False
+    sandboxed: bool = False
 
 
 class Question(Data, frozen=True):

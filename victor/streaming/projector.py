@@ -193,6 +193,7 @@ def _of_call(record: r.AnyRecord, assignment: _AssignmentNotes) -> _Told | None:
             if name:
                 assignment.calls[record.step] = name, args
                 data = {"call": record.step, "name": name, "args": plain(args)}
+                data |= {"sandboxed": True} if record.sandboxed else {}
                 return "tool_start", "", data | {"free": record.free}
         case r.CallEnded() if record.step in assignment.calls:
             name, args = assignment.calls.pop(record.step)
