@@ -13,6 +13,7 @@ from tests.support.loopback import PROVIDERS, HttpError, Loopback
 from tests.teams.kit import CONFIG, TASK, says, team_of
 from victor import Blocked, Member, Parallel, Pipeline, Reflection, TeamError
 from victor.testing import ScriptedModel, call
+from victor.tools import file_tools
 
 BLOCKED = "<blocked>I have no login.</blocked>"
 
@@ -136,14 +137,25 @@ def test_only_a_reply_that_says_so_is_blocked(reply, is_blocked):
     assert status == ("failed" if is_blocked else "completed")
 
 
-def test_a_supervisor_goes_on_past_a_worker_whose_request_is_refused():
+@pytest.mark.parametrize("step", [HttpError(400, "I have no login."), BLOCKED])
+def test_a_supervisor_must_deal_with_a_refused_or_blocked_worker(step):
     def assign(id):
         return call("delegate", assignments=[{"member_id": id, "task": "Look."}])
 
-    lead = says("lead", assign("a"), assign("b"), "Found.", "Found.")
-    with Loopback(always=HttpError(400, "Bad request.")) as server:
+    lead = says("lead", assign("a"), "Found.", assign("b"), "Found.")
+    with Loopback(always=step) as server:
         members = lead, Member("a", model=server.model("openai")), says("b", "Here.")
         team = team_of(*members, formation="hierarchical", on_failure="return")
         team.invoke(TASK)
-    assert "Bad request." in lead.model.calls[1].messages[-1].text
+    assert "I have no login." in lead.model.calls[1].messages[-1].text
+    assert "cannot finish yet" in lead.model.calls[2].messages[-1].text
     assert len(members[2].model.calls) == 1
+
+
+def test_a_critic_is_told_the_changed_files_and_reads_the_diff(tmp_path):
+    steps = call("write_file", path="a.py", content="x = 1\n"), "Written."
+    writer = says("writer", *steps, tools=file_tools(tmp_path), policy={"*": "allow"})
+    critic = says("critic", call("read_diff"), {"accepted": True})
+    team_of(writer, critic, formation="reflection").invoke(TASK)
+    assert "## Changed files\na.py" in told(critic.model)
+    assert "+x = 1" in critic.model.calls[1].messages[-1].text

@@ -17,6 +17,10 @@ class Deployment:
             return self.mail.sender(to=("a", "b"))
         if id == "desk":
             return Member(id, model=ScriptedModel.always(call("hand_off", to="sender")))
+        if id == "lead":
+            orders = ([{"member_id": id, "task": "Go."}] for id in ("sender", "z"))
+            steps = [call("delegate", assignments=each) for each in orders]
+            return Member(id, model=ScriptedModel.by_turn(*steps, lambda m: m[-1].text))
         if isinstance(id, tuple):
             return team_of(*map(self.member, id), name="inner")
         return Member(id, agent=lambda task: f"{id}({task})"[-200:])
@@ -38,6 +42,7 @@ class Deployment:
         ("pipeline", [("sender",), "x"], [("sender", "y"), "x"], "x(y(sent to b))"),
         ("sequential", ["sender"], ["sender", "z"], "## z\nz("),
         ("parallel", ["sender"], ["z", "sender"], "## z\nz("),
+        ("hierarchical", ["lead", "sender", "unused"], ["lead", "z", "sender"], "z(Go.)"),
         ("handoff", ["desk", "sender", "unused"], ["desk", "z", "sender"], "sent to b"),
     ],
 )
@@ -56,6 +61,7 @@ def test_a_change_that_no_step_contradicts_goes_on(formation, old, new, result):
         ("pipeline", [("x",), "sender"], [("x", "y"), "sender"]),
         ("parallel", ["x", "sender"], ["sender"]),
         (Parallel(aggregator="sender"), ["x", "sender"], ["x", "y", "sender"]),
+        ("hierarchical", ["lead", "sender", "x"], ["lead", "x"]),
         ("consensus", ["x", "sender"], ["x", "sender", "y"]),
         ("handoff", ["desk", "sender", "x"], ["desk", "x"]),
     ],

@@ -83,7 +83,7 @@ def test_calls_through_a_real_client_follow_the_conventions(kind, take):
             Member("a", **options if kind == "model" else {"agent": create_agent(**options)})
         ).invoke(TASK)
     spans = take()
-    assert "/a/execute_tool look" in paths(spans)
+    assert "/a/execute_tool look/SELECT" in paths(spans)
     failed, _, last = (span for span in spans if span.name.startswith("chat"))
     assert not failed.status.is_ok
     assert "private" not in failed.to_json()

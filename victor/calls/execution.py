@@ -217,6 +217,8 @@ class ToolExecution:
         var_child_runnable_config.set(config)
         running.set(self._clearance.call(key))
         ask_in_place.set(self._ask_in_place)
+        for enter in ctx.in_call:
+            enter(self.step)
         try:
             output = await runner(plain(self.args), config)
         except SystemExit as error:

@@ -23,6 +23,7 @@ COMMANDS = {
         "follow-up": "running:follow_up",
         "fork": "running:fork",
         "compare": "compare:compare",
+        "replay": "replay:replay",
     },
     "Look": {
         "runs": "reading:list_runs",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Formation, require_member
+from victor.formations.base import Change, Formation, require_member, takes_lent_tools
 from victor.formations.delegation.staff import Staff
 from victor.formations.delegation.supervision import Supervision
 from victor.members.member import Member
@@ -40,6 +40,9 @@ class Hierarchical(Formation):
             {"reviewers": ", ".join(reviewers)} if reviewers else {}
         )
 
+    def allows(self, change: Change) -> bool:
+        return change.named <= {*change.new}
+
     async def run(self, team: RunContext) -> Result:
         supervision = self._supervision(team)
         try:
@@ -55,7 +58,7 @@ class Hierarchical(Formation):
     def _supervision(self, team: RunContext) -> Supervision:
         staff = {member.id: cast(Member, member) for member in team.members}
         supervisor = staff.pop(self.supervisor or team.members[0].id)
-        if supervisor.adapter.kind not in ("model", "function") or supervisor.team:
+        if not takes_lent_tools(supervisor):
             raise ConfigurationError(
                 f"{supervisor.id!r} is a graph or a team, which cannot be lent `delegate`. "
                 "Name a model or a function as the supervisor."

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field, StrictBool
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Formation, consult, introduce, require_member
+from victor.formations.base import Formation, consult, introduce, is_function, require_member
 from victor.journal.plain import as_data
 from victor.runtime.assignment import Result
 from victor.runtime.briefing import Briefing
@@ -15,6 +15,7 @@ from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved
 from victor.text import shorten
+from victor.workspaces.review import changed_files, diff_tool
 
 _JUDGE = "Judge whether the draft does the task. Do not do the task yourself."
 _REDRAFT = "{} was refused:\n\n{}\n\nPut that right, and reply with the whole of the new draft."
@@ -103,6 +104,11 @@ class Reflection(Formation):
             # The critic judges the files as they will be offered, without what it left last time.
             options |= {"after": [draft], "afresh": True}
             options |= {"key": f"{place}/{critic}", "role": _JUDGE, "briefing": _JUDGING}
+            if not is_function(team.member(critic)) and (
+                files := await changed_files(team, [draft])
+            ):
+                options["given"]["Changed files"] = files
+                options["tools"] = [diff_tool(team, [draft])]
             judged = await team.ask(team.member(critic), team.task, **options)
             verdict = judged.value
         ruling = self.check and await team.step(f"{place}/check", consult, self.check, team, draft)
