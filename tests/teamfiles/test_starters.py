@@ -68,6 +68,7 @@ def test_the_fix_tests_starter_goes_on_until_the_command_succeeds(write, serve):
     with Loopback(edits[0], "Tried.", edits[1], "Fixed.") as server:
         serve(server)
         state = app.invoke({"task": "Fix it."}, config)
+    assert f"Runs the command `{check}`" in server.requests[0].messages[0]["content"]
     assert "AssertionError" in server.requests[2].messages[-1]["content"]
     assert "a - b" in Path("calc.py").read_text()
     assert Changes.of(state["team_output"]).apply() == ["calc.py"]
