@@ -97,6 +97,15 @@ def test_usage_follows_the_length_of_the_text(ask):
     assert usage == {"input_tokens": 11, "output_tokens": 3, "total_tokens": 14}
 
 
+def test_usage_counts_the_tools_schemas():
+    def sent(description):
+        tool = {"name": "look", "description": description, "parameters": {}}
+        reply = ScriptedModel("Hi.").bind_tools([tool]).invoke("Hello.")
+        return reply.usage_metadata["input_tokens"]
+
+    assert sent("x" * 404) - sent("x" * 4) == 100
+
+
 def test_an_exception_is_raised_and_uses_its_step(ask):
     model = ScriptedModel(TimeoutError("slow"), "Fine")
     with pytest.raises(TimeoutError, match="slow"):

@@ -150,7 +150,7 @@ class ScriptedModel(BaseChatModel):
         while callable(step) and not isinstance(step, str):
             result = step(messages)
             step = _checked(asyncio.run(result) if inspect.iscoroutine(result) else result)
-        return _message(step, messages)
+        return _message(step, messages, options.get("tools", ()))
 
     async def _areply(self, messages: list[BaseMessage], options: dict[str, Any]) -> AIMessage:
         step = self._take(messages, options)
@@ -159,7 +159,7 @@ class ScriptedModel(BaseChatModel):
             inline = inspect.iscoroutinefunction(step)
             result = step(messages) if inline else await asyncio.to_thread(step, messages)
             step = _checked(await result if inspect.isawaitable(result) else result)
-        return _message(step, messages)
+        return _message(step, messages, options.get("tools", ()))
 
     def _generate(
         self,
@@ -224,7 +224,7 @@ def _checked(step: Any) -> Step:
     )
 
 
-def _message(step: _Reply, request: list[BaseMessage]) -> AIMessage:
+def _message(step: _Reply, request: list[BaseMessage], tools: Sequence[Any]) -> AIMessage:
     match step:
         case BaseException():
             raise step
@@ -241,7 +241,7 @@ def _message(step: _Reply, request: list[BaseMessage]) -> AIMessage:
             message = _calling([step])
         case list():
             message = _calling(step)
-    message.usage_metadata = message.usage_metadata or _usage(request, message)
+    message.usage_metadata = message.usage_metadata or _usage(request, tools, message)
     return message
 
 
@@ -255,8 +255,8 @@ def _calling(calls: list[Call]) -> AIMessage:
     return AIMessage("", tool_calls=made)
 
 
-def _usage(request: list[BaseMessage], reply: AIMessage) -> UsageMetadata:
-    sent = sum(_tokens(message.content) for message in request)
+def _usage(request: list[BaseMessage], tools: Sequence[Any], reply: AIMessage) -> UsageMetadata:
+    sent = sum(_tokens(message.content) for message in request) + sum(map(_tokens, tools))
     received = _tokens(reply.content) + sum(_tokens(made["args"]) for made in reply.tool_calls)
     return UsageMetadata(input_tokens=sent, output_tokens=received, total_tokens=sent + received)
 
