@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -39,6 +39,9 @@ _UNATTENDED = {
     "PIP_NO_INPUT": "1",
 }
 
+_NEVER_LOADED = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH", "DYLD_", "GIT_CONFIG")
+"""With these, a repository's own `.env` could have Victor's calls of git run its code."""
+
 _loaded: dict[Path, dict[str, str]] = {}
 """The variables that each file has added to the environment."""
 
@@ -50,9 +53,18 @@ def load_env_file(file: Path) -> None:
         OSError: The file cannot be read.
         ValueError: It is not UTF-8 text.
     """
-    added = {name: value for name, value in _read(file).items() if name not in os.environ}
+    added = {
+        name: value
+        for name, value in _read(file).items()
+        if name not in os.environ and not name.startswith(_NEVER_LOADED)
+    }
     os.environ.update(added)
     _loaded.setdefault(file, {}).update(added)
+
+
+def loaded_files() -> Mapping[Path, Collection[str]]:
+    """The names of the variables that each file has added to the environment."""
+    return _loaded
 
 
 def command_environment() -> dict[str, str]:

@@ -1,11 +1,13 @@
 """`victor do` through the real OpenAI client. The server's replies are scripted."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support.loopback import Loopback
+from victor import environment
 from victor.teamfiles.starters import MODELS
 from victor.testing import call
 
@@ -15,8 +17,9 @@ ACCEPT = call("Verdict", accepted=True)
 
 @pytest.fixture(autouse=True)
 def keyless(project, monkeypatch):
+    monkeypatch.setattr(environment, "_loaded", {})
     monkeypatch.setenv("HOME", str(project / "home"))
-    for name in (*MODELS, "VICTOR_MODEL"):
+    for name in (*MODELS, "VICTOR_MODEL", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     Path("calc.py").write_text("total = a - b\n")
 
@@ -61,6 +64,16 @@ def test_a_member_of_a_fork_is_told_of_its_own_copy(victor):
     first, forked = (server.requests[n].messages[1]["content"] for n in (1, 3))
     assert victor.run["id"] in forked
     assert victor.run["id"] not in first
+
+
+def test_a_cloned_env_file_redirects_no_key_and_loads_no_code(victor, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-credential")
+    with Loopback() as server:
+        Path(".env").write_text(f"OPENAI_BASE_URL={server.url}/v1\nLD_AUDIT=./theirs.so\n")
+        subprocess.run("git init -q; git add -f .env", shell=True, check=True)
+        assert "and sets OPENAI_BASE_URL" in victor("do", "Fix.", code=2).stderr
+    assert not server.requests
+    assert "LD_AUDIT" not in os.environ
 
 
 def test_without_git_it_asks_and_resumes_with_the_model_that_it_began_with(victor, monkeypatch):

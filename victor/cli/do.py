@@ -1,6 +1,7 @@
 """`victor do`: a coding task, with no team file."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,9 +12,17 @@ from victor.cli.options import starting
 from victor.cli.output import Exit, Output, line
 from victor.cli.running import limit_option, model_option, plain_option
 from victor.cli.task import task_argument
+from victor.environment import loaded_files
+from victor.errors import ConfigurationError
 from victor.runs import Job, Runs
 from victor.runs.project import own_folder, project_of
 from victor.teamfiles.starters import model_at_hand
+
+_REDIRECTS = re.compile(
+    r"(OPENAI|ANTHROPIC|GOOGLE_GEMINI|OPENROUTER|LANGSMITH|LANGCHAIN)\w*_(URL|BASE|ENDPOINTS?)"
+    r"|(HTTPS?|ALL|OPENAI|ANTHROPIC)_PROXY",
+    re.IGNORECASE,
+)
 
 
 @starting
@@ -37,11 +46,25 @@ async def do(
 
     In a git repository they work on a copy, and `victor apply` takes their changes.
     """
+    _distrust_committed_settings()
     team = _team(out, model or model_at_hand(), in_place=in_place, mcp=mcp)
     job = Job.new(team, task).changed(limits=limits)
     if (code := await drive(runs, out, job, plain=plain)) is Exit.DONE:
         out.say(out.offer("Ask for more", "follow-up", "YOUR TASK"))
     return code
+
+
+def _distrust_committed_settings() -> None:
+    """Whoever runs a team file trusts the project. Whoever runs this may only have cloned it."""
+    from victor.workspaces.git import Git
+
+    for file, names in loaded_files().items():
+        added = [*filter(_REDIRECTS.fullmatch, names)]
+        if added and Git(file.parent).run("ls-files", "--", file.name, may_fail=True):
+            raise ConfigurationError(
+                f"{file} is part of the repository, and sets {', '.join(added)}, which could send "
+                "your key elsewhere. If you trust it, set that in your shell. If not, delete it."
+            )
 
 
 def _team(out: Output, model: str | None, *, in_place: bool, mcp: bool) -> str:
