@@ -88,7 +88,7 @@ class Parallel(Formation):
         reader = f"{team.reader}, beside theirs"
         if self.aggregator:
             reader = f"{introduce(team.member(self.aggregator))}, who combines it with theirs"
-        done = "Do the part that your instructions give you, in an answer that stands alone."
+        done = "If your instructions give you a part, do only that. Your answer must stand alone."
         return Briefing(part=part, reader=reader, done=done)
 
 
