@@ -25,6 +25,9 @@ def main(quick: bool) -> None:
                 path = Path(folder, str(number // _FILES_IN_FOLDER), f"{number}.py")
                 path.parent.mkdir(exist_ok=True)
                 path.touch()
+            # The sandbox lists a folder afresh for two seconds after it changes. Most of a real
+            # project's folders are older than that.
+            time.sleep(2)
             plain, ruled, confined = (
                 _turn(folder, rule, 10 if quick else 40)
                 for rule in ("allow", {"true *": "allow"}, "sandbox")
