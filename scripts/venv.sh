@@ -43,13 +43,13 @@ install_locked() (
     fi
     packages=(--quiet --constraint constraints.txt)
     if [[ $profile == run ]]; then
-        packages+=(--editable '.[anthropic,openai]')
+        packages+=(--editable '.[acp,anthropic,openai]')
     else
         # The pip that ships with Python 3.11 does not know dependency groups.
         "$python" -I -c 'import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)["dependency-groups"]["dev"], sep="\n")' \
             <pyproject.toml >"$venv/dev-requirements.txt"
-        packages+=(--editable '.[anthropic,bedrock,cluster,gemini,mcp,ollama,openai,openrouter,otel]')
+        packages+=(--editable '.[acp,anthropic,bedrock,cluster,gemini,mcp,ollama,openai,openrouter,otel]')
         packages+=(--requirement .venv/dev-requirements.txt)
     fi
     if command -v uv >/dev/null; then

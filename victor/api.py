@@ -1,5 +1,6 @@
 """Every name that `victor` exports."""
 
+from victor.acp.agent import CodingAgent
 from victor.calls.current import current_call
 from victor.calls.traits import idempotent, read_only
 from victor.errors import (
@@ -55,6 +56,7 @@ __all__ = [
     "Blocked",
     "Briefing",
     "Changes",
+    "CodingAgent",
     "ConfigurationError",
     "Consensus",
     "DataError",

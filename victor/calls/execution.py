@@ -95,12 +95,17 @@ class ToolExecution:
                 await self.abandon()
         return ended
 
-    async def begin(self) -> CallEnded | None:
-        """The outcome, if the call is not to run. Otherwise it has a slot and a mark on disk."""
+    async def clear(self) -> CallEnded | None:
+        """The outcome, if the call is not to run. Otherwise a new `ToolExecution` may begin it."""
         if ended := self.ctx.get(CallEnded, self.step):
             return ended
         if ended := await self._clearance.next_attempt():
             self.ctx.journal.append(ended)
+        return ended
+
+    async def begin(self) -> CallEnded | None:
+        """The outcome, if the call is not to run. Otherwise it has a slot and a mark on disk."""
+        if ended := await self.clear():
             return ended
         try:
             await self._admit()

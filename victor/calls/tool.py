@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -26,6 +27,19 @@ outer_policies: ContextVar[Sequence[tuple[object, Policy]]] = ContextVar(
 """The run and the policy of each member inside whose code the present code runs."""
 
 
+async def judge_under(
+    policy: Policy, run: object, tool: str, args: Callable[[], Args], default: Verdict
+) -> Verdict:
+    """A team that runs inside another team's member is under that member's policy too.
+
+    Each rule gets `args()` afresh, so that none can change what another judges.
+    """
+    verdict = await policy.judge(tool, args(), default)
+    for outer in {outer for other, outer in outer_policies.get() if other is not run}:
+        verdict = strictest(verdict, await outer.judge(tool, args()))
+    return verdict
+
+
 class Tool:
     def __init__(self, tool: BaseTool, policy: Policy) -> None:
         self.name = tool.name
@@ -46,14 +60,8 @@ class Tool:
         )
 
     async def judge(self, run: object, args: Args) -> Verdict:
-        """A team that runs inside another team's member is under that member's policy too."""
-        verdict = await self._policy.judge(
-            self.name, self.signature.validated(args), self.traits.policy
-        )
-        for policy in {policy for other, policy in outer_policies.get() if other is not run}:
-            outer = await policy.judge(self.name, self.signature.validated(args))
-            verdict = strictest(verdict, outer)
-        return verdict
+        validated = partial(self.signature.validated, args)
+        return await judge_under(self._policy, run, self.name, validated, self.traits.policy)
 
     @property
     def is_always_allowed(self) -> bool:

@@ -1,0 +1,111 @@
+"""Records what an agent says and calls as a model's turns, so that every reader knows the form."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from victor.calls.models import ModelExecution
+from victor.calls.traits import Args
+from victor.journal.records import Noted, Replied, ReplyEnding, ToolCall
+from victor.runtime.assignment_context import AssignmentContext
+from victor.runtime.limits import Price
+from victor.text import without
+
+Way: TypeAlias = Literal["asked", "repeated", "reported", "lent"]
+"""It asked first, asked for what may have been done, only told of it, or called a team's tool."""
+
+_STATUSES = defaultdict(lambda: "waiting", in_progress="running", completed="done")
+
+
+class AgentCall(NamedTuple):
+    step: str
+    name: str
+    args: Args
+    way: Way
+
+    @classmethod
+    def of(cls, reply: Replied) -> "AgentCall | None":
+        """None for the reply that ends a prompt."""
+        if way := reply.extras.get("way"):
+            return cls(f"{reply.step}/0", reply.calls[0].name, reply.calls[0].args, way)
+        return None
+
+
+class TurnWriter:
+    """A turn is what the agent says up to one call, or up to the end of a prompt."""
+
+    def __init__(self, ctx: AssignmentContext, last: int, secrets: Sequence[str]) -> None:
+        self._ctx = ctx
+        self._secrets = secrets
+        self.turn = last + 1
+        self._is_open = False
+        self._said: dict[str, list[str]] = {"token": [], "thinking": []}
+        self._message: str | None = None
+
+    async def open(self) -> None:
+        """Count a call of the agent's model, unless this turn has one."""
+        if not self._is_open:
+            await ModelExecution(self._ctx, self.turn).begin()
+            self._is_open = True
+
+    def add(self, kind: str, text: str, message: str | None) -> None:
+        """`kind` is "token" or "thinking", and `message` the id of what the text is a part of."""
+        if message != self._message and self._said[kind]:
+            text = f"\n\n{text}"
+        self._message = message
+        self._said[kind].append(text)
+        if self._ctx.run.node.is_watched:
+            self._ctx.run.emit(self._ctx.key, kind, without(text, self._secrets))
+
+    def plan(self, entries: Sequence[Mapping[str, str]]) -> None:
+        """Show the agent's plan as tasks of the team's. It sends all of it with each change."""
+        ctx = self._ctx
+        for number in itertools.count(1):
+            noted = ctx.get(Noted, step := f"agent plan/{number}")
+            if number <= len(entries):
+                entry = entries[number - 1]
+                task = {"kind": "task", "id": f"{ctx.key}/{number}", "owner": ctx.member.id}
+                task |= {"text": entry["content"], "status": _STATUSES[entry["status"]]}
+            elif noted:
+                task = noted.value | {"status": "dropped"}
+            else:
+                return
+            if not noted or noted.value != task:
+                ctx.journal.append(Noted(key=ctx.key, step=step, value=task, event="register"))
+
+    def call(self, name: str, args: Args, way: Way) -> AgentCall:
+        """The agent reports what it spent only when a prompt ends, so this turn is free."""
+        step = f"{self.turn}/0"
+        self._close(calls=(self._call(name, args),), extras={"way": way}, is_free=True)
+        return AgentCall(step, name, args, way)
+
+    def end(
+        self,
+        ending: ReplyEnding,
+        answer: tuple[str, Args] | None,
+        usage: Mapping[str, Any],
+        cost: float | None,
+        price: Price | None,
+    ) -> None:
+        """End the prompt, with the call that gave a typed `answer` and with all that it spent."""
+        output, total = usage.get("outputTokens") or 0, usage.get("totalTokens") or 0
+        # Agents differ on whether `inputTokens` includes cached ones, and agree on the total.
+        tokens = max(total - output, usage.get("inputTokens") or 0), output
+        cached = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
+        cost = price.of(*tokens, *cached) if price and usage else cost
+        calls = (self._call(*answer),) if answer else ()
+        spent = {"tokens": tokens, "cached": cached, "cost": cost or 0.0, "is_free": cost == 0}
+        self._close(ending=ending, calls=calls, **spent)
+
+    def _call(self, name: str, args: Args) -> ToolCall:
+        return ToolCall(f"call_{self.turn}", name, args)
+
+    def _close(self, **fields: Any) -> None:
+        text, thinking = (without("".join(s), self._secrets).strip() for s in self._said.values())
+        blocks = [{"type": "reasoning", "reasoning": thinking}, {"type": "text", "text": text}]
+        content = blocks if thinking else text
+        reply = Replied(key=self._ctx.key, step=self.turn, content=content, **fields)
+        ModelExecution(self._ctx, self.turn).finish(reply)
+        self.turn, self._is_open = self.turn + 1, False
+        self._said = {kind: [] for kind in self._said}
