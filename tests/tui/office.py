@@ -3,9 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator
+from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator, WorkspaceIsolation
 from victor.runs import Job, Runs
 from victor.testing import ScriptedModel, call
+from victor.tools import edit_file, shell, write_file
 
 ROOT = Path(__file__).parents[2]
 
@@ -67,4 +68,46 @@ patient = together(
 )
 echo = UnifiedTeamCoordinator(
     "pipeline", members=[Member("echo", model=ScriptedModel.always(_echo))]
+)
+
+
+def _patient_echo(messages):
+    has_held = any(message.type == "tool" for message in messages)
+    return _echo(messages) if has_held else call("hold")
+
+
+def _listener(name):
+    return Member(name, model=ScriptedModel.always(_patient_echo), tools=[hold])
+
+
+def _flaky():
+    if not Path("mended").exists():
+        raise ValueError("The disk is full.")
+    return "Saved."
+
+
+listeners = together(_listener("ann"), _listener("bob"))
+flaky = together(Member("saver", agent=lambda task: _flaky()), holder)
+_EDITS = (
+    call("edit_file", path="calc.py", old="a - b", new="a + b"),
+    call("write_file", path="pkg/__init__.py", content="VERSION = 2\n"),
+)
+
+
+def _coder(*script, **options):
+    policy = {"edit_file": "allow", "write_file": "allow"}
+    model, tools = ScriptedModel.by_turn(*script), [edit_file, write_file, hold]
+    coder = Member("coder", model=model, tools=tools, policy=policy)
+    return UnifiedTeamCoordinator("pipeline", members=[coder], name="fix", **options)
+
+
+fixer = _coder(_EDITS[0], call("hold"), _EDITS[1], "Fixed.", workspace=WorkspaceIsolation())
+in_place = _coder(*_EDITS, "Fixed.")
+_COMMANDS = ("ls -l", "ls -a", "echo done > done.txt")
+operator = together(
+    Member(
+        "operator",
+        model=ScriptedModel.by_turn(*(call("shell", command=c) for c in _COMMANDS), "Done."),
+        tools=[shell],
+    )
 )

@@ -92,6 +92,23 @@ def finished():
     return story
 
 
+def planned():
+    story = Story(team("shop", "hierarchical", "lead", "coder", "writer", "reviewer"))
+    story.start("lead", "Add coupons to the shop.")
+    for id, text, fields in [
+        ("schema", "Add the coupons table.", {"status": "done", "owner": "coder"}),
+        ("api", "Add the endpoint.", {"status": "running", "owner": "coder", "after": ["schema"]}),
+        ("docs", "Describe it.", {"status": "waiting", "owner": "writer", "after": ["api"]}),
+        ("cache", "The price cache may go stale.", {}),
+    ]:
+        story.note("register", kind="task", id=id, text=text, **fields)
+    story.start("coder", "Add the endpoint.")
+    story.say("coder", "", ("shell", {"command": "pytest -q"}))
+    story.call("coder")
+    story.result("coder", "F.\nFAILED test_api.py::test_total\n1 failed, 1 passed\n[Exit code 1.]")
+    return story
+
+
 class Host(App):
     """The exported widgets in an app of a user's own."""
 

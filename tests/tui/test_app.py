@@ -4,47 +4,17 @@ import asyncio
 import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.tui.looking import press, screen, until
 from tests.tui.office import ROOT, sent
+from tests.tui.using import choose, elsewhere, let_go, new, opened, read
 from victor.errors import ConfigurationError
-from victor.runs import Job, Runs
+from victor.runs import Job
 from victor.tui import ApprovalModal
 from victor.tui.app import VictorApp
-from victor.tui.dialogs import Ask
-
-
-@asynccontextmanager
-async def opened(runs, size=(100, 30), **opening):
-    async with VictorApp(runs, **opening).run_test(size=size, notifications=True) as pilot:
-        yield pilot.app
-
-
-def new(team, task="Announce it."):
-    return Job.new(f"office.py:{team}", task)
-
-
-def let_go():
-    Path("go").touch()
-
-
-def read(name):
-    return Path(name).read_text()
-
-
-async def elsewhere(runs, job):
-    """Drive a run as another process would, with nothing in common but the store."""
-    return [action async for action in Runs.on(runs.saver).drive(job)]
-
-
-async def choose(app, key, offered, *keys):
-    """Press `key` once the footer offers it."""
-    await until(app, f"{key} {offered}")
-    press(app, key, *keys)
 
 
 async def test_pick_a_team_type_a_task_and_follow_up(runs):
@@ -57,9 +27,8 @@ async def test_pick_a_team_type_a_task_and_follow_up(runs):
         press(app, *"office.py:echo", "enter")
         await until(app, "Task for office.py:echo")
         press(app, *"first", "enter")
-        await choose(app, "m", "Follow up")
-        await until(app, lambda: isinstance(app.screen, Ask) and app.focused)
-        press(app, *"second", "enter")
+        await until(app, "✓ completed")
+        press(app, "m", *"second", "enter")
         await until(app, "Heard: first + second")
         await choose(app, "c", "copy")
         await until(app, lambda: app.clipboard == "Heard: first + second")
@@ -170,8 +139,8 @@ async def test_a_request_does_not_open_for_someone_who_presses_keys(runs, monkey
 async def test_pause_resume_cancel_and_an_unknown_outcome(runs):
     async with opened(runs, job=new("slow")) as app:
         await until(app, "● hold")
-        await choose(app, "x", "Cancel")
-        await until(app, "Cancel this run?")
+        await choose(app, "x", "Stop")
+        await until(app, "Stop what?")
         press(app, "down", "enter")
         await until(app, "■ cancelled")
         await choose(app, "r", "Resume")
@@ -260,7 +229,7 @@ async def test_a_run_goes_on_behind_the_list(runs):
 async def test_help_fits_a_small_terminal(runs, snapshot):
     await elsewhere(runs, job := new("echo"))
     async with opened(runs, run=job, size=(80, 24)) as app:
-        await until(app, "t Timeline m Follow up")
+        await until(app, "d Details m Message f Fork")
         assert screen(app).split("\n")[-1] == snapshot(name="footer")
         press(app, "question_mark")
         await until(app, "Go to another lane")
@@ -276,3 +245,13 @@ async def test_a_portfolio_is_told_from_its_records(runs):
         await until(app, "Decisions")
         for told in ("Teams", "Charters", "Intents", "The fault is in", "Reverting my stages"):
             assert told in screen(app)
+
+
+async def test_always_allow_on_a_command_grants_a_pattern_and_not_the_shell(runs):
+    async with opened(runs, job=(job := new("operator"))) as app:
+        await until(app, "Always allow covers shell(ls *)")
+        await choose(app, "A", "Always allow")
+        await until(app, "echo done > done.txt")
+        await until(app, "y Approve")
+        assert await runs.grants(job) == {("operator", "shell(ls *)")}
+        assert "Always allow" not in screen(app)

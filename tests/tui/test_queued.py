@@ -24,13 +24,13 @@ async def test_a_queued_run_says_so_and_can_be_cancelled(cluster, opening):
     async with VictorApp(cluster, **{opening: job}).run_test() as pilot:
         app = pilot.app
         await until(app, "○ queued")
-        await until(app, "x Cancel")
+        await until(app, "x Stop")
         await until(app, "Waiting for a worker")
         assert "r Resume" not in screen(app)
         if opening == "job":
             await until(app, "No worker serves 'office'")
         press(app, "x")
-        await until(app, "Cancel this run?")
+        await until(app, "Stop what?")
         press(app, "down", "enter")
         await until(app, "■ cancelled")
         assert (await cluster.get(job)).state == "cancelled"

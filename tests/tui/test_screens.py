@@ -147,3 +147,13 @@ async def test_an_idle_lane_gives_up_its_room():
         assert "idle" not in await settled(pilot)
         done, working = (view.outer_size.width for view in app.query(LaneView))
         assert done < 70 < working
+
+
+async def test_the_plan_shows_owners_and_what_each_task_waits_for(snapshot):
+    async with Host(story := scenes.planned()).run_test(size=(80, 24)) as pilot:
+        assert await settled(pilot) == snapshot
+        story.note("register", kind="task", id="api", text="Add it.", status="done", owner="coder")
+        await until(pilot.app, "2 of 4 done")
+        assert "waits for api" not in screen(pilot.app)
+        press(pilot.app, "b")
+        await until(pilot.app, lambda: "of 4 done" not in screen(pilot.app))

@@ -157,7 +157,7 @@ def _told(action: RenderAction, run: RunState, *, is_brief: bool) -> tuple[str, 
             return "says" if is_said else "", "", action.text
         case "tool_start":
             about = (wording.subject if is_brief else wording.in_full)(data["args"])
-            return "calls", "cyan", f"{data['name']} {about}"
+            return "calls", "cyan", f"{data['name']}{' (sandbox)' * ('sandboxed' in data)} {about}"
         case "tool_end" if lane.call:
             return _call_ended(lane.call, action, is_brief)
         case "member_error":
@@ -173,7 +173,7 @@ def _told_of_team(action: RenderAction, run: RunState) -> tuple[str, str, str]:
         case "message_sent" | "message_delivered" | "message_undelivered":
             return _message(action, run.messages[data["id"]])
         case "member_stop" | "member_retry":
-            return "you", "yellow", wording.order(action.kind, data["member"])
+            return action.kind.removeprefix("member_"), "yellow", action.text
         case "register" if data.get("kind") == "task":
             id, status, owner, waits, text = wording.plan_row(run.plan[data["id"]], run.plan)
             facts = ", ".join(filter(None, (status, owner, waits and f"after {waits}")))
@@ -199,7 +199,7 @@ def _told_of_team(action: RenderAction, run: RunState) -> tuple[str, str, str]:
 def _call_ended(use: ToolUse, action: RenderAction, is_brief: bool) -> tuple[str, str, str]:
     is_ok, output = use.status == "ok", wording.outcome(use, action.text)[1]
     if is_brief:
-        output = wording.ending(output, 1 if is_ok else _BRIEF_LINES)
+        output = wording.preview(use, output)
     return use.label or use.status, "dim" if is_ok else "red", f"{use.name}: {output}".rstrip(": ")
 
 

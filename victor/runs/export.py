@@ -31,7 +31,8 @@ class _Item:
 
 async def document(runs: RunReader, run: RunRef, format: str) -> str:
     """The task, answer, plan, spending, changes and every step, as `html` or `md`."""
-    found, state = await runs.get(run), RunState(await runs.history(run), whole=True)
+    found = await runs.get(run)
+    state = RunState([*await runs.history(run), *await runs.pending(run)], whole=True)
     if found.state == "crashed":
         state.stop("crashed")
     changes = await runs.changes(run)
@@ -67,8 +68,11 @@ def _item(entry: Entry) -> _Item | None:
         case Turn():
             return _Item("says", prose=text) if (text := str(entry.text).strip()) else None
         case ToolUse():
-            about, diff = wording.in_full(entry.args), wording.edit_diff(entry.args)
-            label = entry.label or entry.status
+            # What a supervisor hands out is told again as each member's brief.
+            is_told = entry.free and "assignments" in entry.args
+            about = (wording.subject if is_told else wording.in_full)(entry.args)
+            diff = wording.edit_diff(entry.args)
+            label = "sandbox · " * entry.is_sandboxed + (entry.label or entry.status)
             return _Item(
                 "calls", f"{entry.name} {about}", entry.status, label, "", diff, entry.result
             )

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from msgspec.structs import asdict
+
 from victor.journal.records import CallStatus, DecisionType, Question, Requested, RequestKind
 
 
@@ -53,6 +55,7 @@ class ToolUse:
     """How it failed, such as `exit 1`."""
     result: str = ""
     seconds: float = 0.0
+    is_sandboxed: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -74,10 +77,12 @@ class Request:
 
     @classmethod
     def of(cls, asked: Requested) -> "Request":
-        q = asked.question
-        return cls(
-            asked.id, asked.member, q.kind, q.name, q.args, q.description, q.allowed, q.schema
-        )
+        return cls(asked.id, asked.member, **asdict(asked.question))
+
+    @property
+    def is_question(self) -> bool:
+        """Whether it asks for words, and not for leave to make a call."""
+        return self.kind == "approval" and "approve" not in self.allowed
 
     @property
     def record(self) -> Requested:

@@ -188,6 +188,7 @@ class Lane:
         self.call, use.args = use, data["args"]
         if action.kind == "tool_start":
             use.started, use.status, use.free = action.at, "running", data["free"]
+            use.is_sandboxed = data.get("sandboxed", False)
             calls[data["call"]] = use
             self._charge(tool_calls=not use.free)
         else:

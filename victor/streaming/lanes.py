@@ -47,6 +47,8 @@ class RunState:
         self.grants: set[tuple[str, str]] = set()
         """Pairs of member and tool that are approved without asking."""
         self.messages: dict[str, Message] = {}
+        self.edited: dict[str, None] = {}
+        """The files that calls have edited or written, in order."""
         self.plan: dict[str, Task] = {}
         """By id, in the order in which they were first named."""
         self.at = 0.0
@@ -84,6 +86,11 @@ class RunState:
         else:
             self._settle([lane])
         return lane
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it can be followed up. One that did not complete can also be resumed."""
+        return self.status not in ("starting", "queued", "running", "waiting", "paused", "crashed")
 
     @property
     def unread(self) -> list[Message]:
@@ -161,9 +168,12 @@ class RunState:
                 self._hear(action, lane)
             case "member_stop" | "member_retry":
                 self._settle([member := self.lane(data["member"])])
-                member.add(Note(action.kind, f"You {wording.order(action.kind, member.name)}."))
+                member.add(Note(action.kind, action.text))
             case "register" if data.get("kind") == "task":
                 self.plan[data["id"]] = Task(**{key: data[key] for key in _PLANNED & data.keys()})
+            case "tool_end" if data["status"] == "ok" and wording.edit_diff(data["args"]):
+                self.edited[data["args"]["path"]] = None
+                lane.apply(action)
             case _:
                 lane.apply(action)
 

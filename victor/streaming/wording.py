@@ -17,7 +17,7 @@ from victor.text import shorten
 PLAN_COLUMNS = ("Task", "State", "Owner", "Waits for", "What")
 
 _SIGNS = {
-    "●": ("blue", "working running starting queued"),
+    "●": ("blue", "working running starting"),
     "◇": ("magenta", "delegating"),
     "◆": ("yellow", "waiting"),
     "✓": ("green", "done completed finished ok accepted"),
@@ -27,13 +27,17 @@ _SIGNS = {
 _BY_STATE = {
     state: (sign, colour) for sign, (colour, states) in _SIGNS.items() for state in states.split()
 }
-_EXIT = re.compile(r"^\[Exit code (-?\d+)\b.*\]\s*\Z", re.MULTILINE)
+_EXIT = re.compile(
+    r"^(?:\[This ran in a sandbox.*\]\n)?\[Exit code (-?\d+)\b.*\]\s*\Z", re.MULTILINE
+)
 _DIFF = re.compile(r"(--- .*\n\+\+\+ .*\n)?@@ -\d")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _REFUSALS = ("conflict", "denied", "invalid", "no_capacity", "recipient_unavailable", "stale")
+_RESULTS = re.compile(r'\{("batch_id":"\w+",)?"results":')
 _RULE = re.compile(r"([=_!-])\1{3,}")
 _MOST_COMPARED = 500
 _LONGEST_LINE = 160
+_FAILURE_LINES = 6
 _ANSWERS = {
     "": "needs you",
     "approve": "approved",
@@ -93,6 +97,8 @@ def subject(args: Mapping[str, Any]) -> str:
             return f"$ {command} {arguments(rest)}".rstrip()
         case {"path": str(path), **rest}:
             return f"{path} {arguments(_beside_edit(rest))}".rstrip()
+        case {"question": str(question), **rest} if not rest:
+            return question
         case {"tasks": [{"id": _}, *_] as tasks}:
             return ", ".join(str(task.get("id")) for task in tasks if isinstance(task, dict))
         case {"assignments": [{"member_id": _}, *_] as orders}:
@@ -130,6 +136,8 @@ def outcome(use: ToolUse, result: str) -> tuple[str, str]:
     failure = ""
     if judged := verdict(result):
         failure, result = "" if judged.accepted else judged.label, judged.feedback
+    elif use.free and _RESULTS.match(result):
+        result = ""  # Each member's result stands in its own lane.
     elif use.free:
         match _object(result):
             case {"status": str(status), "reason": str(reason)}:
@@ -140,11 +148,19 @@ def outcome(use: ToolUse, result: str) -> tuple[str, str]:
     return failure, result.rstrip()
 
 
-def ending(output: str, count: int) -> str:
-    """The last `count` lines that are not blank, since that is where a program sums up."""
-    lines = [line for line in output[-_LONGEST_LINE * count * 4 :].split("\n") if line.strip()]
-    shown = [shorten(_RULE.sub(r"\1\1\1", line.rstrip()), _LONGEST_LINE) for line in lines[-count:]]
-    return "… " * (len(lines) > count) + "\n".join(shown)
+def preview(use: ToolUse, output: str) -> str:
+    """Enough of a call's output to see how it went."""
+    if use.status != "ok":
+        return ending(output, _FAILURE_LINES)
+    is_file = "path" in use.args and "\n" in output
+    return count(output.count("\n") + 1, "line") if is_file else ending(output, 1)
+
+
+def ending(output: str, most: int) -> str:
+    """The last lines that are not blank, since that is where a program sums up."""
+    lines = [line for line in output.rsplit("\n", 4 * most)[-4 * most :] if line.strip()]
+    shown = [shorten(_RULE.sub(r"\1\1\1", line.rstrip()), _LONGEST_LINE) for line in lines[-most:]]
+    return "… " * (len(lines) > most) + "\n".join(shown)
 
 
 def verdict(text: str) -> Verdict | None:
@@ -170,10 +186,6 @@ def decision(type: str) -> str:
     return _ANSWERS[type]
 
 
-def order(kind: str, member: str) -> str:
-    return f"asked {member} to {'stop' if kind == 'member_stop' else 'try again'}"
-
-
 def plan_rows(plan: Mapping[str, Task]) -> list[tuple[str, str, str, str, str]]:
     return [plan_row(task, plan) for task in plan.values()]
 
@@ -189,7 +201,7 @@ def wish(request: Request) -> str:
     """The words between the member's name and the tool's."""
     if request.kind == "outcome_unknown":
         return "was interrupted in"
-    return "wants to call" if "approve" in request.allowed else "needs an answer for"
+    return "needs an answer for" if request.is_question else "wants to call"
 
 
 def is_diff(text: str) -> bool:

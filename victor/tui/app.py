@@ -8,9 +8,11 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Any, ClassVar
 
+from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
+from textual.widgets import Input, TextArea
 
 from victor.errors import VictorError
 from victor.runs import Job, RunRef, Runs
@@ -18,6 +20,7 @@ from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
 from victor.tui import themes
+from victor.tui.composer import Composer
 from victor.tui.dialogs import Read
 from victor.tui.help import HELP
 from victor.tui.pieces import prose
@@ -43,6 +46,8 @@ class VictorApp(App[RunState]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+t", "switch_theme", show=False, priority=True),
         Binding("ctrl+c", "quit", show=False, priority=True),
+        # Only a priority binding runs before the keys that follow it are handed to a screen.
+        Binding("m", "write", "Message", priority=True),
         Binding("question_mark", "help", "Help"),
         Binding("q", "quit", "Quit"),
     ]
@@ -117,6 +122,24 @@ class VictorApp(App[RunState]):
     def complain(self, error: BaseException) -> None:
         self.notify(visible(str(error)), severity="error", timeout=15, markup=False)
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        is_typing = isinstance(self.focused, Input | TextArea) or isinstance(self.screen, Composer)
+        return action != "write" or (self._run_page is not None and not is_typing)
+
+    async def action_write(self) -> None:
+        if page := self._run_page:
+            await page.write()
+
+    async def on_event(self, event: events.Event) -> None:
+        """A paste outside any text box begins a message."""
+        if (
+            isinstance(event, events.Paste)
+            and not event.is_forwarded
+            and self.check_action("write", ())
+        ):
+            await self.action_write()
+        await super().on_event(event)
+
     def action_runs(self) -> None:
         self._turn_to(RunsPage())
 
@@ -162,6 +185,10 @@ class VictorApp(App[RunState]):
             if self._drivers:
                 await asyncio.wait(self._drivers)
         self.exit()
+
+    @property
+    def _run_page(self) -> RunPage | None:
+        return next((page for page in self.screen_stack if isinstance(page, RunPage)), None)
 
     def _turn_to(self, page: Screen[None]) -> None:
         while len(self.screen_stack) > 2:

@@ -28,6 +28,7 @@ _Form: TypeAlias = Literal["", "reject", "respond", "edit"]
 _KEYS = {"y": "approve", "n": "reject", "e": "edit", "r": "respond", "A": "always"}
 _LABELS = {"approve": "Approve", "reject": "Reject", "edit": "Edit", "respond": "Reply"}
 _LABELS_UNKNOWN = {"approve": "Run again", "reject": "Skip", "respond": "Supply result"}
+_LABELS_QUESTION = {"respond": "Answer", "reject": "Decline"}
 _PROMPTS = {"reject": "Reason (optional)", "respond": "What the member gets as the result"}
 _STEPS = {"right": 1, "tab": 1, "left": -1, "shift+tab": -1}
 _SCROLLS = ("up", "down", "pageup", "pagedown", "home", "end")
@@ -51,8 +52,9 @@ class Choice(Static):
 class ApprovalModal(ModalScreen[None]):
     """Shows the open requests of `state`, and closes when there are none.
 
-    `answer` is given a request and its decision, and `grant` a request whose tool its member may
-    use from now on. Either may raise a `VictorError`, which is shown.
+    `answer` is given a request and its decision, and `grant` a request for which its member is
+    to be allowed `request.record.question.offered` from now on. Either may raise a `VictorError`,
+    which is shown.
     """
 
     GUARD = 0.7
@@ -92,6 +94,8 @@ class ApprovalModal(ModalScreen[None]):
         self.request: Request | None = None
         self._form: _Form = ""
         self._listed: list[Request] = []
+        self.hints: list[str] = []
+        """The keys of the app that work over it."""
         self._hints: list[str] = []
         self._touched = 0.0
         self._box, self._choices = Vertical(), Horizontal(id="choices")
@@ -107,6 +111,9 @@ class ApprovalModal(ModalScreen[None]):
     async def on_mount(self) -> None:
         await self.sync()
         self.set_interval(FRAME, lambda: self.call_later(self.sync))
+
+    def on_screen_resume(self) -> None:
+        self._touched = Message().time
 
     def _fit(self) -> None:
         """The choices stay on screen, however long the request."""
@@ -132,6 +139,7 @@ class ApprovalModal(ModalScreen[None]):
         hints = [f"↓ {below} more lines"] if below > 0 and self._sheet.display else []
         if len(waiting) > 1 and not self._form:
             hints.append("← → other requests")
+        hints += () if self._form else self.hints
         if self._hints != hints:
             self._hints, self._box.border_subtitle = hints, " · ".join(hints)
         self._choices.set_class(Message().time < self._touched + self.GUARD, "guarded")
@@ -209,8 +217,9 @@ class ApprovalModal(ModalScreen[None]):
 
     def _labels(self, request: Request) -> dict[str, str]:
         labels = _LABELS if request.kind == "approval" else _LABELS_UNKNOWN
+        labels = _LABELS | _LABELS_QUESTION if request.is_question else labels
         offered = {choice: label for choice, label in labels.items() if choice in request.allowed}
-        if self._grant and request.kind == "approval" and "approve" in offered:
+        if self._grant and request.record.question.offered:
             offered["always"] = "Always allow"
         return offered
 
@@ -242,6 +251,7 @@ class ApprovalModal(ModalScreen[None]):
             self._listed.insert(0, request)
         at, many = self._listed.index(request), len(self._listed)
         title = "Approval" if request.kind == "approval" else "Outcome unknown"
+        title = "Question" if request.is_question else title
         self._box.border_title = f"{title} · {at + 1} of {many}" if many > 1 else title
         self._inbox.display = many > 1
         tabs = (tab(other, other is request) for other in self._listed[max(at - 2, 0) :][:6])

@@ -9,6 +9,8 @@ from textual.widgets import Footer
 from victor.errors import VictorError
 from victor.runs import Job, RunRef, Runs
 from victor.streaming.visible import visible
+from victor.tui import look
+from victor.tui.dialogs import Choose
 from victor.tui.session import Session
 from victor.tui.team import WIDE
 
@@ -41,6 +43,10 @@ class Page(Screen[None]):
 
     def say(self, text: str) -> None:
         self.notify(visible(text), markup=False)
+
+    async def confirm(self, question: str, yes: str, note: str = "") -> bool:
+        options = [look.line("No"), look.line(yes)]
+        return bool(await self.app.push_screen_wait(Choose(question, options, note=note)))
 
     def attempt(self, work: Coroutine[Any, Any, object]) -> None:
         """Do `work` beside the screen, and show its mistake if it has one."""

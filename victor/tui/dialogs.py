@@ -11,9 +11,11 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import OptionList, TextArea
+from textual.widgets import OptionList, Static
 
+from victor.streaming.visible import visible
 from victor.tui import look
+from victor.tui.editor import Editor
 from victor.tui.sheet import Sheet
 
 T = TypeVar("T")
@@ -42,9 +44,9 @@ class Dialog(ModalScreen[T | None]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "Close")]
 
-    def __init__(self, title: str, content: Widget, keys: str) -> None:
+    def __init__(self, title: str, content: Widget, keys: str, note: str = "") -> None:
         super().__init__()
-        self._box = Vertical(content)
+        self._box = Vertical(*[Static(Text(f"{visible(note)}\n"))] * bool(note), content)
         self._box.border_title = look.line(title, "bold")
         self._box.border_subtitle = keys
 
@@ -64,10 +66,10 @@ class Read(Dialog[None]):
 class Choose(Dialog[int]):
     """Gives the index of the chosen option."""
 
-    def __init__(self, title: str, options: Sequence[Text], first: int = 0) -> None:
+    def __init__(self, title: str, options: Sequence[Text], first: int = 0, note: str = "") -> None:
         content = OptionList(*options, compact=True)
         content.highlighted = first
-        super().__init__(title, content, "enter choose · esc close")
+        super().__init__(title, content, "enter choose · esc close", note)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if self.is_active:
@@ -77,23 +79,11 @@ class Choose(Dialog[int]):
 class Ask(Dialog[str]):
     """Gives text that is not blank. A paste may hold several lines."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "submit", priority=True),
-        Binding("ctrl+j", "new_line", priority=True),
-    ]
-
     def __init__(self, title: str, text: str = "") -> None:
-        self._editor = TextArea(text, compact=True, highlight_cursor_line=False)
+        self._editor = Editor(text)
         self._editor.select_all()
         super().__init__(title, self._editor, "enter done · ^j new line · esc close")
 
-    def action_submit(self) -> None:
-        # Keys typed just before are still on their way to the editor.
-        self._editor.call_later(self._submit)
-
-    def action_new_line(self) -> None:
-        self._editor.call_later(self._editor.insert, "\n")
-
-    def _submit(self) -> None:
-        if self.is_active and (text := self._editor.text.strip()):
-            self.dismiss(text)
+    def on_editor_submitted(self) -> None:
+        if self.is_active:
+            self.dismiss(self._editor.text.strip())

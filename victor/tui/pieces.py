@@ -19,7 +19,6 @@ from victor.tui.prose import Prose, blocks
 
 _WIDEST_TABLE = 68
 _DIFF_LINES = 12
-_OUTPUT_LINES = 6
 _PLAN_ORDER = {"running": 0, "failed": 0, "done": 2, "dropped": 2}
 
 
@@ -222,6 +221,7 @@ def _turn(turn: Turn, full: bool) -> list[RenderableType]:
 def _tool_use(use: ToolUse, full: bool) -> list[RenderableType]:
     is_ok, about = use.status == "ok", wording.subject(use.args)
     end = look.took(use.seconds) if is_ok else use.label or use.status
+    end = f"sandbox · {end}" if use.is_sandboxed else end
     pieces: list[RenderableType] = [Step(use.status, use.name, "" if full else about, end)]
     change = wording.edit_diff(use.args)
     if full and use.args:
@@ -233,7 +233,7 @@ def _tool_use(use: ToolUse, full: bool) -> list[RenderableType]:
         if more := len(lines) - len(shown):
             pieces.append(Aside("  … ", f"{more} more lines"))
     elif use.result and not full and not (use.free and is_ok):
-        pieces.append(Aside("  └ ", wording.ending(use.result, 1 if is_ok else _OUTPUT_LINES)))
+        pieces.append(Aside("  └ ", wording.preview(use, use.result)))
     if use.result and full:
         pieces.append(Aside("  └ ", use.result))
     return pieces

@@ -23,6 +23,8 @@ _UNKNOWN = (
 
 def headline(request: Request) -> Text:
     member, name = look.line(request.member, "bold"), look.line(request.name, "bold yellow")
+    if request.is_question:
+        return Text.assemble(member, " has a question", look.line(f" · {request.name}", MUTED))
     return Text.assemble(member, f" {wording.wish(request)} ", name)
 
 
@@ -51,6 +53,8 @@ def body(request: Request) -> Iterator[RenderableType]:
         yield from _fields(args)
     elif not description:
         yield Aside("", "No arguments.")
+    if request.grants and (patterns := request.record.question.offered):
+        yield from (Gap(), Aside("Always allow covers ", ", ".join(patterns), "", sign_style=MUTED))
 
 
 def editable(request: Request) -> str:

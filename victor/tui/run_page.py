@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.widgets import Footer
+from textual.widgets import Footer, Static
 
 from victor.errors import ConfigurationError
 from victor.streaming.entries import Request
-from victor.tui import look
+from victor.tui import composer, look
 from victor.tui.approval import ApprovalModal
 from victor.tui.base import Page
 from victor.tui.dialogs import Ask, Choose, Read
@@ -24,18 +24,30 @@ from victor.tui.team import TeamView
 
 class RunPage(Page):
     AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    RunPage > #changed {
+        display: none;
+        height: 1;
+        padding: 0 1;
+        text-wrap: nowrap;
+        text-overflow: ellipsis;
+    }
+    """
     BINDINGS: ClassVar[list[BindingType]] = [
+        # The app handles this key. Here it gets a place in the footer that is never cut off.
+        Binding("m", "app.write", "Message", priority=True),
         Binding("a", "requests", "Answer"),
         Binding("g", "do('grants')", "Grants"),
         Binding("p", "do('pause')", "Pause"),
-        Binding("x", "do('cancel')", "Cancel"),
+        Binding("x", "do('cancel')", "Stop"),
         Binding("r", "do('resume')", "Resume"),
         Binding("o", "do('read')", "Open", show=False),
         Binding("c", "do('copy')", "Copy", show=False),
         Binding("s", "do('save')", "Save", show=False),
-        Binding("m", "do('follow_up')", "Follow up"),
+        Binding("R", "do('retry')", "Retry"),
+        Binding("v", "do('changes')", "Changes"),
         Binding("f", "do('fork')", "Fork"),
-        Binding("l", "do('log')", "Log"),
+        Binding("l", "do('log')", "Log", show=False),
         Binding("i", "do('portfolio')", "Portfolio"),
         Binding("escape", "app.runs", "Runs"),
     ]
@@ -47,9 +59,14 @@ class RunPage(Page):
         self._seen: set[str] = set()
         self._offered: set[str] = set()
         self._pressed = -math.inf
+        self._changed = Static(id="changed")
+        self._has_copies = False
+        self._summing_up = asyncio.Lock()
+        self._summed_up: object = None
 
     def compose(self) -> ComposeResult:
         yield TeamView(self.state, clock=self.victor.clock)
+        yield self._changed
         yield Footer(compact=True)
 
     def on_mount(self) -> None:
@@ -65,7 +82,19 @@ class RunPage(Page):
 
     def action_requests(self) -> None:
         if self.is_active:
-            self.app.push_screen(ApprovalModal(self.state, self._answer, self._grant))
+            modal = ApprovalModal(self.state, self._answer, self._grant)
+            modal.hints = ["m message"]
+            self.app.push_screen(modal)
+
+    async def write(self) -> None:
+        """Open the composer, with the lanes moved up so that it hides none of their lines."""
+        view = self.query_one(TeamView)
+        to = view.lanes.zoomed.path if view.lanes.zoomed else ""
+        view.styles.padding = (0, 0, composer.HEIGHT - 1 - self._changed.display, 0)
+        await self.app.push_screen(composer.Composer(self.session, self._follow_up, to))
+
+    def on_screen_resume(self) -> None:
+        self.query_one(TeamView).styles.padding = 0
 
     def action_do(self, name: str) -> None:
         self.attempt(getattr(self, f"_{name}")())
@@ -85,19 +114,30 @@ class RunPage(Page):
                 ("cancel", is_live or state.status in ("waiting", "crashed")),
                 ("resume", is_idle and state.status != "completed"),
                 ("fork", is_idle and state.seq),
-                ("read copy save follow_up", state.status == "completed"),
+                ("read copy save", state.status == "completed"),
+                ("retry", state.status != "completed" and self._failed()),
+                ("changes", self._has_copies),
             )
             if holds
             for name in names.split()
         }
+
+    def _failed(self) -> list[str]:
+        lanes = (lane for lane in self.state.root.below() if not lane.is_at_work)
+        return [lane.path for lane in lanes if lane.ending in ("failed", "blocked", "stopped")]
 
     def _attend(self) -> None:
         """Show a new request unasked, but never over a dialog or to someone who presses keys."""
         if self._offered != (possible := self._possible()):
             self._offered = possible
             self.refresh_bindings()
-            keys = "o open · c copy · s save" if "copy" in possible else ""
+            keys = "m follow up · o open · c copy · s save" if "copy" in possible else ""
             self.query_one("#outcome").border_subtitle = keys
+        # A run's copies exist by the time that its first member starts.
+        now = self.state.status, any(lane.count for lane in self.state.root.below())
+        if self._summed_up != now:
+            self._summed_up = now
+            self.attempt(self._sum_up())
         waiting = set(self.state.requests)
         if isinstance(modal := self.app.screen, ApprovalModal) and modal.request:
             self._seen = waiting
@@ -117,7 +157,8 @@ class RunPage(Page):
             self.action_do("resume")
 
     async def _grant(self, request: Request) -> None:
-        await self.session.set_grant(request.member, request.name, True)
+        for name in request.record.question.offered:
+            await self.session.set_grant(request.member, name, True)
 
     async def _grants(self) -> None:
         grants = sorted(self.state.grants)
@@ -131,9 +172,43 @@ class RunPage(Page):
         self.say("Pausing once the steps under way are recorded.")
 
     async def _cancel(self) -> None:
-        options = ["No, go on", "Yes, stop at once. A tool under way gets an unknown outcome"]
-        if await self.app.push_screen_wait(Choose("Cancel this run?", [*map(look.line, options)])):
+        is_live = self.state.status == "running"
+        members = [lane.path for lane in self.state.root.below() if is_live and lane.is_at_work]
+        options = ["Nothing", "The run, at once. A tool under way gets an unknown outcome"]
+        options += (f"Only {member}. The others go on" for member in members)
+        chosen = await self.app.push_screen_wait(Choose("Stop what?", [*map(look.line, options)]))
+        if chosen == 1:
             await self.runs.cancel(self.run)
+        elif chosen:
+            await self.runs.stop_member(self.run, members[chosen - 2])
+
+    async def _retry(self) -> None:
+        members = self._failed()
+        chosen = await self.app.push_screen_wait(Choose("Retry whom?", [*map(look.line, members)]))
+        if chosen is not None:
+            await self.runs.retry_member(self.run, members[chosen])
+            if "resume" in self._possible():
+                await self._resume()
+
+    async def _changes(self) -> None:
+        from victor.tui.changes import ChangesPage
+
+        await self.app.push_screen_wait(ChangesPage(self.session))
+        await self._sum_up()
+
+    async def _sum_up(self) -> None:
+        """Say what has changed, once no member can be changing it."""
+        from victor.tui.changes import Listing
+
+        async with self._summing_up:
+            listing = await Listing.of(self.session)
+        self._has_copies, edited = listing is not None, self.state.edited
+        if listing:
+            names = look.line(", ".join(file.path for file in listing.files))
+            self._changed.update(look.dotted(listing.summary(), names))
+        else:
+            self._changed.update(look.line("Edited ", "bold") + look.line(", ".join(edited)))
+        self._changed.display = self.state.has_ended and bool(listing or edited)
 
     async def _resume(self) -> None:
         await self.victor.resume(self.session)
@@ -160,9 +235,8 @@ class RunPage(Page):
         if typed := await self.app.push_screen_wait(Ask("Save the answer as", name)):
             self.say(f"Saved {await asyncio.to_thread(_create, typed, self.state.result)}.")
 
-    async def _follow_up(self) -> None:
-        if task := await self.app.push_screen_wait(Ask("Follow up")):
-            self.victor.start(await self.runs.follow_up(self.run, task))
+    async def _follow_up(self, task: str) -> None:
+        self.victor.start(await self.runs.follow_up(self.run, task))
 
     async def _fork(self) -> None:
         steps = await self.runs.steps(self.run)

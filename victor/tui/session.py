@@ -17,6 +17,8 @@ class Session:
         self.state = RunState()
         self.is_driven = False
         """Whether this process drives the run, and so applies its events."""
+        self.draft = ""
+        """What was left in the composer."""
 
     async def take(self, action: RenderAction) -> None:
         """Apply a live event, after any that were recorded before it and have not been seen."""
@@ -28,6 +30,7 @@ class Session:
         for action in (await self.runs.history(self.run))[self.state.seq :]:
             self.state.apply(action)
         await self._read_inbox()
+        await self._read_messages()
 
     async def watch(self) -> None:
         """Keep up with other processes whenever this one is not driving. Never returns."""
@@ -45,6 +48,10 @@ class Session:
                         follower.result()
             finally:
                 follower.cancel()
+
+    async def send(self, text: str, to: str, *, interrupt: bool) -> None:
+        await self.runs.send(self.run, text, to=to, interrupt=interrupt)
+        await self._read_messages()
 
     async def set_grant(self, member: str, tool: str, on: bool) -> None:
         await self.runs.grant(self.run, member, tool, on)
@@ -74,6 +81,10 @@ class Session:
             await self._read_inbox()
         elif (await self.runs.get(self.run)).state == "crashed" and state.seq == seq:
             state.stop("crashed")
+
+    async def _read_messages(self) -> None:
+        for action in await self.runs.pending(self.run):
+            self.state.apply(action)
 
     async def _read_inbox(self) -> None:
         if asked := set(self.state.requests):

@@ -103,8 +103,8 @@ class TeamView(Widget):
     TeamView > #unread { height: auto; max-height: 3; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("t", "timeline", "Timeline"),
-        Binding("b", "plan", "Plan"),
+        Binding("t", "timeline", "Timeline", show=False),
+        Binding("b", "plan", "Plan", show=False),
     ]
 
     def __init__(self, state: RunState, *, clock: Callable[[], float] = time.time) -> None:
@@ -170,16 +170,10 @@ class TeamView(Widget):
         self._wants_plan = not self._wants_plan
         await self.sync()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "plan" or bool(self.state.plan)
-
     def _sync_plan(self) -> None:
         tasks, sheet = self.state.plan, self._plan
-        if sheet.display != (
-            is_shown := bool(tasks) and self._wants_plan and not self.lanes.zoomed
-        ):
-            sheet.display = sheet.can_focus = is_shown
-            self.refresh_bindings()
+        is_shown = bool(tasks) and self._wants_plan and not self.lanes.zoomed
+        sheet.display = sheet.can_focus = is_shown
         if is_shown:
             done = sum(task.status == "done" for task in tasks.values())
             sheet.border_title = look.dotted(

@@ -41,7 +41,8 @@ def run_tests(config: RunnableConfig) -> str:
     folder = config["configurable"]["workspace"]
     ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
     told = [x for x in ran.stderr.splitlines() if x.startswith(("FAIL:", "Assertion", "Ran "))]
-    return "\n".join([f"{_GREEN}." if ran.returncode == 0 else "Some tests fail.", *told])
+    told.append("Some tests fail." if ran.returncode else f"{_GREEN}.")
+    return "\n".join([*told, f"[Exit code {ran.returncode}.]"])
 
 
 def demo_team(job: Job) -> UnifiedTeamCoordinator:
@@ -115,7 +116,7 @@ def _tester() -> Mapping[str, Sequence[Line]]:
         ],
         _VERIFY["tester"]: [
             _calls("The same suite again.", "run_tests"),
-            lambda result: result.partition("\n")[0],
+            lambda result: result.split("\n")[-2],
         ],
     }
 
