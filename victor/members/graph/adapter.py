@@ -10,6 +10,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.pregel import Pregel
 
@@ -29,6 +30,7 @@ from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, 
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.runner import GraphRunner
 from victor.members.graph.state import InputMapper, NoAnswer, answer_in, task_in
+from victor.members.graph.steering import as_messages
 from victor.members.repeats import MOST_REPEATS, PATIENCE
 from victor.members.settings import MemberSettings
 from victor.members.structured import as_one_text, parse
@@ -147,12 +149,15 @@ class GraphAdapter:
                 continue
             try:
                 value = _usable(answer, assignment)
-                break
             except ValueError as error:
-                problem = str(error)
-            remark = inputs.remark(problem, answer.get("faulty", ()))
-            if round % PATIENCE == 0 or not inputs.takes_messages:
-                ctx.give_up(step, f"it gave no usable answer. {problem}")
+                remark = inputs.remark(str(error), answer.get("faulty", ()))
+                if round % PATIENCE == 0 or not inputs.takes_messages:
+                    ctx.give_up(step, f"it gave no usable answer. {error}")
+                continue
+            # Any other graph would begin again, and repeat its effects.
+            if not self._is_agent or not (told := await _last_words(ctx, round)):
+                break
+            remark = {"messages": told}
         return value
 
     async def _open(
@@ -179,6 +184,13 @@ class GraphAdapter:
         if (told := assignment.briefing) and any(m.text.startswith(told.text) for m in remembered):
             text = text.removeprefix(f"{told.text}\n\n")
         return runner, inputs.opening(assignment, remembered, HumanMessage(text, id=prompt), outer)
+
+
+async def _last_words(ctx: AssignmentContext, round: int) -> list[BaseMessage]:
+    """The messages that came while an agent gave its answer. They are the next round's input."""
+    step = f"round/{round + 1}"
+    # That input may be in a checkpoint already, so nothing is added to it later.
+    return as_messages(ctx, step, ctx.mail.delivered(step) or await ctx.mail.take(step))
 
 
 async def _owner(ctx: AssignmentContext) -> str:

@@ -22,7 +22,7 @@ from victor.runtime.retries import reason_for
 
 Graph: TypeAlias = Pregel[Any, Any, Any, Any]
 Node: TypeAlias = Runnable[Any, Any]
-AroundNode: TypeAlias = Callable[[Node, Any, Any], Awaitable[Any]]
+AroundNode: TypeAlias = Callable[[Graph, Node, Any, Any], Awaitable[Any]]
 
 _NEVER = 10**9
 
@@ -55,7 +55,8 @@ def supervised(graph: Graph, around: AroundNode) -> Graph:
     nodes = {}
     for name, node in graph.nodes.items():
         inner = node.bound
-        bound = supervised(inner, around) if isinstance(inner, Pregel) else _Proxy(inner, around)
+        proxy = _Proxy(functools.partial(around, graph, inner))
+        bound = supervised(inner, around) if isinstance(inner, Pregel) else proxy
         nodes[name] = node.copy({"bound": bound})
     channels = {name: _linear(name, channel) for name, channel in graph.channels.items()}
     # `Pregel.copy` would forget which of the state's types may be read back.
@@ -67,15 +68,14 @@ def supervised(graph: Graph, around: AroundNode) -> Graph:
 class _Proxy(Runnable[Any, Any]):
     """Unlike a `RunnableLambda`, it adds no span to traces."""
 
-    def __init__(self, node: Node, around: AroundNode) -> None:
-        self._node = node
-        self._around = around
+    def __init__(self, run: Callable[[Any, Any], Awaitable[Any]]) -> None:
+        self._run = run
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         raise NotImplementedError("A graph member is run asynchronously.")
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return await self._around(self._node, input, config)
+        return await self._run(input, config)
 
 
 def _linear(name: str, channel: Any) -> Any:

@@ -53,6 +53,8 @@ class ModelMeter(Hooks, CallCheck):
         """The ids of the replies that were kept from watchers."""
         self._failed: list[ModelExecution] = []
         self._running: dict[UUID, ModelExecution] = {}
+        self._places: dict[UUID, str] = {}
+        """Of the running calls, the namespace of the node that makes each."""
         self._facts: dict[UUID, ModelFacts] = {}
         self._replies: list[tuple[ModelExecution, Replied]] = []
         self.error: BaseException | None = None
@@ -89,6 +91,12 @@ class ModelMeter(Hooks, CallCheck):
         reply = record_of(message, self._ctx.key, pricing=pricing)
         execution.finish(_wordless(reply, execution.step))
 
+    def cut_short(self, place: str) -> None:
+        """End the calls of a node that was cancelled, of which LangChain tells no handler."""
+        for call in [call for call, own in self._places.items() if own == place]:
+            self._failed.append(execution := self._leave(call))
+            execution.cut_short()
+
     def forget_replies(self) -> None:
         """The graph may not have stored them."""
         self._replies.clear()
@@ -124,9 +132,14 @@ class ModelMeter(Hooks, CallCheck):
         execution = failed.pop() if failed else ModelExecution(self._ctx, next(self._free))
         await execution.begin()
         self._running[run_id] = execution
+        self._places[run_id] = (kwargs.get("metadata") or {}).get("langgraph_checkpoint_ns", "")
+
+    def _leave(self, call: UUID) -> ModelExecution:
+        del self._places[call]
+        return self._running.pop(call)
 
     def _end(self, call: UUID, message: AIMessage, is_hidden: bool, facts: ModelFacts) -> None:
-        execution, self.last_reply = self._running.pop(call), message
+        execution, self.last_reply = self._leave(call), message
         turn = execution.step if isinstance(execution.step, int) else 0
         pricing = facts.pricing(self._price, self._priced)
         reply = record_of(message, self._ctx.key, turn, facts.author, pricing)
@@ -140,9 +153,9 @@ class ModelMeter(Hooks, CallCheck):
             self.record_replies()
 
     def _fail(self, call: UUID, error: BaseException) -> None:
-        if execution := self._running.pop(call, None):
+        if call in self._running:
             self.error = error
-            self._failed.append(execution)
+            self._failed.append(execution := self._leave(call))
             execution.fail(error)
 
 

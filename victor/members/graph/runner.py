@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -14,11 +15,12 @@ from victor.calls.caller import Caller
 from victor.calls.history import changed
 from victor.calls.policy import Policy
 from victor.calls.results import messages_of
-from victor.compat.graphs import graph_config, task_namespace
+from victor.compat.graphs import graph_config, is_stock, task_namespace
 from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.journal.records import Noted
 from victor.journal.view import Usage
+from victor.members.graph import steering
 from victor.members.graph.copies import Graph, Node, guarded, middleware_in, supervised, tools_in
 from victor.members.graph.elision import Elision
 from victor.members.graph.hooks import BlockingCall
@@ -30,7 +32,8 @@ from victor.members.graph.resumes import ResumeCheck
 from victor.members.graph.turns import Turns
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.retries import failure_of
-from victor.runtime.signals import Dismissed, Failure, MemberApprovalPause, Parked, Stop, TimedOut
+from victor.runtime.signals import Dismissed, Failure, Interrupted, MemberApprovalPause, Parked, Stop, Stopped, TimedOut
+from victor.text import digest
 
 
 class _Carried(GraphBubbleUp):
@@ -153,13 +156,13 @@ class GraphRunner:
             raise Failure(str(mistake)) from None
         return output
 
-    async def _node(self, node: Node, input: Any, config: RunnableConfig) -> Any:
+    async def _node(self, graph: Graph, node: Node, input: Any, config: RunnableConfig) -> Any:
         ctx = self._ctx
         try:
             async with ctx.spending(Usage()):
                 self._meter.record_replies()
             self._stop_if_stuck(node)
-            output = await self._nodes.run(node, input, config)
+            output = await self._steered(graph, node, input, config)
             if config["metadata"]["langgraph_node"] == "model" and not self._nodes.edits_later:
                 self._meter.reveal(messages_of(output))
             # The checkpoint waits for this commit, which fails if the run has been taken over.
@@ -174,6 +177,26 @@ class GraphRunner:
             raise Failure(
                 "a graph's node cannot raise MemberApprovalPause. Use interrupt()."
             ) from None
+
+    async def _steered(self, graph: Graph, node: Node, input: Any, config: RunnableConfig) -> Any:
+        """Run a node with the messages that are due. Only an agent's own model node is cut short."""
+        ctx, name = self._ctx, config["metadata"]["langgraph_node"]
+        if not steering.may_hear(graph, name, node, input):
+            return await self._nodes.run(node, input, config)
+        place = config["metadata"]["langgraph_checkpoint_ns"]
+        step, is_model = f"node/{digest(place)}", name == "model" and is_stock(node)
+        while True:
+            told = steering.as_messages(ctx, step, await ctx.mail.take(step))
+            heard = steering.input_with(input, told) if told else input
+            try:
+                async with ctx.mail.interruptible() if is_model else nullcontext():
+                    output = await self._nodes.run(node, heard, config)
+                return steering.output_with(graph, heard, output, told) if told else output
+            except Interrupted:
+                self._meter.cut_short(place)
+            except Stopped:
+                self._meter.cut_short(place)
+                raise
 
     def _stop_if_stuck(self, node: Node) -> None:
         """A turn's calls all end first. No retry policy or error handler may catch the stop."""

@@ -1,5 +1,6 @@
 """How an assignment becomes a graph's input, and its output an answer."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from victor.errors import ConfigurationError
 from victor.journal.content import answer_of
 from victor.journal.plain import as_data
 from victor.members.graph.changes import kept_keys
+from victor.members.graph.steering import is_steering
 from victor.members.replies import problem_in, record_of
 from victor.members.structured import as_one_text
 from victor.runtime.assignment import Assignment
@@ -105,7 +107,8 @@ def _answer_in(output: Any) -> Any:
         for key in ("structured_response", "result"):
             if output.get(key) is not None:
                 return as_data(output[key])
-        messages = convert_to_messages(output.get("messages", [])[-1:])
+        own = (m for m in reversed(output.get("messages", [])) if not is_steering(m))
+        messages = convert_to_messages([*itertools.islice(own, 1)])
         if messages and messages[0].type != "human":
             output = messages[0]
     if isinstance(output, AIMessage) and (problem := problem_in(record_of(output))):

@@ -1,0 +1,64 @@
+"""Commands that talk to a run's members, from any terminal."""
+
+import click
+
+from victor.cli.options import command, run_option
+from victor.cli.output import Exit, Output, line
+from victor.errors import TooLateError
+from victor.runs import Runs, RunSummary
+
+
+@command
+@click.argument("text")
+@click.option("--to", metavar="MEMBER", help="Default: the supervisor, or else those at work.")
+@click.option("--now", is_flag=True, help="Cut short a model call that is under way.")
+@run_option
+async def say(runs: Runs, out: Output, text: str, to: str | None, now: bool, run: str) -> Exit:
+    """Send a member a message, to read before its next model call."""
+    found = await runs.find(run)
+    try:
+        message = await runs.send(found, text, to=to, interrupt=now)
+    except TooLateError as error:
+        out.error(error)
+        if await runs.stored_job(found):
+            out.say(out.offer("Follow it up", "follow-up", "--run", found.id, "--", text))
+        return Exit.FAILED
+    data = {"id": message.id, "run": found.id, "to": message.to, "state": message.state}
+    out.result(data, [line(f"Sent to {to or 'the team'} in run {found.id}.")])
+    await _tell_if_idle(runs, out, found)
+    return Exit.DONE
+
+
+@command
+@click.argument("member")
+@run_option
+async def stop(runs: Runs, out: Output, member: str, run: str) -> None:
+    """Stop one member, while the rest go on. It counts as failed."""
+    found = await runs.find(run)
+    await runs.stop_member(found, member)
+    told = f"{member} in run {found.id} stops once any tool that it is running has ended."
+    out.result({"run": found.id, "member": member}, [line(told)])
+    await _tell_if_idle(runs, out, found)
+
+
+@command
+@click.argument("member")
+@run_option
+async def retry(runs: Runs, out: Output, member: str, run: str) -> None:
+    """Have a member that failed or was stopped go on from there."""
+    found = await runs.find(run)
+    await runs.retry_member(found, member)
+    told = f"{member} in run {found.id} is to try again."
+    out.result({"run": found.id, "member": member}, [line(told)])
+    await _tell_if_idle(runs, out, found)
+
+
+async def _tell_if_idle(runs: Runs, out: Output, run: RunSummary) -> None:
+    run = await runs.get(run)
+    if run.is_live or run.final:
+        return
+    idle = f"The run is {run.state}, so this waits until it goes on"
+    if await runs.stored_job(run):
+        out.say(out.offer(idle, "resume", run.id))
+    else:
+        out.say(f"{idle}. Invoke its graph again with thread_id {run.thread!r}.")
