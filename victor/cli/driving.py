@@ -172,6 +172,7 @@ async def _report(runs: Runs, out: Output, run: RunRef, state: RunState) -> Exit
     if code is Exit.DONE and not out.json:
         out.answer(state.result)
     await offer_changes(runs, out, run)
+    await _report_unread(runs, out, run)
     requests = await runs.requests(run) if code is Exit.WAITING else []
     for waiting in requests:
         out.say(Text(), *formatting.request_lines(waiting.request))
@@ -182,3 +183,11 @@ async def _report(runs: Runs, out: Output, run: RunRef, state: RunState) -> Exit
     elif code is not Exit.DONE and not requests:
         out.say(out.offer("The work so far is kept. Go on", "resume", run.id))
     return code
+
+
+async def _report_unread(runs: Runs, out: Output, run: RunRef) -> None:
+    unread = [message for message in await runs.messages(run) if message.state == "undelivered"]
+    for message in unread:
+        out.say(line(f"Nobody read this before the run ended: {message.text}", "yellow"))
+    if unread:
+        out.say(out.offer("Send it as a follow-up", "follow-up", "--run", run.id, ""))

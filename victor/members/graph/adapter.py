@@ -30,7 +30,7 @@ from victor.members.graph.memory import OWNER, Earlier, GraphMemory, config_of, 
 from victor.members.graph.models import ModelMeter
 from victor.members.graph.runner import GraphRunner
 from victor.members.graph.state import InputMapper, NoAnswer, answer_in, task_in
-from victor.members.graph.steering import as_messages
+from victor.members.graph.steering import as_messages, can_go_on
 from victor.members.repeats import MOST_REPEATS, PATIENCE
 from victor.members.settings import MemberSettings
 from victor.members.structured import as_one_text, parse
@@ -154,8 +154,7 @@ class GraphAdapter:
                 if round % PATIENCE == 0 or not inputs.takes_messages:
                     ctx.give_up(step, f"it gave no usable answer. {error}")
                 continue
-            # Any other graph would begin again, and repeat its effects.
-            if not self._is_agent or not (told := await _last_words(ctx, round)):
+            if not can_go_on(graph) or not (told := await _last_words(ctx, round)):
                 break
             remark = {"messages": told}
         return value

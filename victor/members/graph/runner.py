@@ -15,7 +15,7 @@ from victor.calls.caller import Caller
 from victor.calls.history import changed
 from victor.calls.policy import Policy
 from victor.calls.results import messages_of
-from victor.compat.graphs import graph_config, is_stock, task_namespace
+from victor.compat.graphs import graph_config, task_namespace
 from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.journal.records import Noted
@@ -32,7 +32,16 @@ from victor.members.graph.resumes import ResumeCheck
 from victor.members.graph.turns import Turns
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.retries import failure_of
-from victor.runtime.signals import Dismissed, Failure, Interrupted, MemberApprovalPause, Parked, Stop, Stopped, TimedOut
+from victor.runtime.signals import (
+    Dismissed,
+    Failure,
+    Interrupted,
+    MemberApprovalPause,
+    Parked,
+    Stop,
+    Stopped,
+    TimedOut,
+)
 from victor.text import digest
 
 
@@ -179,12 +188,12 @@ class GraphRunner:
             ) from None
 
     async def _steered(self, graph: Graph, node: Node, input: Any, config: RunnableConfig) -> Any:
-        """Run a node with the messages that are due. Only an agent's own model node is cut short."""
+        """Run a node with the messages that are due. Only a model node is cut short."""
         ctx, name = self._ctx, config["metadata"]["langgraph_node"]
         if not steering.may_hear(graph, name, node, input):
             return await self._nodes.run(node, input, config)
         place = config["metadata"]["langgraph_checkpoint_ns"]
-        step, is_model = f"node/{digest(place)}", name == "model" and is_stock(node)
+        step, is_model = f"node/{digest(place)}", steering.calls_model(name, node)
         while True:
             told = steering.as_messages(ctx, step, await ctx.mail.take(step))
             heard = steering.input_with(input, told) if told else input

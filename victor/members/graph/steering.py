@@ -14,6 +14,7 @@ from langgraph.graph import START
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
+from victor.compat.graphs import is_stock
 from victor.members.graph.copies import Graph, Node
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.mail import worded
@@ -31,6 +32,16 @@ def as_messages(ctx: AssignmentContext, step: str, texts: Sequence[str]) -> list
 
 def is_steering(message: object) -> bool:
     return str(getattr(message, "id", "")).startswith(_ID)
+
+
+def calls_model(name: str, node: Node) -> bool:
+    """Whether this is the model node of one of the libraries' own agents, which has no effects."""
+    return name in ("model", "agent") and is_stock(node)
+
+
+def can_go_on(graph: Graph) -> bool:
+    """Whether a further message continues the graph's work. Any other would repeat its effects."""
+    return any(calls_model(name, node.bound) for name, node in graph.nodes.items())
 
 
 def may_hear(graph: Graph, name: str, node: Node, input: Any) -> bool:
