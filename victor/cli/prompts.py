@@ -54,7 +54,9 @@ async def ask(runs: Runs, out: Output, run: RunRef, request: Requested) -> None:
         out.say(line(f"Always allows, for this run: {', '.join(question.offered)}", "dim"))
     while True:
         menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices)
-        typed = (await _input(out, f"{menu}, or Ctrl-C for later?")).strip().lower()
+        is_question = {*question.allowed} == {"respond", "reject"}
+        typed = "respond" if is_question else await _input(out, f"{menu}, or Ctrl-C for later?")
+        typed = typed.strip().lower()
         choice = next((word for word in choices if typed in (word, word[0])), None)
         try:
             if choice and (decision := await _decision(out, question, choice)):
@@ -71,7 +73,12 @@ async def _decision(out: Output, question: Question, choice: str) -> dict[str, A
         case "no":
             return {"type": "reject", "message": await _input(out, "Reason, if any:") or None}
         case "respond":
-            return {"type": "respond", "message": await _input(out, "Answer:")}
+            if "approve" in question.allowed:
+                return {"type": "respond", "message": await _input(out, "Answer:")}
+            typed = await _input(out, "Answer, or /no to decline, or Ctrl-C for later:")
+            if typed.strip() == "/no":
+                return {"type": "reject"}
+            return {"type": "respond", "message": typed} if typed.strip() else None
         case "edit":
             changes = {}
             while typed := await _input(out, "NAME=VALUE, or Enter to run it:"):

@@ -13,7 +13,7 @@ from rich.text import Text
 from victor.cli import formatting
 from victor.cli.options import command, run_argument
 from victor.cli.output import Output, line, lines
-from victor.runs import Runs, RunSummary, Step
+from victor.runs import Message, Runs, RunSummary, Step
 from victor.runs.changes import unapplied
 from victor.storage.runs import RunStatus
 from victor.streaming import wording
@@ -94,9 +94,15 @@ async def show(runs: Runs, out: Output, run: str, steps: bool) -> None:
         await _describe(runs, out, found)
 
 
+def _fate(message: Message) -> str:
+    readers = ", ".join(dict.fromkeys(message.readers))
+    return f"delivered to {readers}" if readers else message.state
+
+
 async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
     history = await runs.history(found)
     state = RunState(history)
+    messages = await runs.messages(found)
     if found.state == "crashed":
         state.stop("crashed")
     job = await runs.stored_job(found)
@@ -122,6 +128,10 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         if state.plan:
             rows = ([*map(line, row)] for row in wording.plan_rows(state.plan))
             yield from (Text(), *out.prose_table([*map(str.upper, wording.PLAN_COLUMNS)], rows))
+        if messages:
+            told = ([m.to or "the team", _fate(m), m.text] for m in messages)
+            rows = ([*map(line, row)] for row in told)
+            yield from (Text(), *out.prose_table(("TO", "STATE", "MESSAGE"), rows))
         for table in tables:
             yield from (Text(), line(table.title, "bold"))
             yield from out.prose_table(table.columns, ([*map(line, row)] for row in table.rows))
@@ -144,6 +154,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
             x.path: {"state": x.state, "usage": x.usage.as_data()} for x in state.root.below()
         },
         "plan": list(state.plan.values()),
+        "messages": messages,
         "portfolio": tables,
         "requests": [formatting.request_data(found, request) for request in requests],
         "grants": grants,

@@ -1,0 +1,118 @@
+import pytest
+
+from tests.steering.rig import Hold, results, team_of, worker
+from victor import ConfigurationError, Member, Parallel, TeamError, requests
+from victor.testing import ScriptedModel, call
+
+
+async def test_a_stop_cuts_a_model_call_and_the_team_does_not_look_as_if_it_succeeded(rig):
+    a, b = Hold(), Hold()
+    team = team_of(Member("a", model=ScriptedModel(a.before("no"), "yes")), worker("b", b))
+    async with rig.running(team) as run:
+        await a.reached.wait()
+        await rig.stop("a")
+        await rig.until("member_error")
+        b.released.set()
+        with pytest.raises(TeamError, match="a person stopped it") as raised:
+            await run
+
+    assert raised.value.outcome["members"]["b"]["status"] == "completed"
+    assert [event.data for event in await rig.events("member_error")] == [{"cause": "stopped"}]
+    assert results(await rig.invoke(team, None))["a"] == "yes"
+    assert (a.ends, b.ends) == (0, 1)
+
+
+@pytest.mark.parametrize("name", ["a", "in", "in/a"])
+async def test_a_retry_goes_on_beside_the_rest_and_repeats_no_call(rig, name):
+    a, b = Hold(), Hold()
+    first = worker("a", a) if name == "a" else team_of(worker("a", a), name="in")
+    team = team_of(first, worker("b", b), formation=Parallel(min_successes=1))
+    async with rig.running(team) as run:
+        await a.reached.wait()
+        await rig.stop(name)
+        await rig.until("member_stop")
+        assert not await rig.events("member_error"), "the tool was cut short"
+        a.released.set()
+        await rig.until("member_error", 1 if name == "a" else 2)
+        await rig.send("metres", to=name)
+        await rig.retry(name)
+        await rig.until("member_completed", 1 if name == "a" else 2)
+        b.released.set()
+        output = await run
+
+    assert "heard metres" in output["result"]
+    assert "No output" not in output["result"]
+    assert (a.ends, b.ends) == (1, 1)
+
+
+async def test_a_retry_inside_a_team_that_is_still_at_work_counts(rig):
+    a, b = Hold(), Hold()
+    flaky = Member("a", model=ScriptedModel(ValueError("down"), a.before("up")))
+    inner = team_of(flaky, worker("b", b), name="in")
+    async with rig.running(team_of(inner)) as run:
+        await b.reached.wait()
+        await rig.until("member_error")
+        await rig.retry("in/a")
+        await a.reached.wait()
+        b.released.set()
+        await rig.until("member_completed")
+        a.released.set()
+        assert "up" in (await run)["result"]
+
+    assert len(await rig.events("member_error")) == 1
+
+
+async def test_a_supervisor_is_told_of_a_stop_and_a_retry_then_comes_too_late(rig):
+    orders = call("delegate", assignments=[{"member_id": "a", "task": "Measure."}])
+    a, thinking = Hold(), Hold()
+    lead = Member("lead", model=ScriptedModel(orders, thinking.before("done")))
+    staff = Member("a", model=ScriptedModel(a.before("no")))
+    async with rig.running(team_of(lead, staff, formation="hierarchical")):
+        await a.reached.wait()
+        await rig.stop("a")
+        await thinking.reached.wait()
+        assert "a person stopped it" in lead.model.calls[-1].messages[-1].text
+        with pytest.raises(ConfigurationError, match="nothing to retry"):
+            await rig.retry("a")
+
+
+async def test_a_stop_that_is_posted_to_a_waiting_run_withdraws_the_request(rig):
+    hold, other = Hold(), Member("b", model=ScriptedModel("fine"))
+    gated = worker("a", hold, policy={"work": "ask"})
+    team = team_of(gated, other, formation=Parallel(min_successes=1))
+    assert requests(await rig.invoke(team))
+    await rig.stop("a")
+
+    assert "No output" in (await rig.invoke(team, None))["result"]
+    assert [event.data["type"] for event in await rig.events("request_closed")] == ["withdrawn"]
+    assert not hold.reached.is_set()
+
+
+async def test_a_stopped_function_is_not_built_on_and_its_retry_does_not_run_it_again(rig):
+    async def publish(task):
+        return await hold.work()
+
+    hold = Hold()
+    async with rig.running(team := team_of(publish)) as run:
+        await hold.reached.wait()
+        await rig.stop("publish")
+        await rig.until("member_stop")
+        hold.released.set()
+        with pytest.raises(TeamError):
+            await run
+
+    assert results(await rig.invoke(team, None)) == {"publish": "worked"}
+    assert hold.ends == 1
+
+
+async def test_orders_that_do_not_fit_are_refused(rig):
+    gated = worker("a", Hold(), policy={"work": "ask"})
+    await rig.invoke(team_of(gated, Member("b", model=ScriptedModel("fine"))))
+    for order, member, error in (
+        (rig.stop, "b", "not at work"),
+        (rig.stop, "", "no member"),
+        (rig.retry, "a", "still at work"),
+        (rig.retry, "b", "nothing to retry"),
+    ):
+        with pytest.raises(ConfigurationError, match=error):
+            await order(member)
