@@ -92,9 +92,10 @@ def with_traits(
     policy: Verdict = "allow",
     describe: Describer | None = None,
     read_only: bool = False,
+    decisions: tuple[DecisionType, ...] = Traits.decisions,
 ) -> BaseTool:
     """A copy of `tool` with these traits."""
-    return _marked(as_tool(tool), Traits(idempotent, policy, describe, read_only))
+    return _marked(as_tool(tool), Traits(idempotent, policy, describe, read_only, decisions))
 
 
 def traits_of(tool: object) -> Traits:

@@ -39,6 +39,11 @@ COMMANDS = {
         "respond": "answering:respond",
         "revoke": "answering:revoke",
     },
+    "Steer": {
+        "say": "steering:say",
+        "stop": "steering:stop",
+        "retry": "steering:retry",
+    },
     "Take the changes": {
         "diff": "changes:diff",
         "apply": "changes:apply",

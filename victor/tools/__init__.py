@@ -1,9 +1,10 @@
-"""Built-in tools: files, git, a shell, skills and MCP servers.
+"""Built-in tools: files, git, a shell, skills, MCP servers, and questions for the user.
 
 They work in the run's `workspace`, else in the root they were built with, else in the current
 folder.
 """
 
+from victor.tools.asking import ask_person
 from victor.tools.commands import shell_tool
 from victor.tools.files import file_tools
 from victor.tools.git import git_tools
@@ -13,6 +14,7 @@ from victor.tools.skills import skill_tool
 
 __all__ = [
     "MCPServer",
+    "ask_person",
     "command_agent",
     "edit_file",
     "file_tools",
