@@ -3,10 +3,10 @@
 import pytest
 from langchain.agents import create_agent
 from langchain_core.runnables import RunnableConfig
-from tests.steering.rig import heard, repeat, team_of, turns
-from tests.steering.test_messages import counting
 
 from tests.contract.harness import stop_at_every_write
+from tests.steering.rig import heard, repeat, team_of, turns
+from tests.steering.test_messages import counting
 from victor import Member
 from victor.runs import Runs
 from victor.testing import call
