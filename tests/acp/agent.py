@@ -37,8 +37,9 @@ class Session:
         self.state = {"at": 0, "told": "", "updates": [], "answer": None}
         self.mode, self.servers, self.server = "auto", params["mcpServers"], None
 
-    def save(self):
-        self.file.with_suffix(".new").write_text(json.dumps(self.state))
+    def save(self, ahead=0):
+        state = self.state | {"at": self.state["at"] + ahead}
+        self.file.with_suffix(".new").write_text(json.dumps(state))
         self.file.with_suffix(".new").replace(self.file)
 
     def update(self, kind, /, **fields):
@@ -53,9 +54,10 @@ class Session:
     def prompt(self, blocks):
         state, text = self.state, blocks[0]["text"]
         log("prompts", {"session": self.id, "text": text, "media": blocks[1:]})
+        is_old = "was interrupted. Go on" in text or text.split("\n\nThis may")[0] in state["told"]
         state["told"] += text
         self.told = text
-        if state["answer"] is not None and "was interrupted. Go on" in text:
+        if state["answer"] is not None and is_old:
             return self.answer(**state["answer"])
         state["answer"] = None
         self.save()
@@ -121,9 +123,7 @@ class Session:
             raise Cancelled
         output = act()
         self.state["begun"] = None
-        self.state["at"] += 1
-        self.save()
-        self.state["at"] -= 1
+        self.save(ahead=self.state["answer"] is None)
         if output is not None:
             self.update("tool_call_update", toolCallId=id, status="completed", rawOutput=output)
 

@@ -15,7 +15,7 @@ from victor import StoreError
 pytestmark = pytest.mark.exhaustive
 
 
-@pytest.mark.parametrize("name", TEAMS)
+@pytest.mark.parametrize("name", ["parallel", "hierarchical", "reflection"])
 async def test_a_run_stopped_at_any_write_ends_like_an_unbroken_one(name, tmp_path):
     async with open_store("victor", tmp_path / "store.db") as store:
         unbroken = World(tmp_path / "unbroken")

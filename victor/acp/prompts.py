@@ -20,6 +20,7 @@ from victor.runtime.signals import Failure
 from victor.text import shorten
 
 GO_ON = "Your last turn was interrupted. Go on with your task from where you were."
+AGAIN = "This may have reached you before an interruption. If so, go on from where you were."
 
 _MOST_RECALLED = 100_000
 _SHOWN = 600

@@ -13,7 +13,7 @@ from victor.acp.turns import AgentCall
 from victor.calls.policy import Policy
 from victor.environment import environment_secrets, is_secret
 from victor.journal.content import answer_of
-from victor.journal.records import CallEnded, Noted, Question, Replied
+from victor.journal.records import CallEnded, ModelStarted, Noted, Question, Replied
 from victor.journal.view import Usage
 from victor.members.recall import note_text
 from victor.members.repeats import PATIENCE
@@ -172,6 +172,9 @@ class AgentWork:
             media = prompts.attachments(ctx, assignment, process.capabilities)
         else:
             parts = [assignment.follow_on or task]
+        was_sent = self._heard < self._turn or ctx.get(ModelStarted, self._turn + 1)
+        if was_sent and prompts.GO_ON not in parts:
+            parts.append(prompts.AGAIN)
         await ctx.mail.take(prompts.mail_step(self._turn))
         for turn in range(self._heard, self._turn + 1):
             parts += map(worded, ctx.mail.delivered(prompts.mail_step(turn)))
