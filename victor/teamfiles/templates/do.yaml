@@ -23,10 +23,10 @@ members:
       Read the code that the task concerns before you change it, and keep to the project's style.
       Change what the task needs and nothing else. If it only asks a question or for a review,
       change nothing. Run the tests that bear on your change, and never weaken one to make it pass.
-      Do not commit. End with a short account of what you changed, how you checked it, and what
-      you could not check.
+      Do not commit. Ask the user only what the project cannot tell you. End with a short account
+      of what you changed, how you checked it, and what you could not check.
     tools: [read_file, list_files, search_files, edit_file, write_file, shell,
-            git_status, git_diff, git_log, read_skill]
+            git_status, git_diff, git_log, read_skill, ask_person]
     policy:
       # These touch only the coder's copy. Where the system has no sandbox, a command asks.
       edit_file: allow
