@@ -13,6 +13,7 @@ from victor.testing import ScriptedModel, call
 TASK = {"task": "Write the report."}
 ACCEPT = {"accepted": True}
 OBJECT = {"accepted": False, "objection_kind": "incomplete", "feedback": "No sources."}
+WAIT, WAIT_ALL = call("wait_for_tasks"), call("wait_for_tasks", all=True)
 _HINTS = re.compile(r"\n\n\[(?:Team board|Call ids)")
 
 
@@ -31,6 +32,14 @@ def delegate(**tasks):
 
 def submit(answer, **tasks):
     return call("delegate", **orders(**tasks), answer=answer)
+
+
+def task(id, member=None, *after):
+    return {"id": id, "task": f"Do {id}.", "member_id": member, "after": list(after)}
+
+
+def plan(*tasks):
+    return call("plan_tasks", tasks=list(tasks))
 
 
 def scripted(id, *steps, **options):
