@@ -1,8 +1,11 @@
 import asyncio
 import json
+import re
 from unittest.mock import patch
 
 import pytest
+from langchain.agents.middleware import PIIMiddleware
+from langchain_core.tools import ToolException
 
 from tests.delegation.rig import (
     Run,
@@ -289,3 +292,55 @@ async def test_a_nested_team_shares_the_dossier_and_the_next_run_starts_empty():
     for task in ("one", "two"):
         output = (await app.ainvoke({"task": task}, {"configurable": config}))["team_output"]
         assert [(item["id"], item["text"]) for item in output["evidence"]] == [("e1", task)]
+
+
+def citing(name):
+    def cite(messages):
+        ids = "".join(message.text for message in messages if message.type == "tool")
+        id = re.findall(rf"{name}=(\w+)", ids)[-1]
+        return call("record_evidence", summary="Seen.", content="A misquote.", call=id)
+
+    return cite
+
+
+async def test_evidence_quotes_a_call_of_an_earlier_assignment_also_after_a_resume():
+    def fail() -> str:
+        """Fail."""
+        raise ToolException("No such file.")
+
+    steps = [call("look"), call("fail")], "Looked.", citing("look"), citing("fail"), "Cited."
+    reads = [call("read_register", id="e1"), call("read_evidence", id="e2")]
+    lead = scripted("lead", delegate(a="1"), delegate(a="2"), ValueError("Outage."), reads, "Done.")
+    run, team = Run(), team_of(lead, scripted("a", *steps, tools=[look, fail]))
+    await run.go(team)
+    output = await run.go(team, None)
+
+    seen, failed = output["evidence"]
+    assert (seen["result_of"], seen["content"]) == ("look({})", "seen")
+    assert failed["result_of"] == "fail({}), which failed"
+    assert told(lead)[2:] == output["evidence"]
+
+
+async def test_a_function_cites_a_step_by_its_key():
+    async def a(task, ctx):
+        await ctx.step("count", lambda n: [n], {"n": 2})
+        return await ctx.use("cite", "record_evidence", {"summary": "Two.", "call": "count"})
+
+    [item] = (await play(scripted("lead", delegate(a="x"), "Done."), a))["evidence"]
+    assert (item["result_of"], item["content"]) == ('count({"n":2})', "[2]")
+
+
+async def test_no_member_cites_anothers_call_or_one_that_middleware_may_have_redacted():
+    def steal(messages):
+        return citing("look")(a.model.calls[-1].messages)
+
+    a = scripted("a", call("look"), "Done.", tools=[look])
+    guard = [PIIMiddleware("email", apply_to_tool_results=True)]
+    b = scripted("b", call("look"), steal, "Done.", tools=[look], middleware=guard)
+    c = scripted("c", steal, call("record_evidence", summary="Trust me."), "Done.")
+    output = await play(scripted("lead", delegate(a="x"), delegate(b="x", c="x"), "Done."), a, b, c)
+
+    assert "Call ids" not in b.model.calls[1].messages[-1].text
+    assert "You have made no call with the id" in told(c)[0]
+    assert "Give the `content`" in told(c)[1]
+    assert output["evidence"] == []

@@ -1,19 +1,25 @@
 """Delegation with isolated workspaces."""
 
+import pytest
+
 from tests.delegation.rig import (
     ACCEPT,
+    OBJECT,
+    WAIT_ALL,
     Run,
     delegate,
+    plan,
     play,
     remarks,
     saying,
     scripted,
+    task,
     team_of,
     told,
 )
 from victor import Changes, WorkspaceIsolation, answer, approve, requests
 from victor.testing import call
-from victor.tools import read_file, write_file
+from victor.tools import file_tools, read_file, write_file
 
 REVIEW = delegate(critic="Review.")
 
@@ -63,3 +69,28 @@ async def test_a_batch_reports_the_conflicts_that_stand_also_on_replay(tmp_path)
     assert first["conflicts"] == second["conflicts"] == [clash]
     assert "conflicts" not in third
     assert not Changes.of(output).conflicts
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+async def test_supervisor_and_reviewer_see_the_changed_files_and_their_diff(tmp_path, isolated):
+    tools = [write_file] if isolated else file_tools(tmp_path)
+    options = {"tools": tools, "policy": {"write_file": "allow"}}
+
+    def write(name):
+        return call("write_file", path=f"{name}.txt", content=f"by {name}\n")
+
+    steps = [plan(task("x", "a"), task("y", "b", "x")), WAIT_ALL], call("read_diff"), "Draft."
+    lead = scripted("lead", *steps, write("lead"), ValueError("Outage."), "Done.", **options)
+    a, b = (scripted(id, write(id), "Written.", **options) for id in "ab")
+    critic = scripted("critic", OBJECT, call("read_diff", path="lead.txt"), ACCEPT)
+    workspace, run = WorkspaceIsolation(tmp_path) if isolated else None, Run()
+    team = team_of(lead, a, b, critic, reviewers=["critic"], workspace=workspace)
+    await run.go(team)
+    assert (await run.go(team, None))["status"] == "completed"
+
+    listed = [slot["changed_files"] for slot in told(lead)[1]["results"]]
+    assert [[line.split()[0] for line in lines] for lines in listed] == [["a.txt"], ["b.txt"]]
+    assert all(f"+by {id}" in told(lead)[2] for id in "ab")
+    first, second = (m.text for m in critic.model.calls[-1].messages if m.type == "human")
+    assert ("b.txt" in first, "lead.txt" in first, "lead.txt" in second) == (True, False, True)
+    assert ("+by lead" in told(critic)[0], "+by a" in told(critic)[0]) == (True, False)

@@ -285,6 +285,7 @@ def planned_team(world):
 
     def cite(messages):
         id = messages[-1].text.partition("[Call ids: act=")[2].partition("]")[0]
+        assert id, "the call's id was lost"
         return call("record_evidence", summary="It ran.", call=id)
 
     def conclude(messages):

@@ -28,7 +28,7 @@ from victor.runtime.assignment import Assignment, AssignmentHook
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.evidence.log import Log, call_at
-from victor.runtime.signals import Failure, MemberApprovalPause
+from victor.runtime.signals import Failure, MemberApprovalPause, Scope
 from victor.runtime.team import rank
 from victor.text import shorten
 
@@ -55,18 +55,21 @@ class Dispatcher(AssignmentHook):
         self._errors: list[BaseException] = []
         self._changed = asyncio.Event()
         self._context: contextvars.Context | None = None
-        self._is_replayed = self._is_supervised = False
+        """Members run in the supervisor's, by which workspaces know whose work they do."""
+        self._is_replayed = False
+        self._supervisor: Scope | None = None
+        """The supervisor's scope, for as long as it is at work."""
 
     @asynccontextmanager
     async def around(self, ctx: AssignmentContext, assignment: Assignment) -> AsyncIterator[None]:
         """However the supervisor leaves, no further task starts, and none is abandoned."""
+        self._context = contextvars.copy_context()
         ctx.journal.listeners.append(self._on_commit)
         try:
             if self.moves:
                 with ctx.lease.idle():
                     await self._replay()
-            self._context = contextvars.copy_context()
-            self._is_replayed = self._is_supervised = True
+            self._is_replayed, self._supervisor = True, ctx.scope
             self.advance()
             yield
         except BaseException as error:
@@ -78,6 +81,7 @@ class Dispatcher(AssignmentHook):
     async def catch_up(self) -> None:
         """Play the log if the supervisor never began, as when its failure is on record."""
         if self._context is None:
+            self._context = contextvars.copy_context()
             try:
                 await self._replay()
             except BaseException as error:
@@ -147,7 +151,7 @@ class Dispatcher(AssignmentHook):
                     if id := slot.delegation.entry:
                         self._plan.mark(id, status="failed" if slot.status == "failed" else "done")
             may_go_on = all(isinstance(error, MemberApprovalPause) for error in self._errors)
-            if self._is_supervised and may_go_on and not self._runtime.scope.signal:
+            if may_go_on and self._supervisor and not self._supervisor.signal:
                 self._start_ready()
         except BaseException as error:
             self._errors.append(error)
@@ -175,7 +179,6 @@ class Dispatcher(AssignmentHook):
             self.advance()
 
     async def _replay(self) -> None:
-        self._context = contextvars.copy_context()
         for move in self.moves:
             awaited = self.awaited
             if isinstance(move, Ended):
@@ -189,7 +192,7 @@ class Dispatcher(AssignmentHook):
         self.advance()
 
     async def _finish(self) -> None:
-        self._is_supervised = False
+        self._supervisor = None
         try:
             if not any(isinstance(error, asyncio.CancelledError) for error in self._errors):
                 await self.until(lambda: not self._tasks)

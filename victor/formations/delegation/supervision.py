@@ -44,6 +44,7 @@ class Supervision:
         self.plan = Plan(staff.store, runtime.key, staff.key, runtime.path_of(staff.supervisor.id))
         self._dispatcher = Dispatcher(team, staff, self.standing, self.plan)
         self._lock = asyncio.Lock()
+        self._reads_mail = staff.supervisor.model is not None
 
     async def supervise(self) -> Result:
         team, staff, reviewers = self._team, self._staff, self.standing.reviewers
@@ -107,14 +108,14 @@ class Supervision:
 
     async def _wait(self, ctx: AssignmentContext, step: str, waiting: Waiting) -> str:
         def hand_over() -> None:
-            if not self.standing.unread:
+            if not (self.standing.unread or self.standing.under_way):
                 advice = self.standing.open_failures() or ["Plan more, or give your answer."]
                 raise Refusal(" ".join(["No task is running, and you have every result.", *advice]))
             self._hand_over(step)
 
         async with self._floor(ctx, step):
             if not is_decided(ctx, step):
-                await self._until_results(of_all=waiting.all)
+                await self._until_results(ctx, of_all=waiting.all)
             once(ctx, step, hand_over)
         return self._handed(step)
 
@@ -143,6 +144,8 @@ class Supervision:
         step, standing = f"answer/{turn}", self.standing
 
         def judge() -> list[str]:
+            if ctx.mail.delivered(turn + 1):
+                return []  # The model's loop goes on with the message, and drops this answer.
             if not standing.unread:
                 return standing.open_failures() or self._objections(render(answer))
             self._hand_over(step)
@@ -150,8 +153,11 @@ class Supervision:
 
         async with self._floor(ctx, step):
             if not is_decided(ctx, step):
-                await self._until_results(of_all=True)
-                if not (standing.unread or standing.failures):
+                await self._until_results(ctx, of_all=True)
+                if self._reads_mail and ctx.mail.is_due:
+                    await ctx.mail.take(turn + 1)
+                    ctx.check()
+                elif not (standing.unread or standing.failures):
                     await self._have_reviewed(ctx, step, render(answer))
             obstacles = once(ctx, step, judge)
         results = [self._handed(step)] if step in self._dispatcher.handovers else []
@@ -190,12 +196,22 @@ class Supervision:
                     await self._dispatcher.until(lambda: not self._dispatcher.awaited)
                 yield
 
-    async def _until_results(self, *, of_all: bool) -> None:
+    async def _until_results(self, ctx: AssignmentContext, *, of_all: bool) -> None:
+        """A person's message ends the wait too, so that the supervisor can change the plan."""
+        dispatcher = self._dispatcher
+
         def has_news() -> bool:
             slots = self.standing.unread.values()
-            return any(slot.status == "failed" or not of_all for slot in slots)
+            has_result = any(slot.status == "failed" or not of_all for slot in slots)
+            return has_result or dispatcher.is_idle or (self._reads_mail and ctx.mail.is_due)
 
-        await self._dispatcher.until(lambda: self._dispatcher.is_idle or has_news())
+        ctx.run.steering.listeners.add(dispatcher.advance)
+        try:
+            await dispatcher.until(has_news)
+            if self.plan.waiting:
+                ctx.check()  # A run that is stopping leaves the plan idle, and unfinished.
+        finally:
+            ctx.run.steering.listeners.remove(dispatcher.advance)
 
     def _hand_over(self, step: str) -> None:
         self._dispatcher.record(Handover(step, tuple(self.standing.unread), self._left()))
