@@ -3,6 +3,7 @@ import json
 import re
 
 import pytest
+from langchain.agents.middleware import PIIMiddleware
 from langchain_core.language_models import GenericFakeChatModel
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -11,6 +12,7 @@ from tests.delegation.rig import (
     Run,
     charges,
     delegate,
+    orders,
     part,
     play,
     saying,
@@ -155,6 +157,19 @@ async def test_a_member_carries_on_its_own_transcript_and_sees_no_other():
     assert [part(m) for m in a.model.calls[-1].messages[1:]] == ["first", "one", "second"]
     events = [e.kind for e in run.events if e.member == "a" and e.kind.startswith("member_")]
     assert events == ["member_start", "member_completed"] * 2
+
+
+async def test_a_worker_is_told_the_task_once_and_no_more_of_it_than_the_supervisor_passes_on():
+    async def function(task, ctx):
+        return await ctx.use("work", "delegate", orders(a="first"))
+
+    steps = delegate(a="first"), delegate(a="second"), "Done."
+    guarded = scripted("lead", *steps, middleware=[PIIMiddleware("email")])
+    for lead, counts in ((scripted("lead", *steps), [1, 1]), (guarded, [1, 0]), (function, [0, 0])):
+        a = saying("a")
+        await Run().go(team_of(lead, a), {"task": "Refund a@example.com."})
+        seen = "".join(message.text for message in a.model.calls[-1].messages)
+        assert [seen.count("Refund"), seen.count("a@example.com")] == counts
 
 
 async def test_long_content_is_cut_inside_whole_json_and_can_be_read_on():

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import signal
 import sys
 from collections import Counter
@@ -23,7 +24,18 @@ from tests.contract.harness import (
 )
 from tests.contract.stores import open_store
 from tests.delegation.reviewed import reviewed_team
-from tests.delegation.rig import ACCEPT, OBJECT, Run, delegate, note, saying, team_of
+from tests.delegation.rig import (
+    ACCEPT,
+    OBJECT,
+    WAIT,
+    Run,
+    delegate,
+    note,
+    plan,
+    saying,
+    task,
+    team_of,
+)
 from victor import Limits, StoreError, idempotent
 from victor.journal.records import Charged, MemberEnded, MemberStarted, ModelStarted, Noted, Replied
 from victor.testing import call
@@ -72,7 +84,7 @@ class Chaos:
             """Change the work."""
             return "edited"
 
-        async def flaky(task, ctx):
+        async def flaky(text, ctx):
             if self.random.random() < 0.5:
                 raise OSError("disk full")
             return "done"
@@ -108,9 +120,15 @@ class Chaos:
             ids = self.random.sample(ids, self.random.randint(1, 2))
             return delegate(**{id: f"task {self.random.randrange(4)}" for id in ids})
 
-        _, _, failure = messages[-1].text.partition("replaces='")
-        if failure:
-            return call("waive", delegation_id=failure.partition("'")[0], reason="Optional.")
+        if failure := re.search(r"(?:replaces=|The task )'(\w+)'", messages[-1].text):
+            return call("waive", delegation_id=failure[1], reason="Optional.")
+        if self.random.random() < 0.2:
+            ids = [f"t{n}" for n in self.random.sample(range(30), 3)]
+            owners = self.random.choices([*WORKERS, None], k=3)
+            tasks = plan(
+                task(ids[0], owners[0]), task(ids[1], owners[1]), task(ids[2], owners[2], ids[0])
+            )
+            return self.random.choice([tasks, [tasks, WAIT]])
         moves = {"Done.": 6, "review": 6, "work": 2, "any": 1, "note": 0.5, "edit": 0.5}
         [move] = self.random.choices(list(moves), list(moves.values()))
         staff = {"review": REVIEWERS, "work": WORKERS, "any": (*WORKERS, *REVIEWERS, "nobody")}

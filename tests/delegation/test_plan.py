@@ -27,6 +27,7 @@ from tests.delegation.rig import (
     told,
 )
 from victor import Blocked, Limits, Member, answer, approve, requests
+from victor.runs import Runs
 from victor.streaming.lanes import RunState
 from victor.testing import call
 
@@ -239,6 +240,32 @@ async def test_a_supervisor_that_never_waits_is_handed_the_results_before_it_may
     output = await play(lead, scripted("a", "Ex.", "Why."))
     assert all(text in remarks(lead)[0] for text in ("Ex.", "Why."))
     assert output["members"]["lead"]["result"] == "Done."
+
+
+async def test_numbers_serve_as_ids_and_a_function_gets_no_task_by_chance():
+    tasks = plan(task(1), task(2), task(3, None, 1))
+    output = await play(scripted("lead", tasks, WAIT_ALL, "Done."), broken("deploy"), saying("a"))
+    assert {(entry["owner"], entry["status"]) for entry in output["plan"]} == {("a", "done")}
+
+
+@pytest.mark.parametrize("waits", [WAIT_ALL, "I will wait."])
+async def test_a_persons_message_ends_a_wait_so_that_the_plan_can_change(waits):
+    go, is_waiting, run = asyncio.Event(), asyncio.Event(), Run()
+
+    async def slow(messages):
+        await is_waiting.wait()
+        await Runs.on(run.saver).send(await Runs.on(run.saver).find(), "Do not ship.")
+        await go.wait()
+        return "Built."
+
+    drop = call("waive", delegation_id="ship", reason="The user said so.")
+    tasks = plan(task("build"), task("ship", None, "build"))
+    steps = tasks, releasing(is_waiting, waits), drop, releasing(go, WAIT), "Done."
+    lead = scripted("lead", *steps)
+    output = await run.go(team_of(lead, scripted("a", slow)))
+
+    assert "Do not ship." in lead.model.calls[2].messages[-1].text
+    assert (states(output), run.state["result"]) == ({"build": "done", "ship": "dropped"}, "Done.")
 
 
 async def test_a_supervisor_that_only_waits_is_stopped():

@@ -57,7 +57,7 @@ def worker(supervisor: str, task: str) -> Briefing:
 
 def reviewer(supervisor: str) -> Briefing:
     return Briefing(
-        part="You review its work and change nothing. Read the evidence that the work rests on. "
+        part="You review its work and change nothing. Read its evidence by id with read_register. "
         "Whatever you record obliges the other reviewers to look again.",
         reader=f"the supervisor, {supervisor}, who must mend what you object to",
         done="A proposed answer that you accept is returned word for word, so accept only if it "
@@ -95,10 +95,10 @@ def for_review(
 ) -> dict[str, str]:
     """What is new to the reviewer comes result by result, so that a long one crowds none out.
 
-    One that `knows` its earlier reviews is not given their results again.
+    One that `knows` its earlier reviews is given nothing again that came with them.
     """
     judged = standing.reviewed.get(reviewer, 0)
-    items = latest(standing.changes(end=batch.position))
+    items = latest(standing.changes(standing.shown[reviewer] if knows else 0, batch.position))
     entries = [item for item in items if item.is_entry]
     evidence = [item for item in items if not item.is_entry]
     sections = {

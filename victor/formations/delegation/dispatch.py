@@ -162,7 +162,8 @@ class Dispatcher(AssignmentHook):
             free = [id for id in self._staff.workers if id not in standing.busy]
             if not free or standing.working >= self._staff.size:
                 return
-            if (member := task.owner or free[0]) in free:
+            fitting = [task.owner] if task.owner else self._staff.agents
+            if member := next((id for id in fitting if id in free), None):
                 delegation = Delegation(
                     f"d{standing.delegations + 1}",
                     member,
@@ -257,4 +258,4 @@ class Dispatcher(AssignmentHook):
         if batch.origin == "delegate":
             return [order["task"] for order in args["assignments"]]
         id = batch.delegations[0].entry
-        return [task["task"] for task in args["tasks"] if self._plan.id_of(task["id"]) == id]
+        return [task["task"] for task in args["tasks"] if self._plan.id_of(str(task["id"])) == id]

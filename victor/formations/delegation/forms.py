@@ -33,8 +33,8 @@ class UnreviewedOrders(Orders):
     answer: SkipJsonSchema[str | None] = None
 
 
-class Task(BaseModel):
-    id: str = Field(pattern=r"^\w[\w ./-]*$", max_length=200, description="A short name.")
+class Task(BaseModel, coerce_numbers_to_str=True):
+    id: str = Field(pattern=_NOT_BLANK, max_length=200, description="A short name.")
     task: str = Field(pattern=_NOT_BLANK, description="All that the member needs to know.")
     member_id: str | None = Field(None, description="Leave out if any member will do.")
     after: list[str] | None = Field(None, description="Ids of the tasks that it waits for.")
@@ -48,7 +48,7 @@ class Waiting(BaseModel):
     all: bool = Field(False, description="Wait for the whole plan, or until a task fails.")
 
 
-class Waiving(BaseModel):
+class Waiving(BaseModel, coerce_numbers_to_str=True):
     delegation_id: str = Field(description="Or a task's id.")
     reason: str = Field(pattern=_NOT_BLANK, description="Why the team can do without it.")
 

@@ -4,6 +4,7 @@ from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from typing import Any
 
+from victor.formations.base import is_function
 from victor.formations.delegation import briefs
 from victor.formations.delegation.files import conflicts_after, is_isolated, may_change_files
 from victor.formations.delegation.forms import Batch, Delegation, Review
@@ -33,6 +34,8 @@ class Staff:
         self.key = self._key_of(supervisor.id)
         self.members = members
         self.workers = [id for id in members if id not in reviewers]
+        self.agents = [id for id in self.workers if not is_function(members[id])] or self.workers
+        """Those that take tasks which name nobody. A function does just one kind of thing."""
         self.size = size
         inherited = store_lent_to(team)
         self.store = inherited or EvidenceStore(team)
@@ -103,9 +106,11 @@ class Staff:
         }
         has_answered = id in standing.results or id in standing.reviewed
         knows = has_answered and briefs.remembers(self.members[id])
-        task = "" if knows else render(team.task)
+        task = "" if knows else runtime_of(team).run.screen(render(team.task))
         if id in self.workers:
-            briefing = briefs.worker(self.supervisor.id, "" if task == delegation.task else task)
+            # A function that supervises may be there to keep a part of the task from its workers.
+            is_told = self.supervisor.model is not None and task != delegation.task
+            briefing = briefs.worker(self.supervisor.id, task if is_told else "")
             return options | {"briefing": briefing, "given": briefs.for_task(delegation, standing)}
         given = briefs.for_review(task, id, batch, standing, knows=knows)
         briefing = briefs.reviewer(self.supervisor.id)

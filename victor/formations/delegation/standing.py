@@ -86,6 +86,8 @@ class Standing:
         """Each reviewer's latest attempt."""
         self.reviewed: dict[str, int] = {}
         """How much of `work` each reviewer has judged."""
+        self.shown: dict[str, int] = {}
+        """The board's position at each reviewer's latest verdict."""
         self._refused: defaultdict[tuple[str, int], set[str]] = defaultdict(set)
         """By reviewer and revision, the answers that it objected to."""
         self._authors: Counter[str] = Counter()
@@ -177,7 +179,9 @@ class Standing:
         return self.under_way[batch.number]
 
     def close(self, number: int, slots: Sequence[Slot]) -> None:
-        if self.under_way.pop(number).origin == "plan":
+        batch = self.under_way.pop(number)
+        self.shown |= {slot.delegation.member: batch.position for slot in slots if slot.review}
+        if batch.origin == "plan":
             self.unread |= {slot.delegation.id: slot for slot in slots}
         for slot in slots:
             delegation = slot.delegation

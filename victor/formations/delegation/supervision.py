@@ -94,7 +94,7 @@ class Supervision:
             if not workers:
                 raise Refusal("Your team has only reviewers, so do the work yourself.")
             for task in new.tasks:
-                for member in [task.member_id] if task.member_id else workers:
+                for member in [task.member_id] if task.member_id else self._staff.agents:
                     for problem in self.standing.repeated(member, task.task):
                         raise Refusal(f"Nothing was planned. {problem}")
             count = len({*self.plan.waiting, *(self.plan.id_of(task.id) for task in new.tasks)})
