@@ -297,7 +297,7 @@ async def test_a_nested_team_shares_the_dossier_and_the_next_run_starts_empty():
 def citing(name):
     def cite(messages):
         ids = "".join(message.text for message in messages if message.type == "tool")
-        id = re.findall(rf"{name}=(\w+)", ids)[-1]
+        id = re.findall(rf"{name}=\w+", ids)[-1]
         return call("record_evidence", summary="Seen.", content="A misquote.", call=id)
 
     return cite

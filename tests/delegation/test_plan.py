@@ -82,6 +82,7 @@ async def test_a_slow_member_holds_back_neither_other_tasks_nor_the_supervisor()
     assert (set(states(output).values()), charges(output)) == ({"done"}, (10, 4, 4))
     steps = [e.data["status"] for e in run.of("register") if e.data["id"] == "last"]
     assert steps == ["waiting", "running", "done"]
+    assert list(RunState(run.events).plan) == list(states(output))
     assert RunState(run.events).root.usage.as_data() == output["usage"]
 
 

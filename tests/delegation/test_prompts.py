@@ -105,3 +105,27 @@ async def test_a_workers_400_and_its_being_blocked_are_failures_to_deal_with(pro
     assert "I have no login." in output["waivers"][0]["error"]
     assert "The task 'fetch' failed" in json.dumps(server.requests[-1].messages)
     assert output["status"] == "completed"
+
+
+async def test_careless_models_that_repeat_themselves_and_answer_in_prose_still_finish():
+    tasks = plan(task("fix"), task("check", None, "fix"))
+    misquote = call("record_evidence", summary="They pass.", call="call_1")
+    scripts = {
+        "lead": [[tasks, tasks], "The team is working on it.", WAIT, "All 3 tests pass."],
+        "coder": [
+            call("update_register", id="fix", status="resolved"),
+            "Fixed.",
+            [call("run_tests"), misquote],
+            cite,
+            "They pass.",
+        ],
+        "critic": ["Looks good to me!", call("Review", **ACCEPT)],
+    }
+    with serve(scripts) as server:
+        models = {id: server.model("openai", id) for id in scripts}
+        members = (Member(id, model=model, tools=[run_tests]) for id, model in models.items())
+        output = await play(*members, reviewers=["critic"])
+
+    assert output["members"]["lead"]["result"] == "All 3 tests pass."
+    assert [slot["status"] for slot in output["delegations"]] == [*["completed"] * 2, "accepted"]
+    assert [item["content"] for item in output["evidence"]] == ["3 passed"]

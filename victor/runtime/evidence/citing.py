@@ -32,7 +32,8 @@ def cited_call(ctx: AssignmentContext, id: str) -> tuple[str, str]:
         if isinstance(record, CallEnded):
             started = ctx.journal.get(MemberStarted, record.key)
             own = started and started.member == ctx.path and _id_of(ctx, record)
-            if own and id in (own, call_at(ctx.journal, record.key, str(record.step)).name):
+            name = own and call_at(ctx.journal, record.key, str(record.step)).name
+            if own and id in (own, name, f"{name}={own}"):
                 return record.key, str(record.step)
     raise Refusal(
         f"You have made no call with the id {shorten(id, 80)!r}. Give an id from a '[Call ids: "
