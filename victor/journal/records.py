@@ -231,6 +231,8 @@ class Requested(Record, frozen=True, kw_only=True):
     member: str
     question: Question
     call: str = ""
+    deadline: float | None = None
+    """The Unix time from which it takes no answer, and its run is due to be resumed."""
 
     @property
     def id(self) -> str:
