@@ -266,3 +266,13 @@ async def test_bad_messages_are_refused(rig, text, to, error):
     with pytest.raises(ConfigurationError, match=error):
         await rig.send(text, to=to)
     assert await rig.fates() == []
+
+
+async def test_a_message_follows_a_hand_off(rig):
+    passing = ScriptedModel((hold := Hold()).before(call("hand_off", to="b")))
+    members = Member("a", model=passing), Member("b", model=ScriptedModel(repeat))
+    async with rig.running(team_of(*members, formation="handoff")) as run:
+        await hold.reached.wait()
+        await rig.send("metres")
+        hold.released.set()
+        assert (await run)["result"] == "heard metres"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.steering.rig import Hold, results, team_of, worker
+from tests.steering.rig import TASK, Hold, results, team_of, worker
 from victor import ConfigurationError, Member, Parallel, TeamError, requests
 from victor.testing import ScriptedModel, call
 
@@ -116,3 +116,28 @@ async def test_orders_that_do_not_fit_are_refused(rig):
     ):
         with pytest.raises(ConfigurationError, match=error):
             await order(member)
+
+
+async def test_a_supervisor_gets_the_result_of_a_retry_in_place_of_the_failure(rig):
+    orders = call("delegate", assignments=[{"member_id": id, "task": "Measure."} for id in "ab"])
+    lead = Member("lead", model=ScriptedModel(orders, lambda messages: messages[-1].text))
+    flaky, b = Member("a", model=ScriptedModel((a := Hold()).before("no"), "second try")), Hold()
+    async with rig.running(team_of(lead, flaky, worker("b", b), formation="hierarchical")) as run:
+        await a.reached.wait()
+        await rig.stop("a")
+        await rig.until("member_error")
+        await rig.retry("a")
+        await rig.until("member_retry")
+        b.released.set()
+        assert "second try" in (result := (await run)["result"])
+
+    assert "stopped" not in result
+
+
+async def test_a_member_that_waits_on_its_second_try_can_be_stopped_again(rig):
+    team = team_of(worker("a", Hold(), policy={"work": "ask"}))
+    for input in (TASK, None):
+        assert requests(await rig.invoke(team, input))
+        await rig.stop("a")
+        with pytest.raises(TeamError, match="a person stopped it"):
+            await rig.invoke(team, None)

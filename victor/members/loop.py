@@ -34,6 +34,8 @@ from victor.runtime.signals import Failure, Interrupted
 @dataclass(frozen=True)
 class Answer:
     value: Any
+    hands_on: bool = False
+    """The member has passed its work to another, who is to read any new message."""
 
 
 class Loop:
@@ -72,7 +74,7 @@ class Loop:
                         reply = await self._reply(turn)
                 self._ctx.said = reply.text
                 answer = await self._act(turn, reply)
-                if answer and await self._messages(turn + 1):
+                if answer and not answer.hands_on and await self._messages(turn + 1):
                     answer = None
         return answer.value
 
@@ -225,7 +227,7 @@ class Loop:
         takes_any = not self._output and not self._assignment.vetoes
         for call, end in reversed(pairs):
             if end.status == "ok" and tools.ends_work(call) and (takes_any or tools.is_lent(call)):
-                return Answer(as_text(end.result))
+                return Answer(as_text(end.result), hands_on=tools.is_lent(call))
         return None
 
     def _hint(self, turn: int, warning: str, is_past: bool) -> str:

@@ -172,8 +172,8 @@ class Runs(RunReader):
         The messages that nobody in `run` has read come before `task`, which may then be empty.
         Raises `ConfigurationError` if `run` is live, waiting or paused.
         """
-        job, ended = await self.job(run), (await self.journal(run)).view.ended
-        if ended is None or ended.status in ("waiting", "paused"):
+        job, view = await self.job(run), (await self.journal(run)).view
+        if not (view.started and view.ended) or view.ended.status in ("waiting", "paused"):
             raise ConfigurationError(f"Run {run.id} has no answer to follow up. Resume it first.")
         task = steering.with_unread(task, await self.messages(run))
         id = Job.new(job.team, task).id

@@ -34,7 +34,8 @@ async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Ass
         if ended and ended.status == "failed" and _stands(ctx, ended):
             await _rebuild_transcript(ctx, member, assignment)
             raise MemberFailed(ctx.path, ctx.key, ended.text or "", ended.cause)
-        if not ctx.get(MemberStarted) or (ended and ended.status == "failed"):
+        is_open = ctx.key in ctx.journal.view.steering.at_work
+        if not is_open and (ended is None or ended.status == "failed"):
             await _start(ctx, member, assignment)
         return await _work(ctx, member, assignment)
     finally:
@@ -74,8 +75,8 @@ async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignm
                 await stack.enter_async_context(hook.around(ctx, assignment))
                 ctx.after_call.append(partial(hook.after_call, ctx))
             ctx.value = await ctx.run.steering.with_retries(ctx.key, member.work(ctx, assignment))
-        if ctx.key in ctx.journal.view.steering.stopped:
-            raise Stopped(ctx.scope)
+            if ctx.key in ctx.journal.view.steering.stopped:
+                raise Stopped(ctx.scope)
     except Stopped as stopped:
         if stopped.scope is ctx.scope:
             raise _failed(ctx, _STOPPED, "stopped") from None
