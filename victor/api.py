@@ -19,6 +19,7 @@ from victor.errors import (
     VictorError,
 )
 from victor.formations import (
+    BestOf,
     Consensus,
     Formation,
     Handoff,
@@ -53,6 +54,7 @@ __all__ = [
     "AmbiguousRetryError",
     "AnswerError",
     "ApprovalUnavailableError",
+    "BestOf",
     "Blocked",
     "Briefing",
     "Changes",

@@ -80,7 +80,7 @@ class Exchange:
     async def run(self, content: list[dict[str, Any]]) -> None:
         await self._turns.open()
         prompt = self._start(self._process.prompt(content))
-        self._urgent = self._start(self._ctx.mail.arrival(urgent=True))
+        self._mail = [self._start(self._await_mail(urgent)) for urgent in (False, True)]
         try:
             with self._unwinding:
                 async with self._ctx.lease.deadline(outer=True):
@@ -112,8 +112,7 @@ class Exchange:
 
     async def _take(self, event: Message | asyncio.Task[Any]) -> None:
         if isinstance(event, asyncio.Task):
-            self._has_news |= event is self._urgent
-            if event is self._urgent or event in self._gates or event in self._lent:
+            if event in self._mail or event in self._gates or event in self._lent:
                 self._gates.discard(event)
                 self._lent.discard(event)
                 if not event.cancelled():
@@ -126,6 +125,11 @@ class Exchange:
             await self._ask(params, event.reply)
         elif event.method == TOOL_CALL:
             self._lend(params["name"], params.get("arguments") or {}, event.reply)
+
+    async def _await_mail(self, urgent: bool) -> None:
+        """Any other message waits for the end of a call, so that no reply is cut short."""
+        await self._ctx.mail.arrival(urgent=urgent)
+        self._has_news |= urgent
 
     async def _update(self, update: Any) -> None:
         kind = update["sessionUpdate"]
@@ -280,10 +284,10 @@ class Exchange:
 
     async def _join(self, prompt: asyncio.Task[Any]) -> None:
         """A request stays open for the next prompt, and other members' work runs its course."""
-        for task in (prompt, self._urgent, *self._gates):
+        for task in (prompt, *self._mail, *self._gates):
             task.cancel()
         self._turn_away()
-        tasks = self._urgent, *self._gates, *self._lent
+        tasks = *self._mail, *self._gates, *self._lent
         await asyncio.gather(prompt, *tasks, return_exceptions=True)
         ended = [task for task in tasks if not task.cancelled()]
         self._signals += filter(None, (task.exception() for task in ended))

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from victor.errors import ConfigurationError
 from victor.formations.base import Custom, Formation
+from victor.formations.best_of import BestOf
 from victor.formations.consensus import Consensus
 from victor.formations.handoff import Handoff
 from victor.formations.hierarchical import Hierarchical
@@ -19,6 +20,7 @@ from victor.text import nearest
 
 __all__ = [
     "BUILT_IN",
+    "BestOf",
     "Consensus",
     "Formation",
     "FormationLike",
@@ -47,7 +49,16 @@ FormationLike: TypeAlias = str | Formation | Callable[[RunContext], Awaitable[An
 
 BUILT_IN: dict[str, type[Formation]] = {
     kind.__name__.lower(): kind
-    for kind in (Sequential, Pipeline, Parallel, Hierarchical, Consensus, Reflection, Handoff)
+    for kind in (
+        Sequential,
+        Pipeline,
+        Parallel,
+        Hierarchical,
+        Consensus,
+        Reflection,
+        Handoff,
+        BestOf,
+    )
 }
 
 

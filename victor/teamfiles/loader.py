@@ -8,6 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from victor.acp.agent import CodingAgent
+from victor.acp.presets import PRESETS
 from victor.errors import ConfigurationError
 from victor.formations import Formation, as_formation
 from victor.members.member import Member
@@ -28,7 +30,7 @@ MOST_MEMBERS = 2000
 _COMMON = {"id", "description", "output", "timeout"}
 _LOOP_KEYS = ("working_tokens", "max_repeats")
 _KEYS_OF_KIND = {
-    "agent": {"policy", "price", "cache", "max_repeats"},
+    "agent": {"instructions", "policy", "price", "cache", "max_repeats"},
     "team": set(),
     "command": {"ask", "sandbox", "allow_failure"},
     "model": {"instructions", "tools", "policy", "price", "cache", *_LOOP_KEYS},
@@ -168,12 +170,21 @@ class Loader:
             return Member(entries["id"].value, **options)
         return None
 
+    def _agent(self, node: Node) -> object:
+        check = self._check
+        if isinstance(node.value, dict):
+            return check.build(CodingAgent, node)
+        if isinstance(node.value, str) and (".py" in node.value or ":" in node.value):
+            return check.python(node, "a function, graph or team", _is_agent)
+        name = check.choice(node, "coding agent", PRESETS)
+        return name and CodingAgent(name)
+
     def _worker(
         self, kind: str, node: Node, entries: dict[str, Node], around: _Around
     ) -> Mapping[str, Any]:
         check, entry = self._check, node.at(kind)
         if kind == "agent":
-            return {"agent": check.python(entry, "a function, graph or team", _is_agent)}
+            return {"agent": self._agent(entry)}
         if kind == "command":
             settings = _values(entries, *_KEYS_OF_KIND[kind], "timeout")
             with check.at(entry):
@@ -205,4 +216,5 @@ def _is_output(value: object) -> bool:
 
 
 def _is_agent(value: object) -> bool:
-    return hasattr(value, "ainvoke") or (callable(value) and not isinstance(value, type))
+    is_function = callable(value) and not isinstance(value, type)
+    return is_function or hasattr(value, "ainvoke") or isinstance(value, CodingAgent)

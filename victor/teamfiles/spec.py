@@ -15,6 +15,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from victor.acp.agent import CodingAgent
+from victor.acp.presets import PRESETS
 from victor.calls.traits import Verdict
 from victor.formations import BUILT_IN
 from victor.portfolio.formation import Portfolio
@@ -64,6 +66,8 @@ def options_of(cls: type) -> type[Spec]:
 def _written(hint: Any) -> Any:
     """The type in which a value of the type `hint` is written in a file."""
     kinds = alternatives(hint)
+    if get_origin(hint) is Literal:
+        return hint
     if str in kinds:  # Text also stands for a path, and for a reference to a function.
         return str | None if NoneType in kinds else str
     if len(kinds) > 1:
@@ -137,8 +141,8 @@ class Member(Spec):
     """How often a call may give the same result before the member is stopped."""
     cache: Literal["5m", "1h", False] | None = None
     """How long a provider is asked to cache the member's prompts. False asks for no caching."""
-    agent: Reference | None = None
-    """A function, graph or team in Python."""
+    agent: Annotated[Any, part(Literal[tuple(PRESETS)], options_of(CodingAgent), Reference)] = None
+    """A coding agent, or a function, graph or team in Python."""
     team: Annotated[Any, part(Union[str, "Team"])] = None
     """A nested team, or its file."""
     command: str | None = None

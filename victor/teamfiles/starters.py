@@ -9,9 +9,11 @@ from victor.errors import ConfigurationError
 from victor.text import nearest
 
 TEMPLATES = {
+    "best-of": "Coding agents solve the task apart, tests filter, and a judge picks.",
     "code-review": "Three reviewers read the code at once, and a lead ranks their findings.",
     "do": "A coder does any task, and a reviewer checks it. The team of `victor do`.",
     "fix-tests": "A coder changes the code until the test command succeeds.",
+    "pair": "One coding agent writes, another reviews, and the tests decide.",
     "research": "A lead splits a question among three researchers, then writes the answer.",
     "vote": "Three voters decide a question by majority.",
 }
