@@ -1,3 +1,5 @@
+import pytest
+
 from victor.runs import Job
 
 TEAMS = """
@@ -10,6 +12,7 @@ listening = team(member("walker", WAIT, echo, echo, echo))
 """
 
 
+@pytest.mark.exhaustive
 async def test_messages_orders_and_a_follow_up_reach_a_run_on_any_worker(cluster):
     runs = cluster.runs
     (cluster.folder / "more.py").write_text(TEAMS)

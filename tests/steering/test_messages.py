@@ -15,7 +15,8 @@ from tests.steering.rig import (
     turns,
     worker,
 )
-from tests.support.loopback import PROVIDERS, Loopback
+from tests.support.loopback import PROVIDERS, Loopback, Reply
+from tests.support.meter import Meter
 from victor import ConfigurationError, Member, answer, approve, requests
 from victor.journal.inbox import Inbox
 from victor.runs import TooLateError
@@ -242,7 +243,7 @@ async def test_middleware_keeps_what_it_redacts_from_the_model_and_the_journal(r
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-async def test_a_real_client_sends_it_after_the_results_and_keeps_the_prefix(rig, provider):
+async def test_a_real_client_sends_it_after_the_results(rig, provider):
     hold = Hold()
     with Loopback(call("work"), call("work"), "done") as server:
         member = Member("a", model=server.model(provider), tools=[hold.work])
@@ -254,6 +255,22 @@ async def test_a_real_client_sends_it_after_the_results_and_keeps_the_prefix(rig
 
     assert not server.problems
     assert [str(request.body).count("metres") for request in server.requests] == [0, 1, 1]
+
+
+async def test_each_request_reads_all_of_the_last_from_the_cache(rig):
+    async def look(page: int) -> str:
+        """Read a page, while a person writes."""
+        await rig.send(f"note {page}")
+        return "x" * 2000
+
+    def script(request):
+        return Reply(calls=[call("look", page=request.turn)]) if request.turn < 3 else Reply("done")
+
+    with Loopback(always=(meter := Meter(script, minimum=1, strict=True))) as server:
+        await rig.invoke(team_of(Member("a", model=server.model("anthropic"), tools=[look])))
+
+    assert await rig.fates() == [("delivered", "a")] * 3
+    assert [bill.read for bill in meter.bills[1:]] == [bill.input for bill in meter.bills[:-1]]
 
 
 @pytest.mark.parametrize(
