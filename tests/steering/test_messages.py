@@ -266,8 +266,9 @@ async def test_each_request_reads_all_of_the_last_from_the_cache(rig):
     def script(request):
         return Reply(calls=[call("look", page=request.turn)]) if request.turn < 3 else Reply("done")
 
-    with Loopback(always=(meter := Meter(script, minimum=1, strict=True))) as server:
-        await rig.invoke(team_of(Member("a", model=server.model("anthropic"), tools=[look])))
+    with Loopback(always=(meter := Meter(script, strict=True))) as server:
+        member = Member("a", model=server.model("anthropic"), tools=[look])
+        await rig.invoke(team_of(member), {"task": "Read it all. " * 500})
 
     assert await rig.fates() == [("delivered", "a")] * 3
     assert [bill.read for bill in meter.bills[1:]] == [bill.input for bill in meter.bills[:-1]]
