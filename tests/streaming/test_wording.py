@@ -7,7 +7,7 @@ from rich.console import Console
 
 from tests.tui.story import Story, team
 from victor.cli import formatting
-from victor.journal.records import Question, Requested
+from victor.journal.records import CallStarted, MemberEnded, Question, Requested
 from victor.streaming.entries import Request
 from victor.streaming.lanes import RunState
 from victor.tui import pieces, request
@@ -131,3 +131,27 @@ def test_a_request_shows_each_thing_once_and_hides_nothing(args, description, on
     on_screen = drawn([request.headline(Request.of(asked)), *request.body(Request.of(asked))])
     for shown in on_screen, drawn(formatting.request_lines(asked)):
         assert [shown.count(text) for text in once] == [1] * len(once)
+
+
+def test_a_command_says_where_it_runs():
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    story.say("a", "", ("shell", {"command": "pytest"}))
+    story.record(CallStarted(key="a", step="1/0", sandboxed=True))
+    story.result("a", "1 failed\n[This ran in a sandbox: no network.]\n[Exit code 1.]")
+    story.say("a", "", ("shell", {"command": "pip list", "outside_sandbox": True}))
+    story.call("a")
+    for shown in both(story):
+        assert shown.count("sandbox") == 2
+        assert "pip list (outside the sandbox)" in shown
+
+
+def test_a_blocked_member_says_why_once():
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    story.say("a", "<blocked>No token.</blocked>")
+    story.record(MemberEnded(key="a", status="failed", text="No token.", cause="blocked"))
+    lane, log = both(story)
+    assert RunState(story.actions).lanes["a"].state == "blocked"
+    assert lane.count("No token.") == 1
+    assert "blocked   No token." in log

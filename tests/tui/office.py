@@ -6,7 +6,7 @@ from pathlib import Path
 from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator, WorkspaceIsolation
 from victor.runs import Job, Runs
 from victor.testing import ScriptedModel, call
-from victor.tools import edit_file, shell, write_file
+from victor.tools import ask_person, edit_file, shell, write_file
 
 ROOT = Path(__file__).parents[2]
 
@@ -111,3 +111,6 @@ operator = together(
         tools=[shell],
     )
 )
+_QUESTION = call("ask_person", question="Which branch?")
+_ASKER = ScriptedModel.by_turn(_QUESTION, lambda messages: f"Told: {messages[-1].text}")
+curious = together(Member("asker", model=_ASKER, tools=[ask_person]))

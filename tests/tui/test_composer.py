@@ -74,3 +74,12 @@ async def test_one_member_is_retried_and_another_stopped(runs):
         await until(app, "asked to stop holder.")
         let_go()
         await until(app, "holder ■ stopped")
+
+
+async def test_a_question_takes_an_answer_of_several_lines(runs):
+    async with opened(runs, job=new("curious")) as app:
+        await until(app, "asker has a question")
+        await choose(app, "r", "Answer")
+        await until(app, "Your answer")
+        press(app, *"main", "enter", *"quickly", "enter")
+        await until(app, lambda: "Told: main\nquickly" in app.session.state.result)

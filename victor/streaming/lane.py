@@ -202,6 +202,8 @@ class Lane:
         _interrupt(job, free=True)
         self.ending = _CAUSES.get(action.data.get("cause", ""), _ENDINGS[action.kind])
         said = job.turn and _unspaced(str(job.turn.text)) == _unspaced(action.text)
+        if self.ending == "blocked" and job.turn and str(job.turn.text).startswith("<blocked>"):
+            job.turn.text = Growing()
         if self.ending == "done" and (judged := wording.verdict(action.text)):
             if job.turn and said:
                 job.turn.text = Growing()

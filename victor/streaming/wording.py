@@ -32,6 +32,7 @@ _EXIT = re.compile(
 )
 _DIFF = re.compile(r"(--- .*\n\+\+\+ .*\n)?@@ -\d")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_OUTSIDE = "\nIt would run outside the sandbox"
 _REFUSALS = ("conflict", "denied", "invalid", "no_capacity", "recipient_unavailable", "stale")
 _RESULTS = re.compile(r'\{("batch_id":"\w+",)?"results":')
 _RULE = re.compile(r"([=_!-])\1{3,}")
@@ -94,7 +95,8 @@ def subject(args: Mapping[str, Any]) -> str:
     """What a call is about: its command, file or members, and else all of its arguments."""
     match args:
         case {"command": str(command), **rest}:
-            return f"$ {command} {arguments(rest)}".rstrip()
+            place = " (outside the sandbox)" if rest.pop("outside_sandbox", False) else ""
+            return f"$ {command}{place}" + (f" ({arguments(rest)})" if rest else "")
         case {"path": str(path), **rest}:
             return f"{path} {arguments(_beside_edit(rest))}".rstrip()
         case {"question": str(question), **rest} if not rest:
@@ -220,6 +222,7 @@ def particulars(request: Request) -> tuple[str, dict[str, Any]]:
         for name, value in args.items()
         if not (name == "command" and f"{text}\n".startswith(f"$ {value}\n"))
         and not (name == "path" and is_diff(text) and text.split("\n")[1:2] == [f"+++ b/{value}"])
+        and not (name == "outside_sandbox" and (not value or _OUTSIDE in text))
         and not (text and value == text)
     }
 

@@ -12,7 +12,7 @@ from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
-from textual.widgets import Input, TextArea
+from textual.widgets import TextArea
 
 from victor.errors import VictorError
 from victor.runs import Job, RunRef, Runs
@@ -123,7 +123,7 @@ class VictorApp(App[RunState]):
         self.notify(visible(str(error)), severity="error", timeout=15, markup=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        is_typing = isinstance(self.focused, Input | TextArea) or isinstance(self.screen, Composer)
+        is_typing = isinstance(self.focused, TextArea) or isinstance(self.screen, Composer)
         return action != "write" or (self._run_page is not None and not is_typing)
 
     async def action_write(self) -> None:

@@ -10,13 +10,14 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.message import Message
 from textual.screen import ModalScreen
-from textual.widgets import Input, Static, TextArea
+from textual.widgets import Static, TextArea
 
 from victor.errors import VictorError
 from victor.journal.decisions import check_decision
 from victor.streaming.entries import Request
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
+from victor.tui.editor import Editor
 from victor.tui.request import body, editable, headline, tab
 from victor.tui.sheet import Sheet
 from victor.tui.team import FRAME
@@ -79,8 +80,8 @@ class ApprovalModal(ModalScreen[None]):
         #inbox { margin-bottom: 1; }
         #problem { color: $text-error; }
         Sheet, TextArea { height: auto; margin: 1 0; padding: 0; }
-        TextArea, Input { background: $panel; }
-        Input { margin-bottom: 1; }
+        TextArea { background: $panel; }
+        Editor { max-height: 3; margin: 0 0 1 0; }
         #choices { height: 1; }
         #choices.guarded { opacity: 45%; }
         Choice { width: auto; padding: 0 1; margin-right: 1; background: $panel; }
@@ -101,7 +102,7 @@ class ApprovalModal(ModalScreen[None]):
         self._box, self._choices = Vertical(), Horizontal(id="choices")
         self._inbox, self._headline = Static(id="inbox"), Static()
         self._sheet, self._problem = Sheet(), Static(id="problem")
-        self._input, self._editor = Input(compact=True), TextArea(compact=True)
+        self._input, self._editor = Editor(), TextArea(compact=True)
 
     def compose(self) -> ComposeResult:
         with self._box:
@@ -117,7 +118,7 @@ class ApprovalModal(ModalScreen[None]):
 
     def _fit(self) -> None:
         """The choices stay on screen, however long the request."""
-        around = 9 + 2 * self._inbox.display + 2 * self._input.display + 2 * self._problem.display
+        around = 9 + 2 * self._inbox.display + 4 * self._input.display + 2 * self._problem.display
         for widget in self._sheet, self._editor:
             widget.styles.max_height = max(self.size.height - around, 3)
 
@@ -169,13 +170,17 @@ class ApprovalModal(ModalScreen[None]):
         if not self._form and (other := self._state.requests.get(event.style.meta.get("id", ""))):
             await self._show(other)
 
+    async def on_editor_submitted(self) -> None:
+        if self.request and self._form in _PROMPTS:
+            await self._send(self.request, type=self._form, message=self._input.text or None)
+
     async def _form_key(self, event: events.Key, request: Request) -> None:
         if event.key == "escape":
             event.stop()
             await self._show(request)
         elif event.key == "enter" and self._form in _PROMPTS:
             event.stop()
-            await self._send(request, type=self._form, message=self._input.value or None)
+            await self.on_editor_submitted()
         elif event.key == "ctrl+s" and self._form == "edit":
             try:
                 args = json.loads(self._editor.text)
@@ -230,7 +235,8 @@ class ApprovalModal(ModalScreen[None]):
         self._sheet.show(list(body(request)))
         self._sheet.scroll_home(animate=False)
         self._complain("")
-        self._input.value, self._input.placeholder = "", _PROMPTS.get(form, "")
+        prompts = _PROMPTS | {"respond": "Your answer"} if request.is_question else _PROMPTS
+        self._input.text, self._input.placeholder = "", prompts.get(form, "")
         self._editor.text = editable(request) if form == "edit" else ""
         self._editor.display, self._sheet.display = form == "edit", form != "edit"
         self._input.display = form in _PROMPTS

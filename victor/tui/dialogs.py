@@ -85,5 +85,5 @@ class Ask(Dialog[str]):
         super().__init__(title, self._editor, "enter done · ^j new line · esc close")
 
     def on_editor_submitted(self) -> None:
-        if self.is_active:
-            self.dismiss(self._editor.text.strip())
+        if self.is_active and (text := self._editor.text.strip()):
+            self.dismiss(text)

@@ -12,10 +12,10 @@ class Editor(TextArea):
     """Some terminals send a paste as keys, so an Enter with more right behind it is a new line."""
 
     class Submitted(Message):
-        """Enter was pressed on text that is not blank."""
+        """Enter was pressed."""
 
-    def __init__(self, text: str = "", placeholder: str = "") -> None:
-        super().__init__(text, compact=True, highlight_cursor_line=False, placeholder=placeholder)
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text, compact=True, highlight_cursor_line=False)
         self._entered: Timer | None = None
 
     def on_key(self, event: events.Key) -> None:
@@ -34,5 +34,4 @@ class Editor(TextArea):
 
     def _submit(self) -> None:
         self._entered = None
-        if self.text.strip():
-            self.post_message(self.Submitted())
+        self.post_message(self.Submitted())

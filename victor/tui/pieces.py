@@ -117,7 +117,7 @@ def plan(tasks: Mapping[str, Task]) -> list[RenderableType]:
             # A task waits for other tasks, so it does not get the sign that calls for a person.
             "idle" if status == "waiting" else status,
             name.ljust(name_width),
-            f" {owner:{owner_width}}  {text}",
+            f" {owner:{owner_width}}  {look.flat(text)}",
             f"waits for {shorten(waits, 30)}" if waits and status == "waiting" else status,
         )
         for name, status, owner, waits, text in rows

@@ -37,6 +37,7 @@ class RunPage(Page):
         # The app handles this key. Here it gets a place in the footer that is never cut off.
         Binding("m", "app.write", "Message", priority=True),
         Binding("a", "requests", "Answer"),
+        Binding("v", "do('changes')", "Changes"),
         Binding("g", "do('grants')", "Grants"),
         Binding("p", "do('pause')", "Pause"),
         Binding("x", "do('cancel')", "Stop"),
@@ -45,10 +46,10 @@ class RunPage(Page):
         Binding("c", "do('copy')", "Copy", show=False),
         Binding("s", "do('save')", "Save", show=False),
         Binding("R", "do('retry')", "Retry"),
-        Binding("v", "do('changes')", "Changes"),
         Binding("f", "do('fork')", "Fork"),
         Binding("l", "do('log')", "Log", show=False),
         Binding("i", "do('portfolio')", "Portfolio"),
+        Binding("question_mark", "app.help", "Help"),
         Binding("escape", "app.runs", "Runs"),
     ]
 
