@@ -13,6 +13,7 @@ from victor.streaming.lanes import RunState
 from victor.tui import pieces, request
 
 TESTS = "".join(f"test_{n} ok\n" for n in range(5000)) + "=" * 30 + " 1 failed " + "=" * 30
+EDIT = {"path": "a.py", "old": "if x:\n    one\n", "new": "if x:\n    two\n"}
 DIFF = "--- a/a.py\n+++ b/a.py\n@@ -1,1 +1,1 @@\n-one\n+two\n"
 
 
@@ -67,8 +68,15 @@ def test_words_can_still_be_emphasised():
     assert drawn(pieces.prose(text)) == "Fixed. It is now (very) good: a_b, pkg/__init__.py."
 
 
-def test_an_allowed_edit_shows_as_a_diff():
-    args = {"path": "a.py", "old": "if x:\n    one\n", "new": "if x:\n    two\n"}
+@pytest.mark.parametrize(
+    "args",
+    [
+        EDIT,
+        dict(zip(("file_path", "old_string", "new_string"), EDIT.values(), strict=True)),
+        {"files": [EDIT, {"path": "b.py", "content": "three"}]},
+    ],
+)
+def test_an_allowed_edit_shows_as_a_diff(args):
     for shown in both(called("edit_file", args, "Changed a.py.")):
         assert "edit_file a.py" in shown
         assert "-    one\n" in shown

@@ -19,8 +19,6 @@ from victor.streaming.entries import Message, Note, Request, ToolUse
 from victor.streaming.lane import Lane
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
-from victor.streaming.wording import count as count
-from victor.streaming.wording import totals as totals
 from victor.text import shorten
 
 _COLOURS = ("magenta", "blue", "green", "cyan", "yellow", "bright_magenta", "bright_blue")
@@ -119,7 +117,7 @@ def _edit_lines(action: RenderAction, width: int | None) -> list[Text]:
     change = wording.edit_diff(action.data["args"]) if action.kind == "tool_start" else ""
     parts = list(diff_lines(change)) if change else []
     if width and (more := len(parts) - _DIFF_LINES) > 0:
-        parts[_DIFF_LINES:] = [Text(f"… {count(more, 'more line')}", "dim")]
+        parts[_DIFF_LINES:] = [Text(f"… {wording.count(more, 'more line')}", "dim")]
     for part in parts if width else ():
         part.truncate(width or 0, overflow="ellipsis")
     return parts

@@ -171,8 +171,8 @@ class RunState:
                 member.add(Note(action.kind, action.text))
             case "register" if data.get("kind") == "task":
                 self.plan[data["id"]] = Task(**{key: data[key] for key in _PLANNED & data.keys()})
-            case "tool_end" if data["status"] == "ok" and wording.edit_diff(data["args"]):
-                self.edited[data["args"]["path"]] = None
+            case "tool_end" if data["status"] == "ok":
+                self.edited.update((path, None) for path, _, _ in wording.edits(data["args"]))
                 lane.apply(action)
             case _:
                 lane.apply(action)

@@ -36,6 +36,8 @@ _OUTSIDE = "\nIt would run outside the sandbox"
 _REFUSALS = ("conflict", "denied", "invalid", "no_capacity", "recipient_unavailable", "stale")
 _RESULTS = re.compile(r'\{("batch_id":"\w+",)?"results":')
 _RULE = re.compile(r"([=_!-])\1{3,}")
+_OTHER_NAMES = {"file_path": "path", "old_string": "old", "new_string": "new"}
+"""What the file tools of Deep Agents, and of many others, call their arguments."""
 _MOST_COMPARED = 500
 _LONGEST_LINE = 160
 _FAILURE_LINES = 6
@@ -93,7 +95,9 @@ def arguments(args: Mapping[str, Any]) -> str:
 
 def subject(args: Mapping[str, Any]) -> str:
     """What a call is about: its command, file or members, and else all of its arguments."""
-    match args:
+    match _in_usual_names(args):
+        case {"files": [*files], **rest} if files and len(changed := edits(args)) == len(files):
+            return f"{', '.join(path for path, _, _ in changed)} {arguments(rest)}".rstrip()
         case {"command": str(command), **rest}:
             place = " (outside the sandbox)" if rest.pop("outside_sandbox", False) else ""
             return f"$ {command}{place}" + (f" ({arguments(rest)})" if rest else "")
@@ -113,15 +117,28 @@ def in_full(args: Mapping[str, Any]) -> str:
     return subject(args) if "command" in args or edit_diff(args) else arguments(args)
 
 
+def edits(args: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+    """The path, old text and new text of each file that a call edits or writes whole."""
+    match _in_usual_names(args):
+        case {"path": str(path), "old": str(old), "new": str(new)}:
+            return [(path, old, new)]
+        case {"path": str(path), "content": str(content)}:
+            return [(path, "", content)]
+        case {"files": [*files]}:
+            return [edit for file in files if isinstance(file, dict) for edit in edits(file)]
+    return []
+
+
 def edit_diff(args: Mapping[str, Any]) -> str:
-    """The lines that an edit removes and adds, or all that a write puts into its file."""
-    match args:
-        case {"path": str(), "old": str(old), "new": str(new)}:
-            before, after = _lines(old), _lines(new)
-        case {"path": str(), "content": str(content)}:
-            before, after = [], _lines(content)
-        case _:
-            return ""
+    """The lines that a call removes and adds, under each file's name if it has several."""
+    found = edits(args)
+    return "\n".join(
+        f"@@ {path}\n" * (len(found) > 1) + _changed_lines(_lines(old), _lines(new))
+        for path, old, new in found
+    )
+
+
+def _changed_lines(before: list[str], after: list[str]) -> str:
     # Matching lines up takes quadratic time, so a long stretch is shown as replaced whole.
     if min(len(before), len(after)) > _MOST_COMPARED:
         return "\n".join([*(f"-{line}" for line in before), *(f"+{line}" for line in after)])
@@ -225,6 +242,11 @@ def particulars(request: Request) -> tuple[str, dict[str, Any]]:
         and not (name == "outside_sandbox" and (not value or _OUTSIDE in text))
         and not (text and value == text)
     }
+
+
+def _in_usual_names(args: Mapping[str, Any]) -> Mapping[str, Any]:
+    renamed = {_OTHER_NAMES.get(name, name): value for name, value in args.items()}
+    return renamed if len(renamed) == len(args) else args
 
 
 def _beside_edit(args: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container
 from textual.widgets import Footer, OptionList, Static
 
-from victor.runs.changes import apply_changes, discard_changes
+from victor.runs.changes import apply_changes, discard_changes, require_changes
 from victor.streaming.wording import count
 from victor.tui import look
 from victor.tui.base import Page
@@ -120,11 +120,12 @@ class ChangesPage(Page):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         listing = self._listing
+        members = listing.changes.members if listing else {}
         return {
             "choose": bool(self._files),
             "apply": bool(self._files),
             "discard": listing is not None,
-            "whose": bool(listing and len(listing.changes.members) > 1),
+            "whose": len(members) > 1 or bool(listing and members and not listing.changes.accepted),
         }.get(action, True)
 
     def action_page(self, by: int) -> None:
@@ -209,7 +210,10 @@ class ChangesPage(Page):
         try:
             written = await apply_changes(runs, run, paths=paths, member=member)
         except UnsafeApplyError as error:
-            if not await self.confirm("Apply them anyway?", "Yes, force it", str(error)):
+            # The list includes unfinished work, which is applied only as one member's files.
+            finished = await require_changes(runs, run)
+            note = "\n".join([str(error), *(() if member else finished.warnings())])
+            if not await self.confirm("Apply them anyway?", "Yes, force it", note):
                 return
             written = await apply_changes(runs, run, paths=paths, member=member, force=True)
         self._chosen.clear()

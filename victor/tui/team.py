@@ -115,7 +115,7 @@ class TeamView(Widget):
         self._header, self._timeline = Header(state), Timeline()
         self._outcome, self._plan = Sheet(id="outcome"), Sheet(id="plan")
         self._unread = Sheet(id="unread")
-        self._wants_plan = True
+        self._wants_plan: bool | None = None
         self._wants_timeline: bool | None = None
         self._shown: object = None
         self._second: object = None
@@ -167,12 +167,14 @@ class TeamView(Widget):
         await self.sync()
 
     async def action_plan(self) -> None:
-        self._wants_plan = not self._wants_plan
+        self._wants_plan = not self._plan.display
         await self.sync()
 
     def _sync_plan(self) -> None:
         tasks, sheet = self.state.plan, self._plan
-        is_shown = bool(tasks) and self._wants_plan and not self.lanes.zoomed
+        has_room = self.size.height >= TALL or self.state.status != "completed"
+        is_wanted = has_room if self._wants_plan is None else self._wants_plan
+        is_shown = bool(tasks) and is_wanted and not self.lanes.zoomed
         sheet.display = sheet.can_focus = is_shown
         if is_shown:
             done = sum(task.status == "done" for task in tasks.values())
