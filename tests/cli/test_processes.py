@@ -89,7 +89,7 @@ def test_a_second_ctrl_c_stops_at_once_and_the_cut_call_is_asked_about(victor, s
 
     assert child.wait() == 130
     assert f"victor resume {victor.run['id']}" in child.stderr.read()
-    assert "does not know the outcome of block" in victor("resume", code=3).stderr
+    assert "was interrupted in block" in victor("resume", code=3).stderr
     assert "unknown outcome" in victor("approve", victor.request, "--always", code=2).stderr
     assert victor("respond", victor.request, "It ran.", "--resume").stdout == "Done.\n"
     assert (logged("blocked.txt"), logged("calls.txt").count("writer")) == (["once"], 1)
@@ -107,7 +107,7 @@ def test_sigterm_ends_a_run_whose_tool_holds_the_event_loop(victor, spawn):
     child.terminate()
 
     assert child.wait(60) == 130
-    assert "does not know the outcome of block_loop" in victor("resume", code=3).stderr
+    assert "was interrupted in block_loop" in victor("resume", code=3).stderr
 
 
 def test_ctrl_c_while_the_task_is_being_read_starts_nothing(spawn):

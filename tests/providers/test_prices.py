@@ -7,8 +7,8 @@ from langchain.agents.middleware import ModelFallbackMiddleware, ToolRetryMiddle
 
 from tests.support.loopback import HttpError, Loopback, Reply
 from victor import ConfigurationError, Limits, Member, Price, TeamError, UnifiedTeamCoordinator
-from victor.cli.formatting import spent
 from victor.streaming.lanes import RunState
+from victor.streaming.wording import spent
 from victor.testing import ScriptedModel, call
 from victor.tui import look
 

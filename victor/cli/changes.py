@@ -14,6 +14,7 @@ from victor.cli.options import command, named_run, run_argument
 from victor.cli.output import Output, line
 from victor.runs import RunRef, Runs
 from victor.runs.changes import apply_changes, discard_changes, require_changes
+from victor.streaming import wording
 from victor.workspaces import Changes, UnsafeApplyError
 
 _LISTED = 10
@@ -29,9 +30,7 @@ async def offer_changes(runs: Runs, out: Output, run: RunRef) -> None:
         _warn(out, changes)
         return
     more = ", …" if changes.file_count > _LISTED else ""
-    changed = (
-        f"{formatting.count(changes.file_count, 'file')}: {', '.join(changes.files[:_LISTED])}"
-    )
+    changed = f"{wording.count(changes.file_count, 'file')}: {', '.join(changes.files[:_LISTED])}"
     out.say(Text(), line(f"The team changed {changed}{more}. Yours are untouched."))
     _warn(out, changes)
     take = ("Take", "apply") if changes.accepted else ("Take anyway", "apply --force")
@@ -79,7 +78,7 @@ async def apply(
         )
     except UnsafeApplyError as error:
         raise UnsafeApplyError(f"{error} To apply it all the same, add --force.") from None
-    done = line(f"Changed {formatting.count(len(written), 'file')}.")
+    done = line(f"Changed {wording.count(len(written), 'file')}.")
     out.result({"run": found.id, "files": written}, [*map(line, written), done])
 
 

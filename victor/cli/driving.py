@@ -16,6 +16,7 @@ from victor.cli.prompts import ask
 from victor.journal.records import Requested
 from victor.runs import Job, RunRef, Runs
 from victor.runs.job import DEMO
+from victor.streaming import wording
 from victor.streaming.lanes import RunState
 
 GRACE = 3.0
@@ -168,7 +169,7 @@ class _Plain:
 
 async def _report(runs: Runs, out: Output, run: RunRef, state: RunState) -> Exit:
     code = Exit.of(state.status)
-    out.say(Text(), line(f"Run {run.id}: {formatting.totals(state.root.usage)}", "dim"))
+    out.say(Text(), line(f"Run {run.id}: {wording.totals(state.root.usage)}", "dim"))
     if code is Exit.DONE and not out.json:
         out.answer(state.result)
     await offer_changes(runs, out, run)

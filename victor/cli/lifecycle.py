@@ -5,11 +5,11 @@ import time
 
 import click
 
-from victor.cli import formatting
 from victor.cli.options import command, named_run
 from victor.cli.output import Output, line
 from victor.errors import ConfigurationError
 from victor.runs import Runs, RunSummary
+from victor.streaming import wording
 
 _PATIENCE = 5.0
 _DAY = 86_400
@@ -67,6 +67,6 @@ async def prune(runs: Runs, out: Output, older_than: float, cancelled: bool, dry
     gone = await runs.prune(older_than=older_than * _DAY, cancelled=cancelled, dry_run=dry_run)
     left = len(await runs.list()) - (len(gone) if dry_run else 0)
     listed = [line(f"{run.id}  {run.team}  {run.task}") for run in gone if dry_run]
-    deleted = f"{'Would delete' if dry_run else 'Deleted'} {formatting.count(len(gone), 'run')}"
+    deleted = f"{'Would delete' if dry_run else 'Deleted'} {wording.count(len(gone), 'run')}"
     data = {"deleted": [run.id for run in gone], "kept": left, "dry_run": dry_run}
     out.result(data, [*listed, line(f"{deleted}, leaving {left:,}.")])

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from victor.cli import formatting
 from victor.cli.output import Output, line
+from victor.streaming import wording
 from victor.streaming.actions import RenderAction
 from victor.streaming.entries import ToolUse, Turn
 from victor.streaming.lane import Lane
@@ -69,7 +70,7 @@ class Progress:
         busy = [x for x in self.state.root.below() if x.state in ("working", "waiting")]
         rows = [self._row(lane) for lane in busy[:_MOST_ROWS]]
         more = f"{len(busy) - _MOST_ROWS} more at work, " if len(busy) > _MOST_ROWS else ""
-        rows.append(Text(more + formatting.totals(self.state.root.usage), "dim"))
+        rows.append(Text(more + wording.totals(self.state.root.usage), "dim"))
         for row in rows:
             row.truncate(self._out.stderr.width - 1, overflow="ellipsis")
         return Text("\n").join([Text(), *rows])

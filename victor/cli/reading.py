@@ -119,7 +119,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
             "Task": state.task,
             "Progress": state.root.progress.get("text"),
             "Updated": formatting.ago(found.updated),
-            "Spent": formatting.totals(state.root.usage),
+            "Spent": wording.totals(state.root.usage),
             "Granted": ", ".join(f"{tool} by {member}" for member, tool in grants),
         }
         yield from (Text.assemble((f"{k:9}", "dim"), line(v)) for k, v in facts.items() if v)
@@ -173,7 +173,7 @@ def _portfolio(history: Sequence[RenderAction]) -> "Sequence[Table]":
 def _members(state: RunState) -> Iterator[Sequence[Text]]:
     for lane in state.root.below():
         doing = line(lane.waiting, "yellow") if lane.waiting else formatting.state(lane.state)
-        yield line(lane.path), doing, line(formatting.totals(lane.usage))
+        yield line(lane.path), doing, line(wording.totals(lane.usage))
 
 
 def _step(step: Step) -> Sequence[Text]:
