@@ -32,7 +32,10 @@ async def shoot(project: Path) -> str:
 
 def main(target: Path = TARGET) -> None:
     with tempfile.TemporaryDirectory() as project:
-        svg = asyncio.run(shoot(Path(project)))
+        save(asyncio.run(shoot(Path(project))), target)
+
+
+def save(svg: str, target: Path) -> None:
     # The picture fetches no font: it takes whichever of these the reader has.
     svg = re.sub(r"@font-face \{.*?\}\s*", "", svg, flags=re.DOTALL)
     svg = svg.replace("Fira Code, monospace", "Menlo, DejaVu Sans Mono, Consolas, monospace")

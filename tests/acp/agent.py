@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 HOME = Path(sys.argv[1])
@@ -87,7 +88,8 @@ class Session:
         usage = {"totalTokens": 120, "inputTokens": 60, "cachedReadTokens": 40, "outputTokens": 20}
         return {"stopReason": stop, "usage": usage}
 
-    def tell(self, text, thought="", **_):
+    def tell(self, text, thought="", seconds=0, **_):
+        time.sleep(seconds)
         if thought:
             self.say(thought, "agent_thought_chunk")
         self.say(text)

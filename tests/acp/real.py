@@ -9,6 +9,7 @@ import asyncio
 import fcntl
 import json
 import os
+import shutil
 import socket
 import struct
 import subprocess
@@ -61,14 +62,35 @@ GEMINI = {
 }
 
 
+def lacks_codex():
+    """What to install before Codex can be run here, if anything."""
+
+    def works(*command):
+        return (
+            shutil.which(command[0]) and not subprocess.run(command, capture_output=True).returncode
+        )
+
+    if not works("codex-acp", "--version"):
+        return "Install Node 22, and run: npm install -g @agentclientprotocol/codex-acp"
+    return "" if works(*OFFLINE, "true") else "Install util-linux, and allow network namespaces."
+
+
 def require_loopback_alone():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], f"Run this under {OFFLINE}."
     with socket.socket() as control:
         fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 
-def install(name, home, url):
-    """Give this process a scratch home, in which the agent reports to nobody and never updates."""
+def install(names, home, url):
+    """Give this process a scratch home, in which the agents report to nobody and never update."""
+    kept = {key: os.environ[key] for key in ("PATH", "PYTHONPATH") if key in os.environ}
+    os.environ.clear()
+    os.environ.update(kept, HOME=str(home), DO_NOT_TRACK="1")
+    for name in names:
+        configure(name, home, url)
+
+
+def configure(name, home, url):
     files, variables = {}, {}
     if name == "codex":
         files = {".codex/config.toml": CODEX.format(url=url)}
@@ -94,9 +116,7 @@ def install(name, home, url):
     for path, text in files.items():
         (home / path).parent.mkdir(parents=True, exist_ok=True)
         (home / path).write_text(text)
-    kept = {key: os.environ[key] for key in ("PATH", "PYTHONPATH") if key in os.environ}
-    os.environ.clear()
-    os.environ.update(kept | variables, HOME=str(home), DO_NOT_TRACK="1")
+    os.environ.update(variables)
 
 
 def shell(name, command):
@@ -225,7 +245,7 @@ async def main(name, folder):
     (folder / "work").mkdir()
     steps, began = [], time.monotonic()
     with model(lambda request: steps.pop(0)) as server:
-        install(name, folder / "home", server.url)
+        install([name], folder / "home", server.url)
         seen = {"kill": await survive_a_kill(name, folder, steps, server)}
         seen["roles"] = await supervise(name, folder, steps)
     print(json.dumps(seen | {"seconds": round(time.monotonic() - began)}))

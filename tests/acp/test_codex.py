@@ -1,21 +1,18 @@
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.acp.real import APPEND, OFFLINE
+from tests.acp.real import APPEND, OFFLINE, lacks_codex
 
 pytestmark = pytest.mark.exhaustive
 
 
 def test_codex_is_killed_with_its_request_open_and_has_its_effect_once(tmp_path):
-    if not shutil.which("codex-acp"):
-        pytest.skip("Codex is missing. Run: npm install -g @agentclientprotocol/codex-acp")
-    if not shutil.which(OFFLINE[0]) or subprocess.run([*OFFLINE, "true"]).returncode:
-        pytest.skip("This needs unshare from util-linux, and leave to make a network namespace.")
+    if advice := lacks_codex():
+        pytest.skip(advice)
     command = [*OFFLINE, sys.executable, "-m", "tests.acp.real", "codex", tmp_path]
     seen = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
 

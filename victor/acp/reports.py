@@ -70,7 +70,7 @@ class CallReport:
         files = [self._change(part) for part in self._content("diff")]
         if files and self.name == EDIT:
             # Its texts are in the diffs, but a flag such as `replace_all` is not.
-            given = {key: value for key, value in given.items() if not isinstance(value, str)}
+            given = {k: v for k, v in given.items() if v and not isinstance(v, str)}
             paths = [path for path in paths if all(path != file["path"] for file in files)]
             given |= {"files": files} if files[1:] else files[0]
         elif self.name == "other" or not (given or paths):
