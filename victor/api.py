@@ -33,6 +33,7 @@ from victor.formations import (
 from victor.formations.delegation import Review
 from victor.formations.reflection import Verdict
 from victor.journal.decisions import ActionRequest, Decision
+from victor.journal.rules import Ask
 from victor.members.function import MemberContext
 from victor.members.member import Member
 from victor.portfolio.formation import Portfolio
@@ -54,6 +55,7 @@ __all__ = [
     "AmbiguousRetryError",
     "AnswerError",
     "ApprovalUnavailableError",
+    "Ask",
     "BestOf",
     "Blocked",
     "Briefing",

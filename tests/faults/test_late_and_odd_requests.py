@@ -18,7 +18,7 @@ async def test_an_answer_that_comes_second_is_reported(caplog):
     await runs.answer(await runs.find(), request["id"], {"type": "approve"})
     paused = await app.ainvoke(answer(paused, reject(request)), CONFIG)
     [error] = paused["__interrupt__"][0].value["errors"]
-    assert "had the answer 'approve' already" in error
+    assert "answered already, with 'approve'" in error
     assert (mail.sent, caplog.messages) == (["a"], [error])
 
 

@@ -11,7 +11,7 @@ from victor.calls.execution import Effect, ToolExecution
 from victor.calls.policy import Policy
 from victor.calls.results import ToolOutput
 from victor.calls.tool import judge_under
-from victor.calls.traits import Args, Traits, Verdict
+from victor.calls.traits import Args, Ruling, Traits
 from victor.journal.plain import plain
 from victor.journal.records import CallEnded, Decided
 from victor.runtime.assignment import Refusal
@@ -99,7 +99,7 @@ class Permissions:
         )
         return ToolExecution(self._ctx, call.step, effect)
 
-    async def _judge(self, name: str, args: Args) -> Verdict:
+    async def _judge(self, name: str, args: Args) -> Ruling:
         if name == SWITCH:
             raise Refusal("The mode stays as it is. Go on with the work, and ask for each change.")
         ruled = EDIT if name == OUTSIDE else name

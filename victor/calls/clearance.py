@@ -1,14 +1,15 @@
 """Decides whether a call may make another attempt: by its policy, or by asking a person."""
 
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from victor.calls.current import Call
 from victor.calls.effect import Effect
-from victor.calls.history import awaited_inside, restart_warning, unknown_outcome
+from victor.calls.history import awaited_inside, restart_warning, rule_for_repeat, unknown_outcome
 from victor.calls.results import ToolOutput
 from victor.calls.shell.programs import patterns_for
-from victor.calls.traits import Args
+from victor.calls.traits import Args, Ruling, verdict_of
 from victor.journal.plain import plain
 from victor.journal.records import (
     SHELL,
@@ -19,11 +20,13 @@ from victor.journal.records import (
     Decided,
     Question,
 )
+from victor.journal.rules import Ask
 from victor.runtime.assignment import Refusal
 from victor.runtime.assignment_context import AssignmentContext
 
 T = TypeVar("T")
 
+_EXPIRED = "Nobody approved this call before its request expired, so it did not run."
 _SKIPPED = "This call was interrupted and may have taken effect. It was not run again."
 
 
@@ -39,7 +42,11 @@ class Clearance:
         self.responses: list[tuple[Question, Any]] = []
         self._approved: dict[str, Args] = {}
         self._shown: Question | None = None
-        self._is_approved = self.is_sandboxed = False
+        self._asked = 0
+        """How many requests for approval have been decided."""
+        self._approval: tuple[Ask, Decided] | None = None
+        """The last decision that let the call run, and the rule under which it was asked for."""
+        self.is_sandboxed = False
 
     def call(self, key: str) -> Call:
         """What the attempt that was just cleared may know of itself."""
@@ -49,7 +56,7 @@ class Clearance:
     async def next_attempt(self) -> CallEnded | None:
         """Settle the attempts on record, and pass the gate with a new one."""
         ended = None
-        if self.attempt == 0 and self._asked_before():
+        while ended is None and self.attempt == 0 and self._asked_before():
             ended = await self._get_approval()
         while ended is None:
             if (self.attempt or self.effect.in_doubt) and (ended := await self.settle()):
@@ -63,9 +70,8 @@ class Clearance:
     async def _gate(self) -> CallEnded | None:
         """Apply today's policy. An approval satisfies "ask" and never overrides "deny"."""
         self.ctx.scope.check()
-        judge = self.effect.judge
         try:
-            verdict = await self._busy(judge(self.args)) if judge else self.effect.traits.policy
+            verdict = await self._judge()
         except Refusal as refusal:
             return self._ended(str(refusal), "error")
         if verdict == "deny":
@@ -73,9 +79,20 @@ class Clearance:
         if verdict == "sandbox":
             return await self._sandbox()
         self.is_sandboxed = False
-        if verdict == "ask" and not self._is_approved:
-            return await self._get_approval() or await self._gate()
+        if verdict_of(verdict) == "ask" and not self._is_approved(rule := _rule_of(verdict)):
+            return await self._get_approval(rule=rule) or await self._gate()
         return None
+
+    async def _judge(self) -> Ruling:
+        judge = self.effect.judge
+        return await self._busy(judge(self.args)) if judge else self.effect.traits.policy
+
+    def _is_approved(self, rule: Ask) -> bool:
+        """After an edit or a new policy, a call may need more people than have approved it."""
+        if self._approval is None:
+            return False
+        asked_under, decision = self._approval
+        return rule == asked_under or rule.is_met_by(decision.names)
 
     async def _sandbox(self) -> CallEnded | None:
         """Leave to repeat a call is no leave to run it unconfined, so that takes its own answer."""
@@ -89,25 +106,36 @@ class Clearance:
         warning = f"It would run outside the sandbox: {obstacle}."
         return await self._get_approval(warning) or await self._gate()
 
-    async def _get_approval(self, warning: str = "") -> CallEnded | None:
+    async def _get_approval(self, warning: str = "", rule: Ask | None = None) -> CallEnded | None:
         try:
-            self._shown = self._asked_before() or await self._busy(self._question(warning))
+            self._shown = self._asked_before() or await self._busy(
+                self._question(warning, rule or Ask())
+            )
         except Refusal as refusal:
             return self._ended(str(refusal), "error")
-        decision = await self.ctx.ask_person(self.step, self._shown, call=self.step)
-        self._is_approved = True
+        decision = await self.ctx.ask_person(self._next_request, self._shown, call=self.step)
+        self._asked += 1
+        self._approval = self._shown.rule, decision
         if decision.args is not None:
             self.args = decision.args
+        if decision.expired:
+            return self._ended(_EXPIRED, "rejected")
         return self._decided(decision, "A person rejected this call, so it did not run.")
+
+    @property
+    def _next_request(self) -> str:
+        return f"{self.step}/ask/{self._asked + 1}" if self._asked else self.step
 
     def _asked_before(self) -> Question | None:
         if asked := self.ctx.journal.view.asked:
-            id = self.ctx.request_id(self.step, Question(self.effect.name, self.args))
+            id = self.ctx.request_id(self._next_request, Question(self.effect.name, self.args))
             return asked[id].question if id in asked else None
         return None
 
-    async def _question(self, warning: str) -> Question:
+    async def _question(self, warning: str, rule: Ask) -> Question:
         effect = self.effect
+        if rule.approvals > 1 and "approve" not in effect.traits.decisions:
+            raise Refusal(f"{effect.name} takes no approval, so its rule cannot ask for several.")
         text = await effect.traits.description(plain(self.args), self.ctx.config)
         text = text or f"{self.ctx.path} wants to call {effect.name}."
         if warning:
@@ -115,7 +143,10 @@ class Clearance:
         if effect.enclosing:
             text += f"\n{restart_warning(effect.enclosing)}"
         allowed, grants = effect.traits.decisions, self._grants()
-        return Question(effect.name, self.args, text, "approval", allowed, effect.schema, grants)
+        question = Question(
+            effect.name, self.args, text, "approval", allowed, effect.schema, grants
+        )
+        return question.under(rule)
 
     def _grants(self) -> tuple[str, ...] | None:
         if self.effect.name != SHELL or not isinstance(line := self.args.get("command"), str):
@@ -139,10 +170,7 @@ class Clearance:
                 ctx.journal.append(CallSuspended(key=ctx.key, step=self.place))
                 return None
             case = "repeat" if effect.origin == "step" and not self.attempt else effect.origin
-            question = unknown_outcome(effect.name, self.args, case)
-            decision = await ctx.ask_person(self.place, question, call=self.step)
-            self._is_approved = True
-            return self._decided(decision, _SKIPPED)
+            return await self._ask_to_repeat(unknown_outcome(effect.name, self.args, case))
         if suspended is None or (asked := suspended.question) is None:
             return None
         decision = await ctx.ask_person(self.place, asked, call=self.step)
@@ -151,6 +179,19 @@ class Clearance:
             return None
         self._approved[asked.name] = asked.args if decision.args is None else decision.args
         return self._decided(decision, f"A person rejected {asked.name}.")
+
+    async def _ask_to_repeat(self, question: Question) -> CallEnded | None:
+        ctx, today = self.ctx, Ask()
+        if not self.attempt:
+            # A call in doubt has not been to the gate yet.
+            with suppress(Refusal):
+                today = _rule_of(await self._judge())
+        question = question.under(rule_for_repeat(ctx, self.step, today))
+        decision = await ctx.ask_person(self.place, question, call=self.step)
+        # These are the people who approved it before, perhaps after an escalation.
+        rule = self._approval[0] if self._approval and question.rule.needs_names else Ask()
+        self._approval = rule, decision
+        return self._decided(decision, _SKIPPED)
 
     def _decided(self, decision: Decided, rejection: str) -> CallEnded | None:
         if decision.type == "reject":
@@ -168,3 +209,7 @@ class Clearance:
     @property
     def edited(self) -> Args | None:
         return None if self.args is self.effect.args else self.args
+
+
+def _rule_of(ruling: Ruling) -> Ask:
+    return ruling if isinstance(ruling, Ask) else Ask()

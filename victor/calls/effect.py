@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from victor.calls.traits import Args, Traits, Verdict
+from victor.calls.traits import Args, Ruling, Traits
 
 
 @dataclass(slots=True, kw_only=True)
@@ -14,7 +14,7 @@ class Effect:
     name: str
     args: Args
     traits: Traits
-    judge: Callable[[Args], Awaitable[Verdict]] | None = None
+    judge: Callable[[Args], Awaitable[Ruling]] | None = None
     """Validates the arguments, or raises `Refusal`, and rules on them in place of `traits`."""
     schema: dict[str, Any] | None = None
     origin: Literal["reply", "step", "body", "node"] = "step"

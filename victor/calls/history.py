@@ -9,8 +9,11 @@ from victor.calls.results import UNSTORED
 from victor.calls.traits import Args
 from victor.errors import TeamChangedError
 from victor.journal.records import CallEnded, CallStarted, CallSuspended, Noted, Question, Requested
+from victor.journal.rules import Ask
 from victor.runtime.assignment_context import AssignmentContext
 from victor.text import digest
+
+_ANYONE = Ask()
 
 
 def tries(place: str) -> Iterator[str]:
@@ -82,13 +85,22 @@ def awaited_inside(ctx: AssignmentContext, step: str, attempt: int) -> list[Requ
         started = ctx.get(CallStarted, inner)
         if started is None or ctx.get(CallSuspended, f"{inner}@{started.attempt}"):
             asked = ctx.journal.view.asked.values()
-            requests += [r for r in asked if (r.key, r.call) == (ctx.key, inner)]
+            requests += [r for r in asked if (r.key, r.call, r.escalates) == (ctx.key, inner, "")]
         elif deeper := awaited_inside(ctx, inner, started.attempt):
             requests += deeper
         elif not entry["idempotent"]:
             question = unknown_outcome(started.name, started.args or {}, "inner")
+            question = question.under(rule_for_repeat(ctx, inner))
             requests.append(ctx.request(f"{inner}@{started.attempt}", question, inner))
     return requests
+
+
+def rule_for_repeat(ctx: AssignmentContext, step: str, default: Ask = _ANYONE) -> Ask:
+    """Repeating a call takes the people that making it took. Such a request never expires."""
+    asked = reversed(ctx.journal.view.asked.values())
+    rules = (r.question.rule for r in asked if (r.key, r.call) == (ctx.key, step))
+    rule = next((rule for rule in rules if rule.needs_names), default)
+    return Ask(by=rule.by, approvals=rule.approvals)
 
 
 def unknown_outcome(name: str, args: Args, case: str) -> Question:

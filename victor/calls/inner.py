@@ -15,7 +15,7 @@ from victor.calls import results
 from victor.calls.caller import Caller
 from victor.calls.effect import Effect
 from victor.calls.results import UNSTORED, ToolOutput
-from victor.calls.traits import Args, Verdict
+from victor.calls.traits import Args, Ruling
 from victor.compat.interception import ToolRequest
 from victor.errors import Rejected
 from victor.journal.plain import as_text, plain
@@ -93,7 +93,7 @@ class InnerCall:
         return {**own, "configurable": self._ctx.config["configurable"] | own["configurable"]}
 
     def effect(self, *, in_doubt: bool, enclosing: Sequence[str]) -> Effect:
-        async def judge(args: Args) -> Verdict:
+        async def judge(args: Args) -> Ruling:
             return await self.tool.judge(self._ctx.run, self._actual(args))
 
         return self.tool.effect(

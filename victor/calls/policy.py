@@ -6,14 +6,15 @@ from typing import TypeAlias, cast, get_args
 
 from victor.calls.reach import tools_reached
 from victor.calls.shell.rules import ShellRules
-from victor.calls.traits import Args, Traits, Verdict
+from victor.calls.traits import Args, Ruling, Traits, Verdict
 from victor.errors import ConfigurationError
+from victor.journal.rules import Ask
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import call_user
 from victor.text import describe, nearest
 
-Judge: TypeAlias = str | Callable[[Args], str | Awaitable[str]]
-Rule: TypeAlias = Judge | Mapping[str, str]
+Judge: TypeAlias = str | Ask | Callable[[Args], str | Ask | Awaitable[str | Ask]]
+Rule: TypeAlias = Judge | Mapping[str, str | Ask]
 """A verdict, a function of the arguments, or a verdict for each pattern of shell commands."""
 
 OTHERS = "*"
@@ -38,7 +39,7 @@ class Policy:
         advice = ", or a function of the arguments that returns one"
         return rule if callable(rule) else self._checked(name, rule, advice)
 
-    def _checked(self, name: str, rule: object, advice: str = "") -> Verdict:
+    def _checked(self, name: str, rule: object, advice: str = "") -> Ruling:
         if verdict := _verdict(rule):
             return verdict
         raise ConfigurationError(
@@ -62,14 +63,14 @@ class Policy:
                     f'also give a rule for "{OTHERS}".'
                 )
 
-    def rule_for(self, tool: str, default: Verdict) -> Judge:
+    def rule_for(self, tool: str, default: Ruling) -> Judge:
         return self._rules.get(tool) or self._rules.get(OTHERS, default)
 
     def traits_for(self, tool: str, traits: Traits) -> Traits:
         """A kind of policy may also say how a person is asked about a tool."""
         return traits
 
-    async def judge(self, tool: str, args: Args, default: Verdict = "allow") -> Verdict:
+    async def judge(self, tool: str, args: Args, default: Ruling = "allow") -> Ruling:
         """Raises `Refusal` where a rule fails to give a verdict."""
         rule = self.rule_for(tool, default)
         try:
@@ -81,6 +82,8 @@ class Policy:
         raise Refusal(f"The call did not run. Its policy returned {answer!r}, not {_CHOICES}.")
 
 
-def _verdict(value: object) -> Verdict | None:
+def _verdict(value: object) -> Ruling | None:
+    if isinstance(value, Ask):
+        return value
     word = value.lower() if isinstance(value, str) else None
     return cast(Verdict, word) if word in get_args(Verdict) else None

@@ -15,7 +15,7 @@ from victor.calls.arguments import Signature
 from victor.calls.effect import Effect
 from victor.calls.policy import Policy
 from victor.calls.results import consumed, for_model, settled
-from victor.calls.traits import Args, Verdict, strictest, traits_of
+from victor.calls.traits import Args, Ruling, strictest, traits_of
 from victor.compat.tools import Cleared, injections_of, is_blocking
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on
@@ -28,8 +28,8 @@ outer_policies: ContextVar[Sequence[tuple[object, Policy]]] = ContextVar(
 
 
 async def judge_under(
-    policy: Policy, run: object, tool: str, args: Callable[[], Args], default: Verdict
-) -> Verdict:
+    policy: Policy, run: object, tool: str, args: Callable[[], Args], default: Ruling
+) -> Ruling:
     """A team that runs inside another team's member is under that member's policy too.
 
     Each rule gets `args()` afresh, so that none can change what another judges.
@@ -51,15 +51,13 @@ class Tool:
         self._policy = policy
         self._cleared = Cleared(tool)
 
-    def effect(
-        self, args: Args, judge: Callable[[Args], Awaitable[Verdict]], **more: Any
-    ) -> Effect:
+    def effect(self, args: Args, judge: Callable[[Args], Awaitable[Ruling]], **more: Any) -> Effect:
         schema = self.signature.schema
         return Effect(
             name=self.name, args=args, traits=self.traits, judge=judge, schema=schema, **more
         )
 
-    async def judge(self, run: object, args: Args) -> Verdict:
+    async def judge(self, run: object, args: Args) -> Ruling:
         validated = partial(self.signature.validated, args)
         return await judge_under(self._policy, run, self.name, validated, self.traits.policy)
 

@@ -13,11 +13,13 @@ from langchain_core.tools import BaseTool
 from victor.compat.tools import function_tool, mended
 from victor.errors import ConfigurationError
 from victor.journal.records import DecisionType
+from victor.journal.rules import Ask
 from victor.runtime.bridge import call_user
 
 Args: TypeAlias = dict[str, Any]
 Verdict: TypeAlias = Literal["allow", "sandbox", "ask", "deny"]
 """From the most lenient to the strictest."""
+Ruling: TypeAlias = Verdict | Ask
 F = TypeVar("F", bound=BaseTool | Callable[..., Any])
 Describer: TypeAlias = Callable[[Args, RunnableConfig], str | Awaitable[str]]
 
@@ -27,7 +29,7 @@ _KEY = "victor_traits"
 @dataclass(frozen=True)
 class Traits:
     idempotent: bool = False
-    policy: Verdict = "allow"
+    policy: Ruling = "allow"
     """Holds where the member's policy is silent."""
     describe: Describer | None = None
     """Writes the description of a request for approval."""
@@ -48,8 +50,20 @@ class Traits:
         return str(await call_user(self.describe, args, config)) if self.describe else ""
 
 
-def strictest(*verdicts: Verdict) -> Verdict:
-    return max(verdicts, key=get_args(Verdict).index)
+def strictest(*rulings: Ruling) -> Ruling:
+    """The conditions of every `Ask` hold together. A call is denied if nobody could meet them."""
+    verdict = max(map(verdict_of, rulings), key=get_args(Verdict).index)
+    asks = [*dict.fromkeys(ruling for ruling in rulings if isinstance(ruling, Ask))]
+    if verdict == "deny" or not asks:
+        return verdict
+    joined: Ask | None = asks[0]
+    for ask in asks[1:]:
+        joined = joined and joined.joined(ask)
+    return joined or "deny"
+
+
+def verdict_of(ruling: Ruling) -> Verdict:
+    return "ask" if isinstance(ruling, Ask) else ruling
 
 
 @runtime_checkable
@@ -89,7 +103,7 @@ def with_traits(
     tool: BaseTool | Callable[..., Any],
     *,
     idempotent: bool = False,
-    policy: Verdict = "allow",
+    policy: Ruling = "allow",
     describe: Describer | None = None,
     read_only: bool = False,
     decisions: tuple[DecisionType, ...] = Traits.decisions,

@@ -1,12 +1,24 @@
 """Requests and decisions in the shapes of LangChain's human-in-the-loop protocol."""
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NotRequired, TypedDict
+
+from msgspec import to_builtins
 
 from victor.errors import AnswerError
 from victor.journal.plain import plain
-from victor.journal.records import Decided, DecisionType, Question, Requested, RequestKind
+from victor.journal.records import (
+    Decided,
+    DecisionType,
+    Question,
+    Requested,
+    RequestKind,
+    Signature,
+)
+from victor.journal.rules import is_name
 from victor.text import nearest, shorten
 
 ANSWER_FORM = '{"decisions": [{"id": "<request id>", "type": "approve"}]}'
@@ -19,6 +31,11 @@ class ActionRequest(TypedDict):
     name: str
     args: dict[str, Any]
     description: str
+    rule: NotRequired[dict[str, Any]]
+    """The arguments of its `Ask`, if that has any."""
+    deadline: NotRequired[float]
+    escalates: NotRequired[str]
+    approved_by: NotRequired[list[str]]
 
 
 class Decision(TypedDict):
@@ -26,11 +43,13 @@ class Decision(TypedDict):
     id: NotRequired[str]
     edited_action: NotRequired[dict[str, Any]]
     message: NotRequired[Any]
+    by: NotRequired[str]
+    comment: NotRequired[str]
 
 
-def action_request(request: Requested) -> ActionRequest:
+def action_request(request: Requested, approvals: Sequence[Signature] = ()) -> ActionRequest:
     question = request.question
-    return {
+    action: ActionRequest = {
         "id": request.id,
         "member": request.member,
         "kind": question.kind,
@@ -38,15 +57,26 @@ def action_request(request: Requested) -> ActionRequest:
         "args": plain(question.args),
         "description": question.description,
     }
+    if rule := plain(to_builtins(question.rule)):
+        action["rule"] = rule
+    if request.deadline is not None:
+        action["deadline"] = request.deadline
+    if request.escalates:
+        action["escalates"] = request.escalates
+    if approvals:
+        action["approved_by"] = [signature.by for signature in approvals]
+    return action
 
 
-def interrupt_value(requests: Iterable[Requested], errors: list[str]) -> dict[str, Any]:
+def interrupt_value(
+    requests: Iterable[tuple[Requested, Sequence[Signature]]], errors: list[str]
+) -> dict[str, Any]:
     """A `HITLRequest`, with `errors` where the last answer was refused."""
     value: dict[str, Any] = {"action_requests": [], "review_configs": []}
-    for request in requests:
+    for request, approvals in requests:
         question = request.question
         review = {"action_name": question.name, "allowed_decisions": list(question.allowed)}
-        value["action_requests"].append(action_request(request))
+        value["action_requests"].append(action_request(request, approvals))
         value["review_configs"].append(
             review | {"args_schema": question.schema} if question.schema else review
         )
@@ -67,24 +97,26 @@ def decisions_in(answer: object) -> list[Mapping[str, Any]]:
     )
 
 
-def decisions_among(answers: Iterable[object]) -> dict[str, Mapping[str, Any]]:
-    """By request id, the first decision for each in the well-formed ones among `answers`."""
-    decisions: dict[str, Mapping[str, Any]] = {}
+def decisions_among(answers: Iterable[object]) -> list[Mapping[str, Any]]:
+    """The decisions in the well-formed ones among `answers`."""
+    decisions: list[Mapping[str, Any]] = []
     for answer in answers:
         with suppress(AnswerError):
-            for decision in decisions_in(answer):
-                decisions.setdefault(decision["id"], decision)
+            decisions += decisions_in(answer)
     return decisions
 
 
-def check_decision(request: Requested, decision: object) -> Decided:
+def check_decision(request: Requested, decision: object, via: str = "api") -> Decided:
     """The record of a decision, or an `AnswerError` that says why it does not fit its request."""
-    question = request.question
+    question, now = request.question, time.time()
+    if request.is_overdue(now):
+        raise AnswerError(too_late(request, expiry_of(request)))
     try:
         if not isinstance(decision, Mapping):
             raise ValueError(f'{shorten(repr(decision), 200)} is not like {{"type": "approve"}}.')
         if decision.get("id", request.id) != request.id:
             raise ValueError(f"the decision names request {decision['id']!r}.")
+        signature = _signature(question, decision, via, now)
         kind = decision.get("type")
         if kind not in question.allowed:
             raise ValueError(f"{kind!r} is not a choice. {nearest(str(kind), question.allowed)}")
@@ -96,7 +128,52 @@ def check_decision(request: Requested, decision: object) -> Decided:
         message = plain(decision.get("message"))
     except ValueError as error:
         raise AnswerError(f"Request {request.id} ({question.name}) still waits: {error}") from None
-    return Decided(step=request.id, type=kind, args=args, message=message)
+    return Decided(step=request.id, type=kind, args=args, message=message, signatures=(signature,))
+
+
+def _signature(question: Question, decision: Mapping[str, Any], via: str, now: float) -> Signature:
+    by, comment, rule = decision.get("by"), decision.get("comment"), question.rule
+    if by is not None and not is_name(by):
+        raise ValueError(f'"by" must be a name, not {shorten(repr(by), 60)}.')
+    if not isinstance(comment, str | None):
+        raise ValueError(f'"comment" must be text, not {shorten(repr(comment), 60)}.')
+    if not rule.admits(by or ""):
+        given = f"{by} may not answer it." if by else 'its rule needs the name, as "by".'
+        raise ValueError(f"{given} These may: {', '.join(rule.by)}." if rule.by else given)
+    return Signature(now, plain(via), plain(by or ""), plain(comment or ""))
+
+
+def expiry_of(request: Requested) -> Decided:
+    return Decided(
+        step=request.id,
+        type="reject",
+        message="Nobody answered in time, so the request expired.",
+        signatures=(Signature(request.deadline or 0.0, "expiry"),),
+        expired=True,
+    )
+
+
+def is_repeat(first: Decided, type: object, by: object) -> bool:
+    """Whether an answer says no more than the one that counted, as when it is sent twice."""
+    givers = first.names if first.type == "approve" else [s.by for s in first.signatures[-1:]]
+    return not first.expired and first.type == type and (by or "") in (givers or [""])
+
+
+def too_late(request: Requested, first: Decided) -> str:
+    """What a later answer is told of the one that counted."""
+    if first.expired:
+        return f"Request {request.id} expired at {moment(first.signatures[-1].at)}."
+    told = f"Request {request.id} has been answered already, with {first.type!r}"
+    counted = first.signatures if first.type == "approve" else first.signatures[-1:]
+    whose = " and ".join(
+        f"{f'by {each.by} ' if each.by else ''}at {moment(each.at)} through {each.via}"
+        for each in counted
+    )
+    return f"{told}, {whose}." if whose else f"{told}."
+
+
+def moment(at: float, timespec: str = "seconds") -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec=timespec)
 
 
 def _edited(question: Question, action: object) -> dict[str, Any]:

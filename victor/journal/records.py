@@ -4,8 +4,10 @@ from collections.abc import Collection, Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from victor.journal.content import text_of
+from victor.journal.rules import Ask
 from victor.text import digest
 
 Step: TypeAlias = int | str
@@ -193,16 +195,28 @@ class Question(Data, frozen=True):
     schema: dict[str, Any] | None = None
     grants: tuple[str, ...] | None = None
     """For a command, the patterns that together cover it, each as `shell(pytest *)`."""
+    rule: Ask = Ask()
 
     @property
     def is_approval(self) -> bool:
         return self.kind == "approval" and "approve" in self.allowed
 
     @property
+    def takes_grant(self) -> bool:
+        return self.is_approval and not self.rule.needs_names
+
+    @property
     def offered(self) -> tuple[str, ...]:
         """The names that "always allow" grants. The whole shell is never among them."""
         whole = () if self.name == SHELL else (self.name,)
-        return (whole if self.grants is None else self.grants) if self.is_approval else ()
+        return (whole if self.grants is None else self.grants) if self.takes_grant else ()
+
+    def under(self, rule: Ask) -> "Question":
+        """Several people must approve the very same call, so none may edit it or answer for it."""
+        allowed = self.allowed
+        if rule.approvals > 1 and self.kind == "approval":
+            allowed = tuple(choice for choice in allowed if choice in ("approve", "reject"))
+        return replace(self, rule=rule, allowed=allowed)
 
 
 class CallSuspended(Record, frozen=True, kw_only=True):
@@ -233,24 +247,45 @@ class Requested(Record, frozen=True, kw_only=True):
     call: str = ""
     deadline: float | None = None
     """The Unix time from which it takes no answer, and its run is due to be resumed."""
+    escalates: str = ""
+    """The id of the expired request whose place it takes."""
 
     @property
     def id(self) -> str:
         return str(self.step)
 
+    def is_overdue(self, now: float) -> bool:
+        return self.deadline is not None and now >= self.deadline
+
     def is_granted(self, grants: Collection[tuple[str, str]]) -> bool:
         """Whether these standing grants, each a member and a name, approve the request."""
         question = self.question
         has_offered = {(self.member, name) in grants for name in question.offered} == {True}
-        return has_offered or (question.is_approval and (self.member, question.name) in grants)
+        return has_offered or (question.takes_grant and (self.member, question.name) in grants)
+
+
+class Signature(Data, frozen=True):
+    """When an answer was given, through what, and by whom, as far as the application says."""
+
+    at: float
+    via: str
+    by: str = ""
+    comment: str = ""
 
 
 class Decided(Record, frozen=True, kw_only=True):
-    """`step` is the request's id."""
+    """`step` is the request's id. One that has `expired` is a rejection that nobody gave."""
 
     type: DecisionType
     args: dict[str, Any] | None = None
     message: Any = None
+    signatures: tuple[Signature, ...] = ()
+    """The last is this decision's own. Those before it are approvals that did not suffice."""
+    expired: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return [signature.by for signature in self.signatures if signature.by]
 
 
 class Withdrawn(Record, frozen=True, kw_only=True):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import os
+import pwd
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,19 @@ from victor.journal.decisions import ActionRequest
 
 if TYPE_CHECKING:
     from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+
+
+def login() -> str:
+    """The account that runs this process. `$USER` is not asked, since anyone can set it."""
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return f"uid {os.getuid()}"
+
+
+def signed(decision: Mapping[str, Any]) -> dict[str, Any]:
+    """`decision` as given by the person at this terminal."""
+    return {**decision, "by": login()}
 
 
 class InteractiveApprover:

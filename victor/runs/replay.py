@@ -12,6 +12,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
 from victor.calls.tool import Tool
+from victor.calls.traits import verdict_of
 from victor.journal import records as r
 from victor.journal.journal import Journal
 from victor.members.member import Member
@@ -198,7 +199,7 @@ def _without_model(path: str, member: Member) -> Member:
 
 async def _ruling(ctx: AssignmentContext, tool: Tool, args: Mapping[str, Any]) -> str:
     try:
-        return await tool.judge(ctx.run, tool.signature.decoded(dict(args)))
+        return verdict_of(await tool.judge(ctx.run, tool.signature.decoded(dict(args))))
     except Refusal as refusal:
         return f"fail: {refusal}"
 

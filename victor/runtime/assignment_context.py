@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from langchain_core.runnables import RunnableConfig
+from msgspec.structs import replace
 
 from victor.journal.records import (
     Decided,
@@ -116,6 +117,17 @@ class AssignmentContext:
         return await self.decision(self.request(step, question, call))
 
     async def decision(self, request: Requested) -> Decided:
+        """The decision on `request`, or on the last of those to which it escalates."""
+        decided = await self._decision(request)
+        request = self.journal.view.asked[request.id]
+        if not (decided.expired and (rule := request.question.rule.escalate)):
+            return decided
+        id, question = digest(request.id, "escalated", length=12), request.question.under(rule)
+        return await self.decision(
+            replace(request, step=id, question=question, deadline=None, escalates=request.id)
+        )
+
+    async def _decision(self, request: Requested) -> Decided:
         if decided := self.get(Decided, request.id):
             return decided
         if isinstance(self.scope.signal, Dismissed):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,11 +10,18 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from victor.errors import AnswerError
-from victor.journal.decisions import ActionRequest, action_request, check_decision, decisions_in
-from victor.journal.inbox import Inbox, StopRequest, standing
+from victor.journal.decisions import (
+    ActionRequest,
+    action_request,
+    check_decision,
+    decisions_in,
+    expiry_of,
+    is_repeat,
+    too_late,
+)
+from victor.journal.inbox import Grant, Inbox, StopRequest, standing
 from victor.journal.journal import Journal
-from victor.journal.plain import plain
-from victor.journal.records import Decided, Noted, Requested, Withdrawn
+from victor.journal.records import Decided, Noted, Requested, Signature, Withdrawn
 from victor.runtime.bridge import call_user
 from victor.runtime.signals import Dismissed, Parked, Scope
 from victor.text import describe
@@ -66,7 +74,8 @@ class RequestBroker:
     async def wait(self, request: Requested, scope: Scope, approver: Approver | None) -> Decided:
         """Store the request unless it is stored, and wait for its decision."""
         if request.id not in self._journal.view.requests:
-            self._journal.append(request)
+            self._journal.append(self._with_deadline(request))
+        request = self._journal.view.requests[request.id]
         waiter = _Waiter(asyncio.get_running_loop().create_future(), scope)
         self._waiters[request.id] = waiter
         if approver:
@@ -79,6 +88,17 @@ class RequestBroker:
             self._waiters.pop(request.id, None)
             if waiter.approver:
                 waiter.approver.cancel()
+
+    def _with_deadline(self, request: Requested) -> Requested:
+        """One that is raised again keeps the terms under which it may have got approvals."""
+        if earlier := self._journal.view.asked.get(request.id):
+            question = request.question.under(earlier.question.rule)
+            return replace(request, question=question, deadline=earlier.deadline)
+        expires = request.question.rule.expires
+        return replace(request, deadline=round(time.time() + expires, 3)) if expires else request
+
+    async def approvals(self, request: Requested) -> list[Signature]:
+        return await self._inbox.approvals(request)
 
     async def submit(self, answers: Sequence[object], late: Mapping[str, str]) -> None:
         """Apply the graph's resume values. LangGraph repeats old ones, which change nothing.
@@ -95,7 +115,7 @@ class RequestBroker:
                 continue
             for decision in decisions:
                 if request := self._journal.view.requests.get(decision["id"]):
-                    await self._decide(request, decision)
+                    await self._decide(request, decision, "resume")
                 elif decision["id"] not in self._journal.view.asked and decision["id"] not in late:
                     self.errors.append(f"This run has no request {decision['id']!r}.")
                 self._notice_overruled(decision)
@@ -106,16 +126,22 @@ class RequestBroker:
     def _notice_overruled(self, decision: Mapping[str, Any]) -> None:
         request = self._journal.view.asked.get(decision["id"])
         first = request and self._journal.get(Decided, request.key, request.id)
-        if first and first.type != decision.get("type"):
-            self.errors.append(f"Request {first.step} had the answer {first.type!r} already.")
+        if request and first and not is_repeat(first, decision.get("type"), decision.get("by")):
+            self.errors.append(too_late(request, first))
 
     async def collect(self) -> StopRequest | None:
-        """Apply what other processes have posted, and return their request to stop, if any."""
+        """Apply what other processes have posted, and return their request to stop, if any.
+
+        What is overdue expires last, so that an answer which was stored in time counts.
+        """
         requests = list(self._journal.view.requests)
         decisions, stop = await self._inbox.collect(requests, self._journal.epoch)
         for decision in decisions:
             self._deliver(decision)
         await self._apply_grants()
+        for request in list(self._journal.view.requests.values()):
+            if request.is_overdue(time.time()):
+                self._deliver(await self._inbox.offer(request, expiry_of(request)))
         return stop
 
     def park(self) -> None:
@@ -141,29 +167,32 @@ class RequestBroker:
         changes = await self._inbox.grant_changes()
         for number, change in enumerate(changes):
             if not self._journal.get(Noted, "", step := f"grant/{number}"):
-                self._journal.append(Noted(step=step, value=plain(change), event="grant"))
-        granted = standing(changes)
-        for request in list(self._journal.view.requests.values()) if granted else ():
-            if request.is_granted(granted):
-                await self._decide(request, {"type": "approve"})
+                value = {"member": change.member, "name": change.name, "on": change.on}
+                self._journal.append(Noted(step=step, value=value, event="grant"))
+        for request in list(self._journal.view.requests.values()) if changes else ():
+            if grant := _grant_for(request, changes):
+                signature = Signature(grant.at or time.time(), "grant", grant.by)
+                approval = Decided(step=request.id, type="approve", signatures=(signature,))
+                self._deliver(await self._inbox.offer(request, approval))
 
     async def _consult(self, approver: Approver, request: Requested) -> None:
         try:
             await self._journal.flush()
-            decision = await call_user(approver, action_request(request))
+            action = action_request(request, await self.approvals(request))
+            decision = await call_user(approver, action)
             if decision is not None:
-                await self._decide(request, decision)
+                await self._decide(request, decision, "approver")
         except Exception as error:
             self.errors.append(f"The approver failed on request {request.id}: {describe(error)}")
 
-    async def _decide(self, request: Requested, decision: object) -> None:
+    async def _decide(self, request: Requested, decision: object, via: str) -> None:
         try:
-            self._deliver(await self._inbox.post(check_decision(request, decision)))
+            self._deliver(await self._inbox.offer(request, check_decision(request, decision, via)))
         except AnswerError as error:
             self.errors.append(str(error))
 
-    def _deliver(self, decision: Decided) -> None:
-        if request := self._journal.view.requests.get(str(decision.step)):
+    def _deliver(self, decision: Decided | None) -> None:
+        if decision and (request := self._journal.view.requests.get(str(decision.step))):
             decision = replace(decision, key=request.key)
             self._journal.append(decision)
             self._wake(request.id, decision)
@@ -177,3 +206,14 @@ class RequestBroker:
             waiter.answer.set_result(outcome)
         else:
             waiter.answer.set_exception(outcome)
+
+
+def _grant_for(request: Requested, changes: Sequence[Grant]) -> Grant | None:
+    """The last of the standing grants that approve `request` and came before its deadline."""
+    in_time = [change for change in changes if not request.is_overdue(change.at)]
+    granted = standing(changes) & standing(in_time)
+    if not request.is_granted(granted):
+        return None
+    names = {request.question.name, *request.question.offered}
+    used = granted & {(request.member, name) for name in names}
+    return next(change for change in reversed(in_time) if (change.member, change.name) in used)

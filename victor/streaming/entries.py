@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from msgspec import convert, to_builtins
 from msgspec.structs import asdict
 
 from victor.journal.records import CallStatus, DecisionType, Question, Requested, RequestKind
+from victor.journal.rules import Ask
 
 
 class Growing:
@@ -71,13 +73,16 @@ class Request:
     allowed: Sequence[DecisionType]
     schema: dict[str, Any] | None = None
     grants: Sequence[str] | None = None
+    rule: dict[str, Any] | None = None
+    deadline: float | None = None
     reason: str = ""
     """What the member said as it made the call."""
     answer: str = ""
 
     @classmethod
     def of(cls, asked: Requested) -> "Request":
-        return cls(asked.id, asked.member, **asdict(asked.question))
+        fields = asdict(asked.question) | {"rule": to_builtins(asked.question.rule)}
+        return cls(asked.id, asked.member, deadline=asked.deadline, **fields)
 
     @property
     def is_question(self) -> bool:
@@ -91,7 +96,10 @@ class Request:
         question = Question(
             self.name, self.args, self.description, self.kind, allowed, self.schema, grants
         )
-        return Requested(step=self.id, member=self.member, question=question)
+        question = question.under(convert(self.rule or {}, Ask))
+        return Requested(
+            step=self.id, member=self.member, question=question, deadline=self.deadline
+        )
 
 
 @dataclass(slots=True, eq=False)

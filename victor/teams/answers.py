@@ -1,12 +1,19 @@
 """Read what a paused graph waits for, and build the answers."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack, cast
 
 from langgraph.types import Command, Interrupt
 
 from victor.errors import AnswerError
 from victor.journal.decisions import ActionRequest, Decision
+
+
+class Signed(TypedDict, total=False):
+    """Who decides, as the application vouches, and a comment for the record."""
+
+    by: str
+    comment: str
 
 
 def requests(paused: Any) -> list[ActionRequest]:
@@ -27,25 +34,29 @@ def answer(paused: Any, *decisions: Decision) -> Command[Any]:
     return Command(resume=resume)
 
 
-def approve(request: Mapping[str, Any]) -> Decision:
+def approve(request: Mapping[str, Any], **signed: Unpack[Signed]) -> Decision:
     """Run the call as shown. For an unknown outcome, run it again."""
-    return {"id": request["id"], "type": "approve"}
+    return _decision(request, "approve", **signed)
 
 
 def edit(request: Mapping[str, Any], /, **changes: Any) -> Decision:
-    """Run the call with some of its arguments changed."""
+    """Run the call with some of its arguments changed. Sign it with `| {"by": name}`."""
     action = {"name": request["name"], "args": {**request["args"], **changes}}
-    return {"id": request["id"], "type": "edit", "edited_action": action}
+    return _decision(request, "edit", edited_action=action)
 
 
-def reject(request: Mapping[str, Any], reason: str = "") -> Decision:
+def reject(request: Mapping[str, Any], reason: str = "", **signed: Unpack[Signed]) -> Decision:
     """Go on without the call. The member is told the reason."""
-    return {"id": request["id"], "type": "reject", "message": reason}
+    return _decision(request, "reject", message=reason, **signed)
 
 
-def respond(request: Mapping[str, Any], result: Any) -> Decision:
+def respond(request: Mapping[str, Any], result: Any, **signed: Unpack[Signed]) -> Decision:
     """Give the call's result, or a question's answer, in place of running anything."""
-    return {"id": request["id"], "type": "respond", "message": result}
+    return _decision(request, "respond", message=result, **signed)
+
+
+def _decision(request: Mapping[str, Any], type: str, **more: Any) -> Decision:
+    return cast(Decision, {"id": request["id"], "type": type, **more})
 
 
 def _interrupts(paused: Any) -> list[Interrupt]:

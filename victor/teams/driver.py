@@ -159,11 +159,11 @@ class _Driver:
             view, answers = self._journal.view, self._node.take_answers()
             offered, taken = decisions_among(self._node.offered_answers), decisions_among(answers)
             # `update_state` gives an interrupt a new id, under which LangGraph finds no answer.
-            if missed := [
-                d for id, d in offered.items() if id in view.requests and id not in taken
-            ]:
+            if missed := [d for d in offered if d["id"] in view.requests and d not in taken]:
                 answers.append({"decisions": missed})
-            late = await refusals(self._journal.pages, offered.keys() - view.asked.keys())
+            late = await refusals(
+                self._journal.pages, {d["id"] for d in offered} - view.asked.keys()
+            )
             await self._run.broker.submit(answers, late)
 
     async def _pause(self, waiting: list[Requested]) -> NoReturn:
@@ -175,9 +175,10 @@ class _Driver:
                 f"not run. {' '.join([*errors, ''])}Give the graph a checkpointer, in which the "
                 "request can wait, or give the team an `approver`."
             )
+        shown = [(request, await self._run.broker.approvals(request)) for request in waiting]
         self._journal.append(RunEnded(status="waiting", waiting=tuple(r.id for r in waiting)))
         await self._journal.flush()
-        self._node.pause(packable(interrupt_value(waiting, errors)))
+        self._node.pause(packable(interrupt_value(shown, errors)))
 
     async def _end(self, outcome: Outcome, context: RunContext) -> Returned:
         status, node = outcome.status, self._node

@@ -7,8 +7,9 @@ from posixpath import basename
 
 from victor.calls.shell.programs import essence, invocations, read
 from victor.calls.shell.syntax import Command, Word
-from victor.calls.traits import Args, Verdict, strictest
+from victor.calls.traits import Args, Ruling, strictest
 from victor.errors import ConfigurationError
+from victor.journal.rules import Ask
 
 _ANY = "*"
 
@@ -70,11 +71,11 @@ class ShellRules:
     variations, such as `sudo /usr/bin/git -C src push`.
     """
 
-    def __init__(self, rules: Mapping[str, Verdict]) -> None:
+    def __init__(self, rules: Mapping[str, Ruling]) -> None:
         self._others = rules.get(_ANY, "ask")
         self._rules = [(Pattern(text), rule) for text, rule in rules.items() if text != _ANY]
 
-    def __call__(self, args: Args) -> Verdict:
+    def __call__(self, args: Args) -> Ruling:
         if not isinstance(line := args.get("command"), str):
             return strictest("ask", self._others)
         script = read(line)
@@ -82,12 +83,13 @@ class ShellRules:
         if script.writes or not verdicts:
             verdicts.append(self._others)
         if not script.is_understood:
-            verdicts += ["ask", self._others]
+            # It may hide any command, so it must not be the easier way to run one.
+            verdicts += ["ask", self._others, *(r for _, r in self._rules if isinstance(r, Ask))]
         return strictest(*verdicts)
 
-    def _judge(self, command: Command) -> Verdict:
+    def _judge(self, command: Command) -> Ruling:
         words, variants = essence(command), [*invocations(command)]
-        matching: list[tuple[Pattern, Verdict]] = []
+        matching: list[tuple[Pattern, Ruling]] = []
         for pattern, rule in self._rules:
             if rule in ("allow", "sandbox"):
                 if pattern.covers(words) or pattern.covers((*command.assignments, *command.words)):
@@ -96,7 +98,8 @@ class ShellRules:
                 is_sure = any(pattern.catches(variant, unknown=False) for variant in variants)
                 if is_sure and rule == "deny":
                     return "deny"
-                matching.append((pattern, rule if is_sure else strictest("ask", self._others)))
+                in_doubt = strictest("ask" if rule == "deny" else rule, self._others)
+                matching.append((pattern, rule if is_sure else in_doubt))
         # A pattern gives way to a narrower one, as "git *" does to "git status".
         verdicts = [
             rule

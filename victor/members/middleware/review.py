@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from victor.calls.policy import Judge, Policy, Rule
-from victor.calls.traits import Args, Traits, Verdict
+from victor.calls.traits import Args, Ruling, Traits
 from victor.members.middleware.scope import current_scope
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import call_user
@@ -22,7 +22,7 @@ class ReviewedPolicy(Policy):
         super().__init__(member, rules)
         self._reviews = {name: how for each in reviews for name, how in each.interrupt_on.items()}
 
-    def rule_for(self, tool: str, default: Verdict) -> Judge:
+    def rule_for(self, tool: str, default: Ruling) -> Judge:
         rule = super().rule_for(tool, default)
         if tool not in self._reviews:
             return rule

@@ -193,7 +193,8 @@ class _RunFinder:
         ended = journal.view.ended
         if ended is None or ended.status != "superseded":
             return True
-        if late := await refusals(self._pages, decisions_among(self._node.offered_answers)):
+        answered = [decision["id"] for decision in decisions_among(self._node.offered_answers)]
+        if late := await refusals(self._pages, answered):
             raise AnswerError(
                 f"{' '.join(late.values())} To start afresh, give the graph an input."
             )
