@@ -50,7 +50,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     accepted: bool = True
     """False until the team has given its answer, and so also after a failure."""
     replaced: list[str] = []
-    """Files in which a member's git command replaced what the user had not committed."""
+    """Files in which a member's command, such as `git reset`, undid what the user had not committed."""
     replaced_aside: list[str] = []
     """The same, in the work that is left out."""
 
@@ -146,7 +146,7 @@ class Changes(Struct, frozen=True, kw_only=True):
         host = self.layout.out_of_reach
         return [
             *(f"Conflict in {c.path}: {', '.join(c.members)}." for c in self.conflicts),
-            *(f"A git command replaced your uncommitted {x}." for x in self.replaced[:_WARNED]),
+            *(f"A command undid your uncommitted work in {x}." for x in self.replaced[:_WARNED]),
             *(
                 f"{member} has not finished, so its changes are left out."
                 for member in self.unfinished
@@ -205,7 +205,7 @@ class Changes(Struct, frozen=True, kw_only=True):
             raise UnsafeApplyError("Nothing was applied, because the team has not succeeded.")
         if lost := sorted({*paths} & {*self.replaced, *(self.replaced_aside if member else ())}):
             raise UnsafeApplyError(
-                "Nothing was applied, because a member's git command replaced or removed what you "
+                "Nothing was applied, because a member's command undid what you "
                 f"had not committed in {_listed(lost)}. You can apply the other files."
             )
 

@@ -70,18 +70,20 @@ class Folder:
         return text
 
     def replaced(self, old: str, new: str, earlier: Iterable[str]) -> tuple[str, ...]:
-        """The files whose uncommitted content a git command has replaced, as of `new`.
+        """The files of `new` in which a command has undone what the user had not committed.
 
-        `earlier` is the answer for `old`, the snapshot before it.
+        `earlier` is the answer for `old`, the snapshot before it. An edit of the user's lines is
+        ordinary work, and so is whatever a file tool writes.
         """
-        layout, changed = self._layout, self._layout.snapshots.changed
-        found = set(earlier)
-        if layout.checkout != layout.head and layout.checkout and (history := layout.history):
-            paths = set(changed(old, new))
-            if layout.head:
-                paths &= set(changed(layout.head, layout.base))
-            found.update(history.replaced(self.path, layout.base, paths) if paths else ())
-        return tuple(sorted(found.intersection(changed(layout.base, new)))) if found else ()
+        layout, snapshots, found = self._layout, self._layout.snapshots, set(earlier)
+        if layout.checkout not in ("", layout.head) and (history := layout.history):
+            written = snapshots.entries(old, new)
+            paths = written.keys() - self._kept_names()
+            if paths and layout.head:
+                paths &= set(snapshots.changed(layout.head, layout.base))
+            if paths:
+                found |= history.replaced(self.path, layout.base, {x: written[x] for x in paths})
+        return tuple(sorted(found & set(snapshots.changed(layout.base, new)))) if found else ()
 
     def capture(self, parent: str, member: str) -> str:
         return self._index.capture(parent, member, self._kept_names())

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import tempfile
+import time
+from dataclasses import replace
 from pathlib import Path
 
 from victor.workspaces.git import Git, terminated
@@ -71,20 +74,22 @@ class History:
         # A run of format 1 borrows the user's commit, which they may have pruned since.
         git.run("read-tree", "--reset", "HEAD", may_fail=True)
 
-    def replaced(self, folder: Path, base: str, paths: set[str]) -> list[str]:
-        """Those `paths` that git has removed from `folder`, or set to a version from history.
+    def replaced(self, folder: Path, base: str, written: Entries) -> set[str]:
+        """Those of the files just `written` that git removed, or that come from the history.
 
-        Only the index is read, so that no setting which a member wrote takes effect.
+        Of the member's repository only the index is read, so none of its settings takes effect.
         """
         git = self._snapshots.git_in(folder, GIT_INDEX_FILE=str(folder / ".git" / "index"))
-        staged = git.names("diff-index", "--cached", "-z", base, may_fail=True)
-        blobs = {path: x.split()[3] for x, path in zip(staged[::2], staged[1::2], strict=True)}
-        blobs = {path: blob for path, blob in blobs.items() if path in paths}
-        known = self.git.text(
-            "cat-file", "--batch-check=%(objectname)", feed=terminated(blobs.values(), "\n")
+        raw = git.names("diff-index", "--cached", "-z", base, may_fail=True)
+        entries = zip(raw[1::2], (line.split()[3] for line in raw[::2]), strict=True)
+        staged = [(path, blob) for path, blob in entries if path in written]
+        versions = [*staged, *((path, blob) for path, (_, blob) in written.items())]
+        asked = terminated((blob for _, blob in versions), "\n")
+        known = set(
+            self.git.text("cat-file", "--batch-check=%(objectname)", feed=asked).split("\n")
         )
-        versions = set(known.splitlines())
-        return [path for path, blob in blobs.items() if blob in versions or not int(blob, 16)]
+        removed = {path for path, blob in staged if not int(blob, 16)}
+        return removed | {path for path, blob in versions if blob in known}
 
     def _as_committed(self, user: Git, head: str, differing: Entries) -> Entries:
         """The entries of `head` that the user has changed, with their line endings.
@@ -92,8 +97,7 @@ class History:
         Any other difference is the work of a filter, a line-ending rule or a sparse checkout.
         """
         user = user.without_filters()
-        options = "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules"
-        changed = {line[3:] for line in user.names("--no-optional-locks", "status", *options)}
+        changed = _uncommitted(user)
         entries = {path: entry for path, entry in differing.items() if path in changed}
         for path, (mode, _) in entries.items():
             file = user.folder / path
@@ -102,6 +106,25 @@ class History:
                 blob = self._snapshots.git.text("hash-object", "-w", "--stdin", feed=converted)
                 entries[path] = mode, blob
         return entries
+
+
+def _uncommitted(user: Git) -> set[str]:
+    """With its filter off, a file can be judged only by its size and time.
+
+    Git distrusts those for a file as new as the index, so a newer copy of the index is used too.
+    """
+
+    def status(git: Git, paths: str) -> set[str]:
+        options = "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules", paths
+        return {line[3:] for line in git.names("--no-optional-locks", "status", *options)}
+
+    if not user.options or not (index := git_path(user, "index")).is_file():
+        return status(user, ".")
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copy(index, scratch)
+        os.utime(copy, (later := time.time() + 2, later))
+        trusting = replace(user, variables={**user.variables, "GIT_INDEX_FILE": copy})
+        return status(user, ":(attr:!filter)") | status(trusting, ".")
 
 
 def object_format(user: Git) -> str:

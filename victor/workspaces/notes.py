@@ -31,7 +31,7 @@ class Files(Data, frozen=True, kw_only=True):
     """The last snapshot that was put into the folder from outside."""
     done: bool = False
     replaced: tuple[str, ...] = ()
-    """The files in which a git command has replaced what the user had not committed."""
+    """The files in which a command has undone what the user had not committed."""
 
     def claim(self, key: str) -> str:
         return f"{self.laid} {key}"
