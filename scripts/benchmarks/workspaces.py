@@ -16,9 +16,9 @@ _CALLS = 20
 
 
 def main(quick: bool) -> None:
-    columns = "first call", "each write", "each read", "finish", "apply"
+    columns = "first call", "each write", "each read", "finish", "diff", "apply"
     print(f"{'files':>7} ", *(f"{column:>10}" for column in columns))
-    for files in (100,) if quick else (100, 1_000, 10_000):
+    for files in (100,) if quick else (100, 20_000):
         with tempfile.TemporaryDirectory() as folder:
             _project(Path(folder), files)
             cells = (f"{seconds * 1000:7.0f} ms" for seconds in _measure(Path(folder)))
@@ -33,7 +33,7 @@ def _project(root: Path, files: int) -> None:
         path.write_text(f"{number:<39}\n" * 100)
     settings = "user.name=bench", "user.email=bench@localhost", "commit.gpgsign=false", "gc.auto=0"
     git = ["git", *(part for setting in settings for part in ("-c", setting))]
-    for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+    for command in (["init"], ["add", "."], ["commit", "-m", "Start"], ["gc"]):
         subprocess.run([*git, *command], cwd=root, check=True, capture_output=True)
 
 
@@ -53,11 +53,13 @@ def _measure(root: Path) -> Iterator[float]:
     started = time.perf_counter()
     changes = Changes.of(team.invoke({"task": "Write."})["team_output"])
     finished = time.perf_counter()
+    assert len(changes.file_changes()) == changes.diff().count(b"diff --git") == _CALLS
+    diffed = time.perf_counter()
     assert len(changes.apply()) == _CALLS
     applied = time.perf_counter()
     yield turns[0] - started
     yield from ((turns[_CALLS] - turns[0]) / _CALLS, (turns[-1] - turns[_CALLS]) / _CALLS)
-    yield from (finished - turns[-1], applied - finished)
+    yield from (finished - turns[-1], diffed - finished, applied - diffed)
 
 
 if __name__ == "__main__":

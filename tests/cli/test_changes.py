@@ -14,7 +14,7 @@ from victor import Member, Reflection, UnifiedTeamCoordinator, WorkspaceIsolatio
 def obey(task, ctx):
     command = task.splitlines()[0]
     folder = ctx.config["configurable"]["workspace"]
-    return subprocess.check_output(command, shell=True, cwd=folder, text=True) or "done"
+    return subprocess.check_output(command, shell=True, cwd=folder, text=True).strip() or "done"
 
 def confirm(task, ctx):
     return ctx.ask("go", "Go on?")
@@ -25,7 +25,7 @@ def isolated(formation, *members, **options):
 plain = isolated("pipeline", obey)
 apart = isolated("pipeline", obey, directory="../elsewhere")
 waiting = isolated("pipeline", obey, confirm)
-refused = isolated(Reflection(rounds=1, check=lambda draft: "The tests fail."), obey)
+refused = isolated(Reflection(max_drafts=1, check=lambda draft: "The tests fail."), obey)
 shared = UnifiedTeamCoordinator("pipeline", [obey])
 """
 FIX = "echo fixed > a.txt; echo new > src/new.txt"

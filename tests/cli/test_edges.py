@@ -102,10 +102,19 @@ def test_an_edit_follows_any_schema_that_a_server_may_send(field, value):
 def test_a_run_whose_folder_has_moved_says_where_it_was(victor, project, monkeypatch):
     Path("old").mkdir()
     monkeypatch.chdir("old")
+    monkeypatch.setenv("VICTOR_DB", str(project / "apart.db"))
     victor("run", f"{project}/teams.py:notice", TASK, code=3)
     monkeypatch.chdir((project / "old").rename(project / "new"))
 
     assert f"works in {project / 'old'}, which is gone" in victor("resume", code=2).stderr
+
+
+def test_a_run_moves_with_a_project_that_holds_its_store(victor, project, monkeypatch):
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+    victor("run", f"{project}/teams.py:notice", TASK, code=3)
+    monkeypatch.chdir((project / "old").rename(project / "new"))
+    victor("approve", victor.request, "--resume")
 
 
 def test_a_run_that_is_interrupted_before_its_first_event_is_named(victor, monkeypatch):

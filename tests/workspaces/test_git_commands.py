@@ -68,11 +68,11 @@ def test_a_members_tidying_leaves_the_users_files_as_they_are(busy, command):
         *(
             pytest.param(*case, marks=SWEEP)
             for case in [
-                ("git reset --hard HEAD~1", "a.txt, key.secret, notes/untracked.txt, src/b.txt"),
+                ("git reset --hard HEAD~1", "a.txt, notes/untracked.txt, src/b.txt"),
                 ("git reset HEAD~1; git clean -fd", "notes/untracked.txt, staged.txt"),
                 ("git restore --source other --staged --worktree key.secret", "in key.secret. "),
                 ("git restore --source other a.txt key.secret", "in a.txt, key.secret. "),
-                ("git revert --no-edit HEAD", "a.txt, key.secret, notes/untracked.txt"),
+                ("git revert --no-edit HEAD", "a.txt, notes/untracked.txt"),
             ]
         ),
     ],

@@ -6,6 +6,8 @@ from pathlib import Path
 from victor.errors import ConfigurationError
 
 STORE = Path(".victor/project.db")
+_PLACES = STORE.with_name("places")
+"""Everywhere that the project has been, since a job names its folder by an absolute path."""
 
 
 def project_of(folder: Path) -> Path:
@@ -29,9 +31,34 @@ def own_folder(project: Path) -> Path:
         folder.mkdir(mode=0o700, exist_ok=True)
         if not (ignore := folder / ".gitignore").exists():
             ignore.write_text("*\n")
+        _note_place(project.resolve())
     except OSError as error:
         raise ConfigurationError(
             f"Victor cannot write to {folder.absolute()}: {error.strerror}. Use another folder."
         ) from error
     shelter(folder)
     return folder
+
+
+def relocated(folder: str, store: str) -> str:
+    """A job's `folder`, in the project that holds `store` if that is a copy or has moved."""
+    project, old = Path(store).parent.parent, Path(folder)
+    if Path(store) != project / STORE:
+        return folder
+    known = {*_places(project), project}
+    if (former := next((x for x in (old, *old.parents) if x in known), project)) == project:
+        return folder
+    own_folder(project)
+    return str(project / old.relative_to(former))
+
+
+def _places(project: Path) -> list[Path]:
+    file = project / _PLACES
+    names = file.read_bytes().split(b"\0")[:-1] if file.exists() else []
+    return [Path(os.fsdecode(name)) for name in names]
+
+
+def _note_place(project: Path) -> None:
+    if project not in _places(project):
+        with (project / _PLACES).open("ab") as file:
+            file.write(os.fsencode(project) + b"\0")

@@ -22,6 +22,7 @@ from victor.runs import steering
 from victor.runs.approver import InteractiveApprover
 from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, write_job
+from victor.runs.project import relocated
 from victor.runs.reader import RunReader
 from victor.runs.store import RunStore
 from victor.runs.turns import earlier_turns
@@ -154,7 +155,8 @@ class Runs(RunReader):
     async def job(self, run: RunRef) -> Job:
         """What `drive` needs to resume `run`."""
         if job := await self.stored_job(run):
-            return replace(job, thread=run.thread, id=run.id)
+            folder = relocated(job.folder, self.name)
+            return replace(job, thread=run.thread, id=run.id, folder=folder)
         raise ConfigurationError(
             f"Run {run.id} belongs to a graph of your own, which Victor cannot load. "
             f"Invoke that graph again with thread_id {run.thread!r}."

@@ -50,7 +50,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     accepted: bool = True
     """False until the team has given its answer, and so also after a failure."""
     replaced: list[str] = []
-    """Files in which a member's command, such as `git reset`, undid what the user had not committed."""
+    """Files in which a command, such as `git reset`, undid what the user had not committed."""
     replaced_aside: list[str] = []
     """The same, in the work that is left out."""
 
