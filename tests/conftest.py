@@ -3,11 +3,14 @@
 import gc
 import logging
 import os
+import sys
 from logging.handlers import BufferingHandler
+from pathlib import Path
 
 import pytest
 
 from tests.support.postgres import Postgres
+from tests.support.programs import advice, need
 
 PRIVATE_PREFIXES = (
     *("ANTHROPIC_", "AWS_", "AZURE_OPENAI_", "GEMINI_", "GOOGLE_", "OLLAMA_", "OPENAI_"),
@@ -24,6 +27,14 @@ for name in list(os.environ):
 # Without these, the clouds' clients look for credentials in files and at a metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+
+# Before Python 3.12, no task is eager.
+collect_ignore = ["teams/test_eager_tasks.py"] if sys.version_info < (3, 12) else []
+
+
+def pytest_terminal_summary(terminalreporter):
+    if line := advice(terminalreporter.stats.get("skipped", ())):
+        terminalreporter.write_line(line, yellow=True)
 
 
 def pytest_collection_finish():
@@ -51,6 +62,16 @@ def serde_warnings():
     logger.removeHandler(handler)
     if handler.buffer:
         pytest.fail("\n".join(record.getMessage() for record in handler.buffer), pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def working_sandbox():
+    from victor.tools.folder import Folder
+    from victor.tools.sandbox import Sandbox
+
+    need("bwrap")
+    if obstacle := Sandbox(Folder.of({}, Path(__file__).parent), {}).obstacle():
+        pytest.skip(f"No sandbox: {obstacle}.")
 
 
 @pytest.fixture(scope="session")

@@ -34,5 +34,6 @@ def test_a_fresh_database_is_empty_and_outlives_a_restart(postgres, fresh_postgr
 def test_a_missing_postgres_is_an_error_that_names_the_fix(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("tests.support.postgres.DEBIAN_VERSIONS", tmp_path)
-    with pytest.raises(RuntimeError, match="apt-get install postgresql"):
+    monkeypatch.delenv("VICTOR_TESTS_NEED_ALL", raising=False)
+    with pytest.raises(pytest.skip.Exception, match="Not installed: postgresql"):
         Postgres()

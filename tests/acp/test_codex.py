@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 from tests.acp.real import APPEND, OFFLINE, lacks_codex
+from tests.support.programs import need
 
 pytestmark = pytest.mark.exhaustive
 
 
 def test_codex_is_killed_with_its_request_open_and_has_its_effect_once(tmp_path):
+    need("codex-acp")
     if advice := lacks_codex():
         pytest.skip(advice)
     command = [*OFFLINE, sys.executable, "-m", "tests.acp.real", "codex", tmp_path]

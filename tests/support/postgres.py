@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psycopg
 
+from tests.support.programs import need
+
 DEBIAN_VERSIONS = Path("/usr/lib/postgresql")
 PATIENCE = 60
 SETTINGS = ("listen_addresses=", "fsync=off", "full_page_writes=off", "max_connections=200")
@@ -112,10 +114,4 @@ class Postgres:
 def _find_programs():
     # Debian keeps the server's programs off PATH.
     folders = [*os.get_exec_path(), *map(str, sorted(DEBIAN_VERSIONS.glob("*/bin"), reverse=True))]
-    initdb = shutil.which("initdb", path=os.pathsep.join(folders))
-    if initdb is None:
-        raise RuntimeError(
-            "These tests need the Postgres server, and `initdb` is not on PATH. Install it with "
-            "`apt-get install postgresql` or `brew install postgresql`."
-        )
-    return Path(initdb).resolve().parent
+    return Path(need("initdb", os.pathsep.join(folders))).resolve().parent

@@ -1,11 +1,5 @@
-"""A mark for the tests that need bubblewrap to work."""
-
-from pathlib import Path
+"""A mark for the tests that need bubblewrap to work. Their fixture is in the root conftest."""
 
 import pytest
 
-from victor.tools.folder import Folder
-from victor.tools.sandbox import Sandbox
-
-_OBSTACLE = Sandbox(Folder.of({}, Path(__file__).parent), {}).obstacle()
-needs_sandbox = pytest.mark.skipif(bool(_OBSTACLE), reason=f"No sandbox: {_OBSTACLE}.")
+needs_sandbox = pytest.mark.usefixtures("working_sandbox")

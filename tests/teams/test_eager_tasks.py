@@ -1,7 +1,6 @@
 """From Python 3.12, a Textual app runs each new task at once, up to its first wait."""
 
 import asyncio
-import sys
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -11,8 +10,6 @@ from victor.journal.journal import Journal
 from victor.journal.pages import open_pages
 from victor.journal.records import Noted
 from victor.testing import ScriptedModel, call
-
-pytestmark = pytest.mark.skipif(sys.version_info < (3, 12), reason="Tasks are never eager.")
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """The `victor` command in a real terminal."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.programs import need
 from tests.tui.office import ROOT, sent
 
 
@@ -39,8 +39,7 @@ class Terminal:
 
 @pytest.fixture
 def terminal():
-    if not shutil.which("tmux"):
-        pytest.skip("tmux is not installed")
+    need("tmux")
     # The path of a socket must be short.
     with tempfile.TemporaryDirectory() as folder:
         terminal = Terminal(f"{folder}/tmux")
