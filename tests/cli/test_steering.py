@@ -36,6 +36,7 @@ def test_a_message_from_another_process_outlives_a_kill(victor, spawn):
     answer = victor("respond", victor.request, "It ran.", "--resume").stdout
     assert (answer.count("Use metres."), answer.count("And [b]hurry.")) == (1, 1)
     assert victor("show").stdout.count("delivered to listener") == 2
+    victor("replay")
     assert "victor follow-up" in victor("say", "Too late.", code=1).stderr
 
 

@@ -1,13 +1,17 @@
+import asyncio
 import operator
+import threading
 from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import BaseModel
 
 from tests.steering.rig import (
+    PATIENCE,
     Hold,
     assert_each_extends_the_last,
     heard,
@@ -50,6 +54,32 @@ async def test_an_agent_that_is_answering_hears_it_too(rig, interrupt):
         assert (await run)["result"] == "heard metres"
 
     assert len(await rig.events("turn_error")) == interrupt
+
+
+async def test_a_blocking_call_that_was_cut_short_ends_unheard(rig):
+    @wrap_model_call
+    def blocking(request, handler):
+        try:
+            return handler(request)
+        finally:
+            ended.set()
+
+    def slow(messages):
+        reached.set()
+        released.wait(PATIENCE)
+        return "feet"
+
+    def quick(messages):
+        released.set()
+        ended.wait(PATIENCE)
+        return repeat(messages)
+
+    reached, released, ended = (threading.Event() for _ in range(3))
+    agent = create_agent(ScriptedModel(slow, quick), middleware=[blocking])
+    async with rig.running(team_of(Member("a", agent=agent))) as run:
+        await asyncio.to_thread(reached.wait, PATIENCE)
+        await rig.send("metres", interrupt=True)
+        assert results(await run) == {"a": "heard metres"}
 
 
 async def test_a_stopped_agent_goes_on_from_its_checkpoint(rig):

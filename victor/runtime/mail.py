@@ -35,11 +35,16 @@ def delivered_at(run: _Records, key: str, step: Step) -> list[str]:
     """The texts of the messages that an assignment got at `step`."""
     texts = []
     for number in itertools.count():
-        delivered = run.get(Delivered, key, f"{step}/{number}")
+        delivered = run.get(Delivered, key, _place(step, number))
         if not (sent := delivered and run.get(Sent, "", delivered.id)):
             break
         texts.append(sent.text)
     return texts
+
+
+def _place(step: Step, number: int) -> str:
+    """Without its prefix, a turn's would look like the step of a call in that turn's reply."""
+    return f"at/{step}/{number}"
 
 
 class Steering:
@@ -209,7 +214,7 @@ class Mail:
             with self._steering.activity.working():
                 await self._steering.refresh()
         for number, sent in enumerate(self._due(), len(self.delivered(step))):
-            self._journal.append(Delivered(key=self._key, step=f"{step}/{number}", id=sent.id))
+            self._journal.append(Delivered(key=self._key, step=_place(step, number), id=sent.id))
         return self.delivered(step)
 
     async def arrival(self, *, urgent: bool = False) -> None:

@@ -139,6 +139,8 @@ class ModelMeter(Hooks, CallCheck):
         return self._running.pop(call)
 
     def _end(self, call: UUID, message: AIMessage, is_hidden: bool, facts: ModelFacts) -> None:
+        if call not in self._running:
+            return  # It was cut short, and went on in a thread.
         execution, self.last_reply = self._leave(call), message
         turn = execution.step if isinstance(execution.step, int) else 0
         pricing = facts.pricing(self._price, self._priced)
