@@ -2,6 +2,8 @@ import os
 import pty
 from pathlib import Path
 
+import pytest
+
 from tests.runs.projects import logged, until
 
 TEAMS = """
@@ -66,6 +68,7 @@ def test_a_failed_run_is_followed_up_with_its_history_and_its_messages(victor):
     assert [run["state"] for run in victor.json("runs")] == ["finished", "superseded"]
 
 
+@pytest.mark.exhaustive
 def test_a_question_is_answered_at_the_prompt(spawn):
     Path("more.py").write_text(TEAMS)
     terminal, theirs = pty.openpty()
