@@ -7,7 +7,9 @@ from rich.console import Console
 
 from tests.tui.story import Story, team
 from victor.cli import formatting
-from victor.journal.records import CallStarted, MemberEnded, Question, Requested
+from victor.journal import records as r
+from victor.journal.records import Question, Requested
+from victor.streaming import wording
 from victor.streaming.entries import Request
 from victor.streaming.lanes import RunState
 from victor.tui import pieces, request
@@ -106,12 +108,14 @@ def test_a_refused_operation_has_no_tick():
 
 
 def test_a_command_that_judges_shows_its_output_once():
-    verdict = {"accepted": False, "feedback": "$ pytest\n1 failed\n[Exit code 1.]"}
+    verdict = {"accepted": False, "feedback": "$ pytest\nF\n1 failed\n[Exit code 1.]"}
     story = called("shell", {"command": "pytest"}, verdict)
     story.end("a", json.dumps(verdict))
     for shown in both(story):
         assert (shown.count("1 failed"), shown.count("not accepted")) == (1, 1)
         assert not {"{", "✓"} & set(shown)
+    assert RunState(story.actions).lanes["a"].standing == "not_accepted"
+    assert wording.gist(verdict["feedback"]) == "1 failed"
 
 
 def test_a_verdict_is_put_in_words():
@@ -145,7 +149,7 @@ def test_a_command_says_where_it_runs():
     story = Story(team("t", "parallel", "a"))
     story.start("a")
     story.say("a", "", ("shell", {"command": "pytest"}))
-    story.record(CallStarted(key="a", step="1/0", sandboxed=True))
+    story.record(r.CallStarted(key="a", step="1/0", sandboxed=True))
     story.result("a", "1 failed\n[This ran in a sandbox: no network.]\n[Exit code 1.]")
     story.say("a", "", ("shell", {"command": "pip list", "outside_sandbox": True}))
     story.call("a")
@@ -158,8 +162,20 @@ def test_a_blocked_member_says_why_once():
     story = Story(team("t", "parallel", "a"))
     story.start("a")
     story.say("a", "<blocked>No token.</blocked>")
-    story.record(MemberEnded(key="a", status="failed", text="No token.", cause="blocked"))
+    story.record(r.MemberEnded(key="a", status="failed", text="No token.", cause="blocked"))
     lane, log = both(story)
     assert RunState(story.actions).lanes["a"].state == "blocked"
     assert lane.count("No token.") == 1
     assert "blocked   No token." in log
+
+
+def test_a_message_that_cuts_a_turn_short_stands_before_the_reply():
+    story = Story(team("t", "parallel", "a"))
+    story.start("a")
+    story.stream("a", "I will delete")
+    story.record(r.Sent(step="1", text="Keep it.", interrupt=True))
+    story.record(r.ModelFailed(key="a", step=1, error="Cut short."))
+    story.record(r.Delivered(key="a", step="1/mail", id="1"))
+    story.stream("a", "I will keep it.", attempt=2)
+    lane, _ = both(story)
+    assert lane.index("Cut short.") < lane.index("you ▸ Keep it.") < lane.index("I will keep it.")

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 from victor.journal.view import Usage
 from victor.streaming import wording
 from victor.streaming.actions import RenderAction
-from victor.streaming.entries import Entry, Growing, Note, ToolUse, Turn
+from victor.streaming.entries import Entry, Growing, Message, Note, ToolUse, Turn
 
 State: TypeAlias = Literal[
     "idle", "working", "delegating", "waiting", "stopped", "done", "failed", "blocked", "dismissed"
@@ -83,6 +83,13 @@ class Lane:
         return next((turn.waiting for turn in turns if turn and turn.waiting), "")
 
     @property
+    def standing(self) -> str:
+        """Its state, except that a judge who has refused the work is not shown as a success."""
+        last = self.entries[-1] if self.entries else None
+        has_refused = isinstance(last, Note) and last.kind == "not_accepted"
+        return "not_accepted" if self.state == "done" and has_refused else self.state
+
+    @property
     def is_at_work(self) -> bool:
         """Whether it has an assignment that has not ended."""
         return bool(self._jobs)
@@ -103,6 +110,12 @@ class Lane:
         self.count += 1
         if self.log is not None:
             self.log.append((self, entry))
+
+    def read(self, message: Message, key: str) -> None:
+        """A turn that the message has cut short ends here, and is tried again below it."""
+        if (job := self._jobs.get(key)) and job.turn and job.turn.error:
+            job.turn.done, job.turn.waiting, job.turn = True, "", None
+        self.add(message)
 
     def apply(self, action: RenderAction) -> None:
         match action.kind:

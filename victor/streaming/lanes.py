@@ -184,7 +184,7 @@ class RunState:
         self.version += 1
         if action.kind == "message_delivered":
             message.state = "delivered"
-            lane.add(message)
+            lane.read(message, action.key)
         elif action.kind == "message_undelivered" and message.state == "sent":
             message.state = "undelivered"
 

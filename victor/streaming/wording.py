@@ -182,6 +182,12 @@ def ending(output: str, most: int) -> str:
     return "… " * (len(lines) > most) + "\n".join(shown)
 
 
+def gist(feedback: str) -> str:
+    """`feedback`, or where it is a command's report, the line that sums up its output."""
+    found = _EXIT.search(feedback)
+    return ending(feedback[: found.start()], 1).removeprefix("… ") if found else feedback
+
+
 def verdict(text: str) -> Verdict | None:
     """A critic's, reviewer's or voter's answer, if `text` is the JSON of one."""
     match _object(text):

@@ -233,7 +233,10 @@ def _tool_use(use: ToolUse, full: bool) -> list[RenderableType]:
         if more := len(lines) - len(shown):
             pieces.append(Aside("  … ", f"{more} more lines"))
     elif use.result and not full and not (use.free and is_ok):
-        pieces.append(Aside("  └ ", wording.preview(use, use.result)))
+        first, *rest = wording.preview(use, use.result).split("\n")
+        # A lone line is often the reason for a failure, and may wrap.
+        pieces.append(Aside("  └ ", first, lines=1 if is_ok or rest else None))
+        pieces += (Aside("    ", line, lines=1) for line in rest)
     if use.result and full:
         pieces.append(Aside("  └ ", use.result))
     return pieces

@@ -122,7 +122,7 @@ class LaneView(Sheet):
         lane = self.lane
         title = look.line(lane.path or "team", "bold")
         if lane.path:
-            title += look.line(" ") + look.badge(lane.state)
+            title += look.line(" ") + look.badge(lane.standing)
         if self._titles != (titles := (title, look.spent(lane.usage))):
             self._titles = self.border_title, self.border_subtitle = titles
             self.set_classes(lane.state)
