@@ -15,7 +15,7 @@ from victor.runtime.assignment import Participant, Result
 from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.signals import Unresolved
-from victor.text import shorten
+from victor.streaming.wording import gist
 from victor.workspaces.notes import layout_of
 from victor.workspaces.review import changed_files, diff_tool
 
@@ -59,7 +59,7 @@ class BestOf(Formation):
             outcome = await team.attempt(solver, team.task, briefing=_SOLVING)
             if isinstance(outcome, Result) and (reason := await self._fault_in(team, outcome)):
                 refused[solver.id] = reason
-                team.report(f"refused/{solver.id}", f"{solver.id} refused: {shorten(reason, 80)}")
+                team.report(f"refused/{solver.id}", f"{solver.id} refused: {gist(reason)}")
             return outcome
 
         outcomes = await team.gather(map(solve, solvers))
@@ -71,7 +71,7 @@ class BestOf(Formation):
         if passed[1:]:
             winner, reason = await _pick(team, team.member(roles["judge"]), passed)
         team.details.update(winner=winner.member, reason=reason)
-        team.report("end", f"{winner.member} is chosen: {shorten(reason, 80)}")
+        team.report("end", f"{winner.member} is chosen: {gist(reason)}")
         return winner
 
     async def _fault_in(self, team: RunContext, candidate: Result) -> str:

@@ -14,7 +14,7 @@ from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved
-from victor.text import shorten
+from victor.streaming.wording import gist
 from victor.workspaces.review import changed_files, diff_tool
 
 _JUDGE = "Judge whether the draft does the task. Do not do the task yourself."
@@ -72,9 +72,7 @@ class Reflection(Formation):
             drafts.append({"draft": as_data(draft.value)})
             verdict = await self._judge(team, roles.get("critic"), place, draft)
             drafts[-1].update(verdict.model_dump())
-            outcome = (
-                "accepted" if verdict.accepted else f"refused: {shorten(verdict.feedback, 80)}"
-            )
+            outcome = "accepted" if verdict.accepted else f"refused: {gist(verdict.feedback)}"
             team.report(f"{place}/verdict", f"{title} {outcome}")
             if verdict.accepted:
                 return draft

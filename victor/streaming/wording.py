@@ -183,9 +183,10 @@ def ending(output: str, most: int) -> str:
 
 
 def gist(feedback: str) -> str:
-    """`feedback`, or where it is a command's report, the line that sums up its output."""
+    """The start of `feedback` or, where it is a command's report, the last line of its output."""
     found = _EXIT.search(feedback)
-    return ending(feedback[: found.start()], 1).removeprefix("… ") if found else feedback
+    text = ending(feedback[: found.start()], 1).removeprefix("… ") if found else feedback
+    return shorten(text, _LONGEST_LINE // 2)
 
 
 def verdict(text: str) -> Verdict | None:
