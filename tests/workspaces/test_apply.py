@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.workspaces.projects import change, contents, git, run, worker, write
-from victor.workspaces import Changes, Conflict, WorkspaceError
+from victor.workspaces import Changes, Conflict, FileChange, WorkspaceError
 
 ODD = ["-rf", "a b", "new\nline", 'quo"te', "é ü", ":(glob)*", "back\\slash", os.fsdecode(b"\xff")]
 
@@ -114,6 +114,20 @@ def test_one_members_work_can_be_chosen(folder):
     assert (folder / "c").read_text() == "y\n"
     assert b"+x\n" in changes.diff("x")
     assert not changes.is_merged()
+
+
+def test_each_file_says_how_it_changed_and_whether_it_is_applied(folder):
+    changes = change(folder, r"echo 6 >> a.txt; rm src/b.txt; printf '\0' > image")
+    assert changes.apply(paths=["src/"]) == ["src/b.txt"]
+    assert changes.file_changes() == [
+        FileChange("a.txt", "modified", 1, 0),
+        FileChange("image", "added", None, None),
+        FileChange("src/b.txt", "deleted", 0, 1, applied=True),
+    ]
+    assert changes.diff(paths=["a.txt"]).count(b"diff --git") == 1
+    for paths in (["../a.txt"], [""], "a.txt"):
+        with pytest.raises(WorkspaceError, match=r"changed nothing at|takes a list"):
+            changes.apply(paths=paths)
 
 
 def test_a_diff_applied_by_hand_counts_as_merged(repo):

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from langgraph.errors import GraphDrained
 
 from tests.workspaces.projects import THREAD, change, contents, git, run, team, worker, write
 from victor import ConfigurationError, Member, SqliteCheckpointer, answer, approve, requests
@@ -170,6 +171,15 @@ def test_a_waiting_run_outlives_the_users_amend_and_prune(repo, tmp_path, shared
 
     assert state["result"] == "First\n1\n2\n3\n4\n5\n?? x\n"
     assert Changes.of(state["team_output"]).apply() == ["x"]
+
+
+def test_a_run_whose_files_were_cleaned_away_says_what_is_gone(repo, tmp_path):
+    members = worker("x", "touch x"), worker("y", call("gate"))
+    app = team(repo, "pipeline", *members).graph(SqliteCheckpointer(tmp_path / "runs.db"))
+    paused = app.invoke({"task": "Work."}, THREAD)
+    git(repo, "clean", "-xfd")
+    with pytest.raises(GraphDrained, match=r"git clean -x.* the changes of x cannot be had again"):
+        app.invoke(answer(paused, *map(approve, requests(paused))), THREAD)
 
 
 def test_a_members_git_needs_nothing_outside_but_what_it_borrows(repo, tmp_path):

@@ -45,11 +45,10 @@ def relocated(folder: str, store: str) -> str:
     project, old = Path(store).parent.parent, Path(folder)
     if Path(store) != project / STORE:
         return folder
-    known = {*_places(project), project}
-    if (former := next((x for x in (old, *old.parents) if x in known), project)) == project:
-        return folder
-    own_folder(project)
-    return str(project / old.relative_to(former))
+    own_folder(project)  # It may be new to this place, or not yet be safe from `git clean`.
+    known = {*_places(project)}
+    former = next((x for x in (old, *old.parents) if x in known), None)
+    return str(project / old.relative_to(former)) if former else folder
 
 
 def _places(project: Path) -> list[Path]:

@@ -1,8 +1,12 @@
 """What members did to the files, for a member that is to judge their work."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from difflib import unified_diff
+from itertools import accumulate
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, Field
 
@@ -17,7 +21,7 @@ from victor.text import digest, shorten
 from victor.workspaces.layout import WorkspaceLayout
 from victor.workspaces.manager import file_work
 from victor.workspaces.merging import merge
-from victor.workspaces.notes import FILES, layout_of, records_of
+from victor.workspaces.notes import FILES, layout_of
 
 _LISTED = 50
 _LONGEST = 200_000
@@ -94,16 +98,31 @@ async def _span(
         return await in_thread(lambda: (merge(snapshots, before), merge(snapshots, after)))
 
 
+@dataclass
+class _Replies:
+    """The replies of each assignment and of those inside it, so that a journal is read once."""
+
+    read: int = 0
+    by_key: defaultdict[str, list[Replied]] = field(default_factory=lambda: defaultdict(list))
+
+
+_replies: WeakKeyDictionary[Journal, _Replies] = WeakKeyDictionary()
+
+
 def _edits(journal: Journal, keys: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """The path and the arguments of each call of a built-in file tool that succeeded."""
-    below = tuple(f"{key}/" for key in keys)
-    for record in records_of(journal):
-        if isinstance(record, Replied) and f"{record.key}/".startswith(below):
-            for index, call in enumerate(record.calls):
-                ended = journal.get(CallEnded, record.key, f"{record.step}/{index}")
-                if call.name in ("write_file", "edit_file") and ended and ended.status == "ok":
-                    args = ended.edited or call.args
-                    yield str(args.get("path", "")).removeprefix("./"), args
+    replies = _replies.setdefault(journal, _Replies())
+    for record in journal.records[replies.read :]:
+        if isinstance(record, Replied):
+            for key in accumulate(record.key.split("/"), "{}/{}".format):
+                replies.by_key[key].append(record)
+    replies.read = len(journal.records)
+    for reply in (reply for key in dict.fromkeys(keys) for reply in replies.by_key[key]):
+        for index, call in enumerate(reply.calls):
+            ended = journal.get(CallEnded, reply.key, f"{reply.step}/{index}")
+            if call.name in ("write_file", "edit_file") and ended and ended.status == "ok":
+                args = ended.edited or call.args
+                yield str(args.get("path", "")).removeprefix("./"), args
 
 
 def _as_diff(path: str, args: dict[str, Any]) -> str:
