@@ -118,6 +118,10 @@ def test_a_command_that_judges_shows_its_output_once():
     assert wording.gist(verdict["feedback"]) == "1 failed"
 
 
+def test_no_field_of_a_verdict_is_lost():
+    assert wording.answer('{"accepted": true, "faults": 0}') == "Accepted. faults: 0"
+
+
 def test_a_verdict_is_put_in_words():
     story = Story(team("t", "parallel", "a"))
     story.start("a")

@@ -154,7 +154,8 @@ def outcome(use: ToolUse, result: str) -> tuple[str, str]:
     """The failure that a call's result reports, in a word or two, if any, and then its output."""
     failure = ""
     if judged := verdict(result):
-        failure, result = "" if judged.accepted else judged.label, judged.feedback
+        failure = "" if judged.accepted else judged.label
+        result = judged.feedback if "command" in use.args else answer(result)
     elif use.free and _RESULTS.match(result):
         result = ""  # Each member's result stands in its own lane.
     elif use.free:
@@ -194,7 +195,7 @@ def verdict(text: str) -> Verdict | None:
     match _object(text):
         case {"accepted": bool(accepted), **rest}:
             label, kind = "accepted" if accepted else "not accepted", rest.pop("objection_kind", "")
-            parts = [rest.pop("feedback", ""), *(f"{k}: {_plain(v)}" for k, v in rest.items() if v)]
+            parts = [rest.pop("feedback", ""), *(f"{k}: {_plain(v)}" for k, v in rest.items())]
             feedback = "\n".join(_plain(part) for part in parts if part)
             return Verdict(accepted, f"{label}: {kind}" if kind else label, feedback)
         case {"candidate": int(number), "reason": str(reason), **rest} if not rest:
