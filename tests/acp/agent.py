@@ -16,7 +16,8 @@ SCRIPT = json.loads((HOME / "script.json").read_text())
 OPTIONS = [
     {"optionId": k, "name": k, "kind": k} for k in ("allow_always", "allow_once", "reject_once")
 ]
-MODES = {"currentModeId": "auto", "availableModes": [{"id": m, "name": m} for m in ("auto", "ask")]}
+NAMES = "auto", "ask", "default"
+MODES = {"currentModeId": "auto", "availableModes": [{"id": m, "name": m} for m in NAMES]}
 
 
 class Cancelled(Exception):

@@ -225,12 +225,14 @@ async def supervise(name, folder, steps):
         asked.append([request["name"], request["args"]])
         return {"type": "reject", "message": "Not today."}
 
-    def order(id):
-        return lent(name, "delegate", assignments=[{"member_id": id, "task": "Count."}])
+    def conclude(request):
+        told = json.dumps(request.messages)
+        if "Proposed answer" not in told:
+            return "42" if "Not today." in told and "It is 42." in told else "I cannot say."
+        return "Reviewed." if "answer is taken" in told else lent(name, "Review", accepted=True)
 
-    steps += [order("helper"), order("critic"), lent(name, "Review", accepted=True, feedback="Yes")]
-    steps += ["Reviewed.", shell(name, "touch refused")]
-    steps += [lambda request: "42" if "Not today." in json.dumps(request.messages) else "Hm."] * 3
+    order = lent(name, "delegate", assignments=[{"member_id": "helper", "task": "Count."}])
+    steps += [order, shell(name, "touch refused"), *[conclude] * 6]
     agents = [Member(id, agent=CodingAgent(name)) for id in ("lead", "critic")]
     formation = Hierarchical(reviewers=["critic"])
     team = UnifiedTeamCoordinator(formation, [*agents, helper], approver=approver)

@@ -80,3 +80,12 @@ async def test_a_blocked_agent_fails_and_tries_again_on_resume(script, thread):
         await team("Work.")
     assert (await team())["result"] == "Checked."
     assert "may have been put right" in agent.prompts[1]
+
+
+async def test_an_agent_that_does_not_fetch_its_tools_is_given_no_work(script, thread, monkeypatch):
+    monkeypatch.setattr("victor.acp.work._TOOLS_SECONDS", 0)
+    lead = script(end("I did it all myself."))
+    members = lead.member("lead", agent={"name": "gemini", "mode": ""}), script().member()
+    with pytest.raises(TeamError, match=r"did not fetch delegate.*trusted folder"):
+        await thread(*members, formation="hierarchical")("Count.")
+    assert not lead.prompts

@@ -24,6 +24,7 @@ class Preset:
     """Given its environment, the variables that make it ask."""
     meta: Mapping[str, Any] = field(default_factory=dict)
     """Its own options for a session."""
+    without_tools: str = "Check that its settings let it use MCP servers."
     install: str = "Install it, or give its absolute path."
     login: str = "Log in with the agent's own command."
 
@@ -68,6 +69,7 @@ PRESETS = {
         mode="default",
         reports="tokens",
         variables=("GEMINI_", "GOOGLE_"),
+        without_tools="It uses MCP servers only in a trusted folder. Run gemini there to trust it.",
         install="Run: npm install -g @google/gemini-cli",
         login="Run gemini once, and sign in.",
     ),

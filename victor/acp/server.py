@@ -20,17 +20,20 @@ TOOL_CALL = "tools/call"
 _VERSION = "2025-06-18"
 
 
-async def serve(process: AgentProcess, tools: Sequence[dict[str, Any]]) -> None:
+async def serve(process: AgentProcess, tools: Sequence[dict[str, Any]]) -> asyncio.Event:
     """Offer `tools` to the sessions of `process`, in whose inbox their calls arrive.
 
-    It listens on a socket in a folder that only this user can open, and on no port.
+    It listens on a socket in a folder that only this user can open, and on no port. The event is
+    set once the agent has asked for the tools.
     """
+    listed = asyncio.Event()
 
     async def answer(method: str, params: Any, is_notification: bool) -> Any:
         if method == "initialize":
             about = {"name": SERVER, "version": "1"}
             return {"protocolVersion": _VERSION, "capabilities": {"tools": {}}, "serverInfo": about}
         if method == "tools/list":
+            listed.set()
             return {"tools": tools}
         if method == TOOL_CALL:
             text, has_failed = await process.post(method, params)
@@ -50,3 +53,4 @@ async def serve(process: AgentProcess, tools: Sequence[dict[str, Any]]) -> None:
     process.servers.append(
         {"name": SERVER, "command": sys.executable, "args": arguments, "env": []}
     )
+    return listed

@@ -1,5 +1,6 @@
 """One assignment of a coding agent. It walks the turns on record, and prompts where they end."""
 
+import asyncio
 from typing import Any
 
 from victor.acp import prompts
@@ -32,6 +33,7 @@ from victor.tools.folder import Folder
 SESSION = "agent session"
 """The step of the note with a session's `id`, its `run`, and the `turn` after which it began."""
 
+_TOOLS_SECONDS = 20
 _RETOLD = 5
 """A killed agent may not have stored its last calls, so it is told of so many again."""
 
@@ -48,6 +50,7 @@ class AgentWork:
         self._lending = Lending(ctx, assignment)
         self._setting: Setting | None = None
         self._process: AgentProcess | None = None
+        self._listed: asyncio.Event | None = None
         self._environment: dict[str, str] = {}
         self._turn = self._unusable = 0
         self._heard = 0
@@ -119,6 +122,7 @@ class AgentWork:
         ctx.team.admit(Usage(model_calls=1))
         if not (self._process and self._process.session):
             await self._connect(setting)
+            await self._require_tools()
         assert self._process
         exchange = Exchange(setting, self._process, self._turn)
         self._untold = exchange.untold
@@ -188,8 +192,7 @@ class AgentWork:
         own = self._session(ctx.key)
         last = own or next(filter(None, map(self._session, reversed(self._earlier))), {})
         async with ctx.lease.deadline():
-            if self._lending.specs:
-                await serve(process, self._lending.specs)
+            self._listed = await serve(process, specs) if (specs := self._lending.specs) else None
             argv = await in_thread(self._agent.argv, self._environment)
             await process.start(argv, self._environment)
             # The session of the run that this one was copied from has gone on without it.
@@ -205,6 +208,16 @@ class AgentWork:
         session = {"id": process.session, "run": ctx.journal.run, "turn": self._turn}
         value = session | {"is_new": not is_loaded}
         ctx.journal.append(Noted(key=ctx.key, step=SESSION, value=value))
+
+    async def _require_tools(self) -> None:
+        """The known agents fetch their tools as a session opens. Another may do so only later."""
+        agent, needed = self._agent, [t.name for t in self._assignment.tools if not t.optional]
+        if agent.name and needed and self._listed:
+            try:
+                await asyncio.wait_for(self._listed.wait(), _TOOLS_SECONDS)
+            except TimeoutError:
+                reason = f"{agent.name} did not fetch {', '.join(needed)}, so it got no work."
+                raise Failure(f"{reason} {agent.preset.without_tools}") from None
 
     async def _ask_to_start_afresh(self, session: str) -> None:
         ctx = self._ctx
