@@ -37,6 +37,7 @@ from victor.journal.rules import Ask
 from victor.members.function import MemberContext
 from victor.members.member import Member
 from victor.portfolio.formation import Portfolio
+from victor.postgres.checkpointer import PostgresCheckpointer
 from victor.runtime.assignment import Result
 from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
@@ -77,6 +78,7 @@ __all__ = [
     "Parallel",
     "Pipeline",
     "Portfolio",
+    "PostgresCheckpointer",
     "Price",
     "Reflection",
     "Rejected",

@@ -7,11 +7,13 @@ import pytest
 
 from scripts.faults.cluster_fleet import Fleet, until
 from victor.cluster import open_runs, schema
-from victor.cluster.address import Address
+from victor.postgres.address import Address
+from victor.postgres.schema import prepare
 from victor.runs import Job
 
 PASSWORD = "hunter2hunter2"
-TABLES = "victor_runs, victor_workers, checkpoints, checkpoint_writes, dbos.workflow_status"
+TABLES = """victor_runs, victor_workers, victor_teams, checkpoints, checkpoint_writes,
+    dbos.workflow_status"""
 
 
 class Cluster(Fleet):
@@ -75,6 +77,7 @@ class Cluster(Fleet):
 @pytest.fixture(scope="session")
 def cluster_url(postgres):
     with postgres.database() as url:
+        asyncio.run(prepare(Address(url)))
         asyncio.run(schema.prepare(Address(url)))
         yield url
 

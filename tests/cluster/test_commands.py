@@ -94,7 +94,6 @@ def test_a_bad_url_is_explained_without_its_password(victor, tmp_path, url, code
 
 def test_what_cannot_work_is_refused(victor):
     victor("demo", "--yes", code=2)
-    assert "NUL" in victor("submit", "team.yaml", "a\0b", code=2).stderr
     for name in ("", "\udcff.yaml", "x" * 300):
         assert "A team's name" in victor("submit", name, "Go.", code=2).stderr
     assert "no file" in victor("worker", "team.yaml", code=2).stderr

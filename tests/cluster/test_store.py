@@ -14,12 +14,12 @@ from sqlalchemy import create_engine, make_url
 from scripts.faults.cluster_fleet import until
 from tests.cluster.teams import Order, mail, shopper
 from victor.cluster import open_runs, schema
-from victor.cluster.address import Address
-from victor.cluster.lease import claim
-from victor.cluster.saver import FencedSaver, strict_serde
+from victor.cluster.unit import strict_serde
 from victor.errors import ConfigurationError, RunBusyError, StoreError
 from victor.journal.journal import Journal
 from victor.journal.records import Noted, Question, Requested, RunEnded
+from victor.postgres.address import Address
+from victor.postgres.lease import claim
 
 
 async def dequeued(cluster, job, worker):
@@ -27,7 +27,7 @@ async def dequeued(cluster, job, worker):
     query = """UPDATE dbos.workflow_status SET status = 'PENDING', executor_id = %s
         WHERE workflow_uuid = (SELECT workflow FROM victor_runs) RETURNING workflow_uuid"""
     [(workflow,)], database = cluster.sql(query, worker), cluster.runs._database
-    return FencedSaver(database, await claim(database, job.thread, job.id, worker, workflow))
+    return cluster.runs.saver.under(await claim(database, job.thread, job.id, worker, workflow))
 
 
 async def test_every_kind_of_write_is_refused_to_a_replaced_worker(cluster):

@@ -10,12 +10,14 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from victor import ConfigurationError, SqliteCheckpointer
-from victor.cluster import open_runs
+from victor.cluster import open_runs, schema
 from victor.compat.check import private
 from victor.compat.dbos import forbid_pickles
 from victor.compat.postgres_saver import BatchingSaver
-from victor.compat.postgres_tables import require_known_tables
+from victor.compat.postgres_tables import require_known_queues, require_known_tables
 from victor.compat.sqlite_saver import checked_saver
+from victor.postgres.address import Address
+from victor.runs import Job
 
 
 @pytest.fixture(autouse=True)
@@ -83,14 +85,16 @@ async def test_a_database_whose_tables_have_changed_is_refused(fresh_postgres_ur
         "DROP FUNCTION dbos.enqueue_workflow": "enqueue_workflow",
     }
     async with open_runs(fresh_postgres_url):
-        pass
+        await schema.prepare(Address(fresh_postgres_url))
     async with await psycopg.AsyncConnection.connect(fresh_postgres_url) as connection:
         for change, named in changes.items():
             await connection.rollback()
             await connection.execute(change)
             with pytest.raises(ConfigurationError, match=f"{named} in this database has changed"):
-                await require_known_tables(connection)
+                await (require_known_queues if "dbos" in change else require_known_tables)(
+                    connection
+                )
 
-    with pytest.raises(ConfigurationError, match="enqueue_workflow"):
-        async with open_runs(fresh_postgres_url):
-            pass
+    async with open_runs(fresh_postgres_url) as runs:
+        with pytest.raises(ConfigurationError, match="enqueue_workflow"):
+            await runs.submit(Job.new("team.yaml", "Go."))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.tui.looking import press, screen, until
 from victor.cluster import open_runs, schema
-from victor.cluster.address import Address
+from victor.postgres.address import Address
 from victor.runs import Job
 from victor.tui.app import VictorApp
 

@@ -7,7 +7,7 @@ import click
 from rich.text import Text
 
 from victor.cli import formatting
-from victor.cli.options import command, pairs, run_argument
+from victor.cli.options import after_option, command, label_filter, label_flags, pairs, run_argument
 from victor.cli.output import Exit, Output, line
 from victor.cli.prompts import edit, parse_json
 from victor.errors import AnswerError
@@ -21,9 +21,21 @@ _resume = click.option("--resume", is_flag=True, help="Then go on with the run, 
 
 @command
 @run_argument
-async def approvals(runs: Runs, out: Output, run: str) -> None:
+@click.option("-n", "--last", type=click.IntRange(1, 10**9), help="How many. Default: all.")
+@label_filter
+@after_option
+async def approvals(
+    runs: Runs,
+    out: Output,
+    run: str,
+    last: int | None,
+    labels: Mapping[str, str],
+    after: str | None,
+) -> None:
     """List the requests that wait for a person, in all runs or in one."""
-    found = await runs.requests(await runs.find(run) if run else None)
+    only = await runs.find(run) if run else None
+    listed = await runs.requests(only, labels=labels, after=after, limit=last and last + 1)
+    found = listed[:last]
 
     def text() -> Iterator[Text]:
         for index, waiting in enumerate(found):
@@ -36,9 +48,16 @@ async def approvals(runs: Runs, out: Output, run: str) -> None:
             yield from formatting.request_lines(waiting.request)
             yield from formatting.answer_lines(out, waiting.request)
 
-    out.result([formatting.request_data(waiting.run, waiting.request) for waiting in found], text())
+    data = [
+        formatting.request_data(w.run, w.request) | {"labels": w.run.labels, "cursor": w.cursor}
+        for w in found
+    ]
+    out.result(data, text())
     if not found and not out.json:
         out.say("Nothing waits for an answer.")
+    elif len(listed) > len(found):
+        same = [*filter(None, [run]), *label_flags(labels), "-n", str(last)]
+        out.say(out.offer("The next page", "approvals", *same, "--after", found[-1].cursor))
 
 
 @command

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, cast
 import click
 from rich.text import Text
 
-from victor.cli.options import command
+from victor.cli.options import command, label_option
 from victor.cli.output import Output, line
 from victor.cli.running import item_option, limit_option, model_option
 from victor.cli.task import task_argument
@@ -65,6 +65,7 @@ async def worker(
 @item_option
 @model_option
 @limit_option
+@label_option
 async def submit(
     runs: Runs,
     out: Output,
@@ -73,13 +74,14 @@ async def submit(
     items: Sequence[str],
     model: str | None,
     limits: Mapping[str, float],
+    labels: Mapping[str, str],
 ) -> None:
     """Queue a run for the workers, and print its id.
 
     TEAM is as given to `victor worker`. Without TASK, or with -, it is read from standard input.
     """
     cluster = _cluster(runs)
-    job = Job.new(team, task, items=items, model=model)
+    job = Job.new(team, task, items=items, model=model, labels=labels)
     await cluster.submit(job.changed(limits=limits))
     out.result(await cluster.get(job), [line(job.id)])
     if warning := await cluster.unserved(job):

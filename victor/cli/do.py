@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from victor.cli.driving import drive
-from victor.cli.options import starting
+from victor.cli.options import label_option, starting
 from victor.cli.output import Exit, Output, line
 from victor.cli.running import limit_option, model_option, plain_option
 from victor.cli.task import task_argument
@@ -31,6 +31,7 @@ _REDIRECTS = re.compile(
 @click.option("--in-place", is_flag=True, help="Work on your own files, and ask for each change.")
 @click.option("--mcp", is_flag=True, help="Start the servers in the project's .mcp.json.")
 @limit_option
+@label_option
 @plain_option
 async def do(
     runs: Runs,
@@ -40,6 +41,7 @@ async def do(
     in_place: bool,
     mcp: bool,
     limits: Mapping[str, float],
+    labels: Mapping[str, str],
     plain: bool,
 ) -> Exit:
     """Have a coder and a reviewer do a task. Needs no team file.
@@ -48,7 +50,7 @@ async def do(
     """
     _distrust_committed_settings()
     team = _team(out, model or model_at_hand(), in_place=in_place, mcp=mcp)
-    job = Job.new(team, task).changed(limits=limits)
+    job = Job.new(team, task, labels=labels).changed(limits=limits)
     if (code := await drive(runs, out, job, plain=plain)) is Exit.DONE:
         out.say(out.offer("Ask for more", "follow-up", "YOUR TASK"))
     return code

@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, redirect_stdout
 from pathlib import Path
@@ -147,3 +147,18 @@ def pairs(ctx: click.Context, option: click.Parameter, given: Sequence[str]) -> 
             raise click.BadParameter(f"give each name once, as {option.metavar}, not {text!r}.")
         found[name] = value
     return found
+
+
+def _labels(help: str) -> Callable[[Any], Any]:
+    return click.option(
+        "--label", "labels", metavar="NAME=VALUE", multiple=True, callback=pairs, help=help
+    )
+
+
+label_option = _labels("Label the run, as with tenant=acme.")
+label_filter = _labels("Only runs with this label.")
+after_option = click.option("--after", metavar="CURSOR", help="Go on from an earlier page.")
+
+
+def label_flags(labels: Mapping[str, str]) -> list[str]:
+    return [flag for name, value in labels.items() for flag in ("--label", f"{name}={value}")]

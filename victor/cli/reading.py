@@ -1,7 +1,7 @@
 """Commands that look at runs. None runs code that the store names."""
 
 import time
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, get_args
@@ -11,7 +11,7 @@ import msgspec
 from rich.text import Text
 
 from victor.cli import formatting
-from victor.cli.options import command, run_argument
+from victor.cli.options import after_option, command, label_filter, label_flags, run_argument
 from victor.cli.output import Output, line, lines
 from victor.runs import Message, Runs, RunSummary, Step
 from victor.runs.changes import unapplied
@@ -35,27 +35,47 @@ SHORT_ID = 8
 @click.option(
     "--state", type=click.Choice(get_args(RunStatus), case_sensitive=False), help="Only these."
 )
+@label_filter
+@after_option
 async def list_runs(
-    runs: Runs, out: Output, words: Sequence[str], last: int, every: bool, state: str | None
+    runs: Runs,
+    out: Output,
+    words: Sequence[str],
+    last: int,
+    every: bool,
+    state: str | None,
+    labels: Mapping[str, str],
+    after: str | None,
 ) -> None:
     """List runs, the latest first.
 
     With WORDS, only those that have each of them in their id, their team or their task's start.
     """
-    found = await runs.list(limit=None if every or state or words else last + 1)
+    limit = None if every or state or words else last + 1
+    found = await runs.list(labels=labels, after=after, limit=limit)
     found = [run for run in found if state in (None, run.state) and _has(run, words)]
     shown = [await _with_spending(runs, run) for run in (found if every else found[:last])]
     header = "RUN", "STATE", "UPDATED", "COST", "TEAM", "TASK"
     marked = await unapplied(runs, shown)
-    data = [msgspec.structs.asdict(run) | {"unapplied": run.id in marked} for run in shown]
+    data = [
+        msgspec.structs.asdict(run) | {"unapplied": run.id in marked, "cursor": run.cursor}
+        for run in shown
+    ]
     rows = (_row(run, is_unapplied=run.id in marked) for run in shown)
     out.result(data, out.table(header, rows) if shown else ())
     if not shown and not out.json:
         kind = f"{state} runs" if state else "runs"
-        out.say(line(f"There are no {'such runs' if words else kind} in {runs.name}."))
+        out.say(
+            line(
+                f"There are no {'such runs' if words or labels or after else kind} in {runs.name}."
+            )
+        )
     elif len(found) > len(shown):
-        same = [*words, *(("--state", state) if state else ())]
+        same = [*words, *(("--state", state) if state else ()), *label_flags(labels)]
         out.say(out.offer("There are more", "runs", *same, "--all"))
+        out.say(
+            out.offer("The next page", "runs", *same, "-n", str(last), "--after", shown[-1].cursor)
+        )
 
 
 def _has(run: RunSummary, words: Sequence[str]) -> bool:
@@ -116,6 +136,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
             "Team": f"{found.team} ({found.formation})" + (f", from {job.team}" if job else ""),
             "Thread": found.thread if found.thread != found.id else "",
             "Fork of": "{} at step {}".format(*job.forked_from) if job and job.forked_from else "",
+            "Labels": ", ".join(f"{name}={value}" for name, value in found.labels.items()),
             "Task": state.task,
             "Progress": state.root.progress.get("text"),
             "Updated": formatting.ago(found.updated),

@@ -6,7 +6,15 @@ from pathlib import Path
 import click
 
 from victor.cli.driving import drive, has_screen
-from victor.cli.options import command, named_run, pairs, run_argument, run_option, starting
+from victor.cli.options import (
+    command,
+    label_option,
+    named_run,
+    pairs,
+    run_argument,
+    run_option,
+    starting,
+)
 from victor.cli.output import Exit, Output, line
 from victor.cli.task import task_argument
 from victor.errors import ConfigurationError
@@ -46,6 +54,7 @@ item_option = click.option(
 @item_option
 @model_option
 @limit_option
+@label_option
 @plain_option
 async def run(
     runs: Runs,
@@ -55,13 +64,14 @@ async def run(
     items: Sequence[str],
     model: str | None,
     limits: Mapping[str, float],
+    labels: Mapping[str, str],
     plain: bool,
 ) -> Exit:
     """Run a team on a task.
 
     TEAM is a team file, or file.py:object. What is piped in follows TASK, or stands for it.
     """
-    job = Job.new(team, task, items=items, model=model)
+    job = Job.new(team, task, items=items, model=model, labels=labels)
     return await drive(runs, out, job.changed(limits=limits), plain=plain)
 
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from victor.errors import ConfigurationError
-from victor.text import install_command
+from victor.postgres import require_driver
 
 if TYPE_CHECKING:
     from victor.cluster.runs import ClusterRuns
@@ -19,15 +17,14 @@ __all__ = ["open_runs"]
 @asynccontextmanager
 async def open_runs(url: str) -> AsyncIterator[ClusterRuns]:
     """The runs in the database at `url`, whose tables are created or migrated if need be."""
-    if not all(map(find_spec, ("dbos", "psycopg", "psycopg_pool"))):
-        raise ConfigurationError(f"A Postgres store needs: {install_command('cluster')}")
-    from victor.cluster import schema
-    from victor.cluster.address import Address
-    from victor.cluster.database import Database
+    require_driver()
     from victor.cluster.runs import ClusterRuns
+    from victor.postgres.address import Address
+    from victor.postgres.database import Database
 
-    address = Address(url)
-    await schema.prepare(address)
-    database = Database(address)
-    async with database.pool:
+    database = Database(Address(url))
+    try:
+        await database.open()
         yield ClusterRuns(database)
+    finally:
+        await database.aclose()

@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import psycopg
 
-from victor.cluster.address import Address
-from victor.cluster.database import Database
-from victor.cluster.schema import WORKFLOW
+from victor.postgres.address import Address
+from victor.postgres.database import Database
+from victor.postgres.schema import WORKFLOW
 
 BEAT = 0.5
 LIFETIME = 5.0
@@ -18,7 +18,7 @@ LIFETIME = 5.0
 _log = logging.getLogger(__name__)
 _LIFETIME = f"interval '{LIFETIME} seconds'"
 _IS_STEADY = f"me.expires > now() + {_LIFETIME} / 2"
-_BEAT = f"""INSERT INTO victor_workers AS me VALUES (%s, %s, now(), now() + {_LIFETIME})
+_BEAT = f"""INSERT INTO victor_workers AS me VALUES (%s, %s, now(), now() + {_LIFETIME}, %s)
     ON CONFLICT (id) DO UPDATE SET
         expires = excluded.expires, since = CASE WHEN {_IS_STEADY} THEN me.since ELSE now() END"""
 # The suspects come from DBOS, so that none is missed for want of a row in victor_workers.
@@ -37,11 +37,12 @@ async def find_dead(database: Database, judge: str) -> list[str]:
 
 
 @contextmanager
-def beating(address: Address, worker: str, teams: Sequence[str]) -> Iterator[None]:
+def beating(address: Address, worker: str, versions: Mapping[str, str]) -> Iterator[None]:
     """In a thread, so that a tool that blocks the event loop does not lose the worker its runs."""
     stop = threading.Event()
+    row = worker, [*versions], [*versions.values()]
     thread = threading.Thread(
-        target=_beat, args=(address, worker, list(teams), stop), name="victor-beat", daemon=True
+        target=_beat, args=(address, row, stop), name="victor-beat", daemon=True
     )
     thread.start()
     try:
@@ -51,18 +52,18 @@ def beating(address: Address, worker: str, teams: Sequence[str]) -> Iterator[Non
         thread.join(2 * BEAT)
 
 
-def _beat(address: Address, worker: str, teams: list[str], stop: threading.Event) -> None:
+def _beat(address: Address, row: tuple[str, list[str], list[str]], stop: threading.Event) -> None:
     is_cut_off = False
     while not stop.is_set():
         try:
             with psycopg.connect(address.conninfo, autocommit=True) as connection:
-                connection.execute(_BEAT, (worker, teams))
+                connection.execute(_BEAT, row)
                 if is_cut_off:
                     is_cut_off = False
                     _log.info("The database is back.")
                 while not stop.wait(BEAT):
-                    connection.execute(_BEAT, (worker, teams))
-                connection.execute("DELETE FROM victor_workers WHERE id = %s", [worker])
+                    connection.execute(_BEAT, row)
+                connection.execute("DELETE FROM victor_workers WHERE id = %s", row[:1])
         except psycopg.Error as error:
             if not is_cut_off:
                 is_cut_off = True

@@ -1,24 +1,30 @@
 """DBOS, which queues units and hands a dead worker's to another. Every use of it is here."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime, timedelta
 
 from dbos import DBOS, DBOSPortableJSONSerializer
 
-from victor.cluster import schema
-from victor.cluster.address import Address
 from victor.cluster.heartbeat import LIFETIME
+from victor.cluster.schema import dbos_url
 from victor.compat.dbos import forbid_pickles, require_known_statuses
+from victor.postgres import schema
+from victor.postgres.address import Address
+from victor.postgres.database import Database
 
 _CONNECTIONS = 5
 _POLL = 0.2
 _KEPT = timedelta(hours=1)
+# Units that a run has left behind in a queue which no worker may ever serve.
+_REPLACED = f"""SELECT workflow_uuid FROM dbos.workflow_status
+    WHERE status = 'ENQUEUED' AND name = '{schema.WORKFLOW}'
+    AND NOT EXISTS (SELECT FROM victor_runs WHERE workflow = workflow_uuid)"""
 
 
 async def launch(
     address: Address,
     worker: str,
-    teams: Sequence[str],
+    versions: Mapping[str, str],
     concurrency: int,
     perform: Callable[[str, str, str], Awaitable[None]],
 ) -> None:
@@ -30,7 +36,7 @@ async def launch(
             "name": schema.APPLICATION,
             "application_version": schema.VERSION,
             "executor_id": worker,
-            "system_database_url": schema.dbos_url(address),
+            "system_database_url": dbos_url(address),
             "run_migrations": False,
             "serializer": DBOSPortableJSONSerializer(),
             "sys_db_pool_size": _CONNECTIONS,
@@ -45,7 +51,8 @@ async def launch(
     async def unit(thread: str, run: str) -> None:
         await perform(str(DBOS.workflow_id), thread, run)
 
-    queues = [schema.QUEUE_PREFIX + team for team in teams]
+    names = [*versions, *(f"{team}@{version}" for team, version in versions.items())]
+    queues = [schema.QUEUE_PREFIX + name for name in names]
     DBOS.listen_queues(queues)
     DBOS.launch()
     for queue in queues:
@@ -62,8 +69,10 @@ async def recover(workers: list[str]) -> int:
     return len(await DBOS.recover_workflows_async(workers))
 
 
-async def forget_old_units() -> None:
+async def forget_old_units(database: Database) -> None:
     """A run's history is in its journal, so DBOS need not keep it too."""
+    if replaced := await database.run((_REPLACED, ())):
+        await DBOS.delete_workflows_async([workflow for (workflow,) in replaced])
     before = (datetime.now(UTC) - _KEPT).isoformat()
     while done := await DBOS.list_workflows_async(
         name=schema.WORKFLOW,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import builtins
 import os
 import time
 from collections.abc import AsyncGenerator, Mapping
@@ -11,18 +10,20 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from victor.cluster import listing
-from victor.cluster.database import OF_RUN, Database
-from victor.cluster.index import title
-from victor.cluster.store import PostgresStore
+from psycopg.types.json import Jsonb
+
+from victor.cluster import schema
 from victor.cluster.tokens import with_tokens
 from victor.errors import ConfigurationError, RunBusyError, VictorError
 from victor.journal.inbox import StopRequest
 from victor.journal.journal import Journal
 from victor.journal.plain import encode
 from victor.journal.records import RunEnded
-from victor.runs import Job, RunRef, Runs, Waiting
+from victor.postgres.database import OF_RUN, Database
+from victor.postgres.index import title
+from victor.runs import Job, RunRef, Runs
 from victor.runs.job import DEMO, read_job
+from victor.runs.postgres import PostgresStore
 from victor.storage.locks import busy
 from victor.streaming.actions import RenderAction
 from victor.text import nearest, shorten
@@ -52,12 +53,10 @@ class ClusterRuns(Runs):
     def __init__(self, database: Database) -> None:
         super().__init__(PostgresStore(database))
         self._database = database
+        self._has_queues = False
 
-    async def requests(self, run: RunRef | None = None) -> builtins.list[Waiting]:
-        return await listing.requests(self._database, await self.get(run) if run else None)
-
-    def follow(self, run: RunRef, *, forever: bool = False) -> AsyncGenerator[RenderAction]:
-        return with_tokens(self._database.address, run.id, super().follow(run, forever=forever))
+    def _events(self, run: RunRef, *, forever: bool) -> AsyncGenerator[RenderAction]:
+        return with_tokens(self._database.address, run.id, super()._events(run, forever=forever))
 
     async def serve(
         self,
@@ -67,6 +66,7 @@ class ClusterRuns(Runs):
         grace: float = 25.0,
     ) -> None:
         """Be a worker for `teams`, by the names that jobs give, until cancelled."""
+        schema.require_dbos()
         from victor.cluster.worker import Worker
 
         if not teams or concurrency < 1:
@@ -77,15 +77,16 @@ class ClusterRuns(Runs):
         """The rest is for a worker to check, since only workers have the team."""
         if job.team == DEMO:
             raise ConfigurationError("The demo works on this machine. Give --db a file for it.")
-        if "\0" in job.task:
-            raise ConfigurationError("Postgres cannot store a task with a NUL character in it.")
 
     async def save(self, job: Job) -> None:
         name = served_name(job.team, job.folder)
+        await self._require_queues()
         await super().save(job)
-        query = """INSERT INTO victor_runs (thread, id, queue, team, task)
-            VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING"""
-        await self._database.run((query, (job.thread, job.id, name, name, title(job.task))))
+        query = """INSERT INTO victor_runs AS r (thread, id, queue, team, task, labels)
+            VALUES (%s, %s, %s, %s, %s, %s)
+            ON CONFLICT (thread, id) DO UPDATE SET queue = coalesce(r.queue, excluded.queue)"""
+        row = job.thread, job.id, name, name, title(job.task), Jsonb(job.labels)
+        await self._database.run((query, row))
 
     async def submit(self, job: Job) -> None:
         """Have a worker start or resume a run. A changed job counts once a worker accepts it."""
@@ -147,6 +148,11 @@ class ClusterRuns(Runs):
                 if (await self.get(job)).is_live:
                     await self.pause(job)
             raise
+
+    async def _require_queues(self) -> None:
+        if not self._has_queues:
+            await schema.prepare(self._database.address)
+            self._has_queues = True
 
     async def _has_gone_on(self, job: Job, seen: int) -> bool:
         """Whether workers have this very job, or have had it since its first `seen` events."""

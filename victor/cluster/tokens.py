@@ -12,9 +12,9 @@ import msgspec
 import psycopg
 from psycopg import sql
 
-from victor.cluster.address import Address
-from victor.cluster.database import Database
 from victor.journal.plain import encode
+from victor.postgres.address import Address
+from victor.postgres.database import Database
 from victor.streaming.actions import RenderAction
 from victor.text import digest
 
@@ -105,7 +105,7 @@ class _Turns:
         self._open: dict[str, RenderAction] = {}
 
     def apply(self, action: RenderAction) -> None:
-        self._seq = action.seq
+        self._seq = action.seq or self._seq
         match action.kind:
             case "turn_start":
                 self._open[action.key] = action

@@ -14,20 +14,25 @@ from weakref import WeakValueDictionary
 
 from langgraph.runtime import RunControl
 
-from victor.cluster import queues, schema
-from victor.cluster.database import Database
+from victor.cluster import queues, routing, schema
 from victor.cluster.heartbeat import BEAT, beating, find_dead
-from victor.cluster.lease import Lease, claim, deaths_so_far
-from victor.cluster.saver import FencedSaver
 from victor.cluster.tokens import Sender
 from victor.cluster.unit import MOST_DEATHS, Units
 from victor.errors import RunBusyError
+from victor.postgres.database import Database
+from victor.postgres.lease import Lease, claim, deaths_so_far
+from victor.postgres.saver import FencedSaver
+from victor.postgres.schema import prepare
 from victor.runtime.bridge import in_thread
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 
 _log = logging.getLogger(__name__)
 _TIDY_INTERVAL = 600.0
 _WIND_UP = 3.0
+_WAKE = """SELECT victor_enqueue(thread, id) FROM (
+        SELECT thread, id FROM victor_runs
+        WHERE due <= now() AND queue IS NOT NULL AND workflow IS NULL FOR NO KEY UPDATE SKIP LOCKED
+    ) AS due"""
 
 
 class Worker:
@@ -40,6 +45,7 @@ class Worker:
         self._database = database
         self._concurrency = concurrency
         self._units = Units(database, teams, Path.cwd(), Sender(database), RunControl())
+        self._versions = {name: routing.version_of(name, team) for name, team in teams.items()}
         # DBOS bounds each queue alone, by a number that the last worker to start has set.
         self._slots = asyncio.Semaphore(concurrency)
         self._suspects = asyncio.Lock()
@@ -52,15 +58,19 @@ class Worker:
         for team in self._units.teams.values():
             await team.prepare()
         await FencedSaver.check()
-        await schema.prepare(address, libraries=True)
+        await prepare(address, upgrade=True)
+        await schema.prepare(address, upgrade=True)
+        await routing.register(self._database, self._units.teams)
         self._database.patience = math.inf
-        with beating(address, self.id, names):
+        with beating(address, self.id, self._versions):
             sending = asyncio.create_task(self._units.sender.send_forever())
             try:
-                await queues.launch(address, self.id, names, self._concurrency, self._take)
+                await queues.launch(address, self.id, self._versions, self._concurrency, self._take)
                 _log.info("Worker %s serves %s from %s.", self.id, ", ".join(names), address.name)
                 await asyncio.gather(
-                    self._every(BEAT, self._take_over), self._every(_TIDY_INTERVAL, self._tidy)
+                    self._every(BEAT, self._take_over),
+                    self._every(BEAT, self._look_for_work),
+                    self._every(_TIDY_INTERVAL, self._tidy),
                 )
             finally:
                 await self._drain(grace)
@@ -97,8 +107,12 @@ class Worker:
         if (dead := await find_dead(self._database, self.id)) and (n := await queues.recover(dead)):
             _log.warning("No heartbeat from %s. Runs queued again: %d.", ", ".join(dead), n)
 
+    async def _look_for_work(self) -> None:
+        await self._database.run((_WAKE, ()))
+        await routing.pick_up(self._database, self._versions)
+
     async def _tidy(self) -> None:
-        await queues.forget_old_units()
+        await queues.forget_old_units(self._database)
         gone = "DELETE FROM victor_workers WHERE expires < now() - interval '1 hour'"
         await self._database.run((gone, ()))
 

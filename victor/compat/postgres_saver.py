@@ -1,11 +1,18 @@
 """LangGraph's Postgres saver, with its writes handed over as statements so they can be fenced."""
 
+import math
+import re
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    empty_checkpoint,
+)
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.graph.state import CompiledStateGraph
 
@@ -14,6 +21,7 @@ from victor.compat.check import private, unsupported
 Statement: TypeAlias = tuple[str, Any]
 
 _LIBRARY = "langgraph-checkpoint-postgres"
+_UNFIT = re.compile(r"[\0\ud800-\udfff]")
 
 
 class BatchingSaver(AsyncPostgresSaver):
@@ -30,12 +38,25 @@ class BatchingSaver(AsyncPostgresSaver):
         if not BatchingSaver._is_checked:
             path = "langgraph.checkpoint.postgres.aio:AsyncPostgresSaver._cursor"
             private(_LIBRARY, path, "pipeline")
+            private(_LIBRARY, path.replace("_cursor", "_dump_blobs"), "values", "versions")
             await _Probe().require_batches()
             BatchingSaver._is_checked = True
 
-    async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
         await self.check()
-        return await super().aput(*args, **kwargs)
+        return await super().aput(config, _boxed(checkpoint), metadata, new_versions)
+
+    def _dump_blobs(
+        self, thread_id: str, checkpoint_ns: str, values: dict[str, Any], versions: ChannelVersions
+    ) -> Any:
+        values = {k: v.value if isinstance(v, _Box) else v for k, v in values.items()}
+        return super()._dump_blobs(thread_id, checkpoint_ns, values, versions)
 
     async def aput_writes(self, *args: Any, **kwargs: Any) -> None:
         await self.check()
@@ -52,6 +73,24 @@ class BatchingSaver(AsyncPostgresSaver):
         yield batch
         if batch:
             await self.write(batch)
+
+
+class _Box(NamedTuple):
+    """The stock saver stores any value but a plain one as a blob."""
+
+    value: object
+
+
+def _boxed(checkpoint: Checkpoint) -> Checkpoint:
+    """It would put plain values into JSONB, which holds no NUL, lone surrogate, NaN or infinity."""
+
+    def fits(value: object) -> bool:
+        if isinstance(value, float):
+            return math.isfinite(value)
+        return not (isinstance(value, str) and _UNFIT.search(value))
+
+    values = {k: v if fits(v) else _Box(v) for k, v in checkpoint["channel_values"].items()}
+    return {**checkpoint, "channel_values": values}
 
 
 class _Batch(list[Statement]):

@@ -1,4 +1,4 @@
-"""The tables and functions of LangGraph and DBOS that the cluster's own SQL relies on."""
+"""The tables and functions of LangGraph and DBOS that Victor's own SQL relies on."""
 
 from typing import Any, NamedTuple
 
@@ -22,10 +22,10 @@ _TABLES = {
     "checkpoint_writes": _Table(
         _SAVER, _PLACE | {"task_id", "idx"}, frozenset({"channel", "type", "blob"}), True
     ),
-    "dbos.workflow_status": _Table(
-        "dbos", frozenset({"workflow_uuid"}), frozenset({"status", "name", "executor_id"}), False
-    ),
 }
+_WORKFLOWS = _Table(
+    "dbos", frozenset({"workflow_uuid"}), frozenset({"status", "name", "executor_id"}), False
+)
 _ENQUEUE_ARGUMENTS = [
     "workflow_name",
     "queue_name",
@@ -48,15 +48,24 @@ async def require_known_tables(connection: AsyncConnection[Any]) -> None:
     Claims and fences rest on the primary keys, so those must match exactly.
 
     Raises:
-        ConfigurationError: A table or function is not as Victor's SQL expects.
+        ConfigurationError: A table is not as Victor's SQL expects.
     """
     for name, table in _TABLES.items():
-        columns = await (await connection.execute(_COLUMNS, [name])).fetchall()
-        key = {column for column, is_key, _ in columns if is_key}
-        others = {column for column, is_key, _ in columns if not is_key}
-        required = {column for column, _, is_required in columns if is_required} - key
-        can_write = not table.is_written or required <= table.others
-        if not (key == table.key and others >= table.others and can_write):
-            raise unsupported(table.library, f"the table {name} in this database has changed")
+        await _require(connection, name, table)
+
+
+async def require_known_queues(connection: AsyncConnection[Any]) -> None:
+    """The same for what a cluster needs of DBOS."""
+    await _require(connection, "dbos.workflow_status", _WORKFLOWS)
     if not (await connection.execute(_ENQUEUE, [_ENQUEUE_ARGUMENTS])).rowcount:
         raise unsupported("dbos", "the function dbos.enqueue_workflow in this database has changed")
+
+
+async def _require(connection: AsyncConnection[Any], name: str, table: _Table) -> None:
+    columns = await (await connection.execute(_COLUMNS, [name])).fetchall()
+    key = {column for column, is_key, _ in columns if is_key}
+    others = {column for column, is_key, _ in columns if not is_key}
+    required = {column for column, _, is_required in columns if is_required} - key
+    can_write = not table.is_written or required <= table.others
+    if not (key == table.key and others >= table.others and can_write):
+        raise unsupported(table.library, f"the table {name} in this database has changed")

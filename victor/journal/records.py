@@ -76,6 +76,7 @@ class RunStarted(Record, frozen=True, kw_only=True):
     """In a copied thread, the inherited run whose records this one begins with."""
     original: str = ""
     """A digest of the task as it was given, where middleware has redacted `task`."""
+    labels: dict[str, str] = {}
 
     def has_task(self, text: str) -> bool:
         return digest(text) == self.original if self.original else text == self.task
@@ -102,6 +103,8 @@ class RunEnded(Record, frozen=True, kw_only=True):
     by: Visit | None = None
     answers: int = 0
     abandoned: bool = False
+    due: float | None = None
+    """The Unix time at which a waiting run can go on without an answer."""
 
 
 class MemberStarted(Record, frozen=True, kw_only=True):

@@ -7,8 +7,7 @@ from victor.errors import TooLateError
 from victor.journal.steering import Message
 from victor.runs.forks import Step
 from victor.runs.job import Job, RunRef
-from victor.runs.reader import Waiting
 from victor.runs.service import Runs
-from victor.storage.runs import RunSummary
+from victor.storage.runs import RunSummary, Waiting
 
 __all__ = ["Job", "Message", "RunRef", "RunSummary", "Runs", "Step", "TooLateError", "Waiting"]

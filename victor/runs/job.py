@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from victor.errors import ConfigurationError, StoreError
+from victor.journal.labels import checked_labels
 from victor.journal.pages import Pages, numbered, page_name
 from victor.journal.plain import encode
 from victor.journal.records import Data
@@ -53,6 +54,8 @@ class Job(Data, frozen=True, kw_only=True):
     """
     forked_from: tuple[str, int] | None = None
     """A run's id and a step of it."""
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    """The caller's, such as a tenant. A follow-up and a fork keep them."""
 
     @classmethod
     def new(
@@ -63,13 +66,21 @@ class Job(Data, frozen=True, kw_only=True):
         folder: Path | None = None,
         items: Sequence[str] = (),
         model: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Self:
         """The first run of a new thread. `folder` defaults to the current one."""
         if not task.strip() and not items:
             raise ConfigurationError("The task is empty. Say what the team should do.")
         id, place = new_id(), str((folder or Path()).resolve())
         return cls(
-            thread=id, id=id, team=team, task=task, folder=place, items=tuple(items), model=model
+            thread=id,
+            id=id,
+            team=team,
+            task=task,
+            folder=place,
+            items=tuple(items),
+            model=model,
+            labels=checked_labels(labels),
         )
 
     def changed(

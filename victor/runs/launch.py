@@ -34,9 +34,8 @@ async def events(
     """`team_end` says how the run ended, so an ending is no error here."""
     team = copy.copy(team)
     team.keys = Keys()
-    config: RunnableConfig = {
-        "configurable": {"thread_id": job.thread, "victor_run": job.id, "workspace": job.folder}
-    }
+    own = {"victor_run": job.id, "victor_labels": job.labels, "workspace": job.folder}
+    config: RunnableConfig = {"configurable": {"thread_id": job.thread, **own}}
     turns = await earlier_turns(open_pages(saver, job.thread), job)
     earlier = [message for turn in turns for message in _messages(*turn)]
 

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Unpack
-
-from msgspec import Struct
 
 from victor.errors import ConfigurationError
 from victor.journal.inbox import Inbox
 from victor.journal.journal import Journal
+from victor.journal.labels import checked_labels
 from victor.journal.pages import Pages
-from victor.journal.records import Requested
 from victor.journal.steering import Message
 from victor.runs.forks import Step, steps_of
 from victor.runs.job import Job, RunRef, read_job
-from victor.runs.store import Conditions, RunStore
-from victor.storage.runs import RunSummary
+from victor.runs.store import Conditions, RequestIndex, RunStore
+from victor.storage.cursors import Cursor
+from victor.storage.runs import RunSummary, Waiting
 from victor.streaming.actions import RenderAction
 from victor.streaming.projector import EventProjector
 
@@ -28,13 +28,6 @@ if TYPE_CHECKING:
     from victor.workspaces import Changes
 
 _POLL = 0.15
-
-
-class Waiting(Struct, frozen=True):
-    """A request that nobody has answered."""
-
-    run: RunSummary
-    request: Requested
 
 
 class RunReader:
@@ -56,6 +49,7 @@ class RunReader:
 
     async def list(self, **conditions: Unpack[Conditions]) -> Sequence[RunSummary]:
         """The runs that meet every condition given, the last updated first."""
+        _check_page(conditions.get("labels"), conditions.get("limit"))
         return await self.store.list(**conditions)
 
     async def find(self, prefix: str = "") -> RunSummary:
@@ -108,12 +102,31 @@ class RunReader:
         posted, view = await self._inbox(run).posted(), (await self.journal(run)).view
         return view.steering.messages(posted, is_over=view.is_over)
 
-    async def follow(self, run: RunRef, *, forever: bool = False) -> AsyncGenerator[RenderAction]:
+    async def follow(
+        self, run: RunRef, *, forever: bool = False, after: int | None = None
+    ) -> AsyncGenerator[RenderAction]:
         """The history, then each new event until nobody drives the run.
 
         A second `team_start` replaces all that came before it. A message is told as soon as it is
         stored, as in `pending`, and again when it is taken in.
+
+        Args:
+            after: The highest `seq` that the caller has seen, or 0 for none. Each later event then
+                comes once, and a message only when it is taken in.
         """
+        if after is not None and not (isinstance(after, int) and after >= 0):
+            raise ConfigurationError(f"after is an event's seq, or 0, not {after!r}.")
+        seen, last = after or 0, 0
+        async with aclosing(self._events(run, forever=forever)) as actions:
+            async for action in actions:
+                if action.seq:
+                    seen, last = seen if action.seq > last else 0, action.seq
+                    if action.seq > seen:
+                        yield action
+                elif after is None or not action.kind.startswith("message_"):
+                    yield action
+
+    async def _events(self, run: RunRef, *, forever: bool) -> AsyncGenerator[RenderAction]:
         journal, projector = Journal(self.pages(run.thread), run.id), EventProjector(run.id)
         inbox, told = self._inbox(run), 0
         while True:
@@ -133,19 +146,50 @@ class RunReader:
     async def steps(self, run: RunRef) -> builtins.list[Step]:
         return steps_of(await self.journal(run))
 
-    async def requests(self, run: RunRef | None = None) -> builtins.list[Waiting]:
-        """What waits for a person in `run`, or in all runs that have not been cancelled."""
-        if run is None:
-            runs = [r for r in await self.list(waiting=True) if r.state != "cancelled"]
-            each = await asyncio.gather(*map(self._requests, runs))
-            return [waiting for of_run in each for waiting in of_run]
-        return await self._requests(await self.get(run))
+    async def requests(
+        self,
+        run: RunRef | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[Waiting]:
+        """What waits for a person in `run`, or in all runs that have not been cancelled.
 
-    async def _requests(self, run: RunSummary) -> builtins.list[Waiting]:
-        requests = (await self.journal(run)).view.requests
-        posted, _ = await self._inbox(run).collect(requests)
-        answered = {decision.step for decision in posted}
-        return [Waiting(run, request) for id, request in requests.items() if id not in answered]
+        The newest run comes first, and its requests in the order in which they were made.
+
+        Args:
+            labels: Only in runs that have each of these.
+            after: The `cursor` of the last request of the page before.
+        """
+        _check_page(labels, limit)
+        labels, only, cursor = labels or {}, await self.get(run) if run else None, Cursor.of(after)
+        if isinstance(self.store, RequestIndex):
+            return await self.store.requests(only, labels, after, limit)
+        if only:
+            runs = [only] if labels.items() <= only.labels.items() else []
+        else:
+            runs = [*await self.list(waiting=True, labels=labels)]
+            runs = [each for each in runs if each.state != "cancelled"]
+        found: builtins.list[Waiting] = []
+        for each in sorted(runs, key=lambda each: (each.created, each.id), reverse=True):
+            if limit and len(found) >= limit:
+                break
+            if not cursor or (each.created, each.id) < cursor[:2]:
+                found += await self._requests(each)
+            elif (each.created, each.id) == cursor[:2]:
+                found += await self._requests(each, cursor.position)
+        return found[:limit]
+
+    async def _requests(self, run: RunSummary, after: int = 0) -> builtins.list[Waiting]:
+        view = (await self.journal(run)).view
+        posted, _ = await self._inbox(run).collect(view.requests)
+        unanswered = view.requests.keys() - {decision.step for decision in posted}
+        return [
+            Waiting.at(position, run, view.requests[id])
+            for position, id in enumerate(view.asked, 1)
+            if id in unanswered and position > after
+        ]
 
     async def grants(self, run: RunRef) -> set[tuple[str, str]]:
         return await self._inbox(run).grants()
@@ -158,3 +202,9 @@ class RunReader:
 
     def _inbox(self, run: RunRef) -> Inbox:
         return Inbox(self.pages(run.thread), run.id)
+
+
+def _check_page(labels: object, limit: int | None) -> None:
+    checked_labels(labels)
+    if limit is not None and not (isinstance(limit, int) and 0 < limit < 2**63):
+        raise ConfigurationError(f"limit is a whole number from 1, not {limit!r}.")

@@ -33,7 +33,7 @@ async def scan(
             journal = Journal(open_pages(saver, thread), run)
             await journal.refresh()
             found.append(summary_of(journal))
-    return sorted(filter(None, found), key=lambda run: -run.updated)
+    return sorted(filter(None, found), key=lambda run: (run.updated, run.id), reverse=True)
 
 
 def summary_of(journal: Journal) -> RunSummary | None:
@@ -56,4 +56,6 @@ def summary_of(journal: Journal) -> RunSummary | None:
         state=state_of(ending, live=ended is None),
         tokens=journal.view.usage[""].tokens,
         cost=journal.view.usage[""].known_cost,
+        labels=started.labels,
+        due=ended.due if ended else None,
     )

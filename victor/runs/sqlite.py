@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
-from victor.journal.pages import Pages
+from victor.journal.pages import Pages, SaverPages
 from victor.runs.store import Conditions, RunStore, SaverStore
 from victor.storage import threads
 from victor.storage.database import Database
@@ -49,6 +49,7 @@ class SqliteStore:
 def store_on(saver: BaseCheckpointSaver[Any]) -> RunStore:
     from langgraph.checkpoint.base import BaseCheckpointSaver
 
+    from victor.postgres.checkpointer import PostgresCheckpointer
     from victor.runtime.savers import threaded
     from victor.storage.checkpointer import SqliteCheckpointer
 
@@ -56,6 +57,11 @@ def store_on(saver: BaseCheckpointSaver[Any]) -> RunStore:
         # The index cannot read journals that a serializer encrypts.
         is_indexed = isinstance(saver.pages(""), SqlitePages)
         return SqliteStore(saver.database) if is_indexed else SaverStore(saver)
+    if isinstance(saver, PostgresCheckpointer):
+        from victor.runs.postgres import PostgresStore
+
+        is_indexed = not isinstance(saver.pages(""), SaverPages)
+        return PostgresStore(saver.database) if is_indexed else SaverStore(saver)
     # `SqliteSaver` has async methods that only raise, and the async savers' blocking ones work.
     is_async_only = type(saver).get_tuple is BaseCheckpointSaver.get_tuple
     return SaverStore(saver if is_async_only else threaded(saver))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack
+import builtins
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, runtime_checkable
 
 from victor.journal.pages import Pages, open_pages
 from victor.runs.scan import scan
-from victor.storage.runs import RunSummary
+from victor.storage.cursors import Cursor
+from victor.storage.runs import RunSummary, Waiting
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -22,6 +25,12 @@ class Conditions(TypedDict, total=False):
     unfinished: bool
     waiting: bool
     """Only runs with a request that the journal holds no answer for."""
+    due: bool
+    """Only waiting runs whose time to go on has come."""
+    labels: Mapping[str, str] | None
+    """Only runs that have each of these."""
+    after: str | None
+    """The `cursor` of the last run of the page before."""
     limit: int | None
 
 
@@ -50,6 +59,20 @@ class RunStore(Protocol):
         """Delete a thread with its runs."""
 
 
+@runtime_checkable
+class RequestIndex(Protocol):
+    """A store that lists open requests without reading a journal."""
+
+    async def requests(
+        self,
+        run: RunSummary | None,
+        labels: Mapping[str, str],
+        after: str | None,
+        limit: int | None,
+    ) -> builtins.list[Waiting]:
+        """As `Runs.requests`."""
+
+
 class SaverStore:
     """Any async checkpointer. It has no index, so listing reads the journals."""
 
@@ -68,6 +91,12 @@ class SaverStore:
             found = [run for run in found if not run.final]
         if conditions.get("waiting"):
             found = [run for run in found if run.waiting]
+        if conditions.get("due"):
+            found = [run for run in found if run.due is not None and run.due <= time.time()]
+        if labels := conditions.get("labels"):
+            found = [run for run in found if labels.items() <= run.labels.items()]
+        if cursor := Cursor.of(conditions.get("after")):
+            found = [run for run in found if (run.updated, run.id) < cursor[:2]]
         return found[: conditions.get("limit")]
 
     async def delete(self, thread: str) -> None:

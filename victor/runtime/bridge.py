@@ -26,9 +26,7 @@ def block_on(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | Non
     The default loop lives as long as the process, because provider clients keep connections that
     belong to the loop on which they were opened.
     """
-    if loop is None:
-        with _starting:
-            loop = _background_loop(os.getpid())
+    loop = loop or background_loop("loop")
     if is_current(loop):
         work.close()
         raise RuntimeError("A blocking call from async code would hang. Await its async form.")
@@ -47,6 +45,12 @@ def block_on(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | Non
         done.result()
         raise
     return finished.result()
+
+
+def background_loop(name: str) -> asyncio.AbstractEventLoop:
+    """The loop of this name, which runs in a thread of its own for as long as the process."""
+    with _starting:
+        return _background_loop(os.getpid(), name)
 
 
 def serving(
@@ -130,7 +134,7 @@ def _threads(pid: int) -> concurrent.futures.ThreadPoolExecutor:
 
 
 @functools.cache
-def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
+def _background_loop(pid: int, name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
 
     def serve() -> None:
@@ -139,5 +143,5 @@ def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
             with suppress(KeyboardInterrupt, SystemExit):
                 loop.run_forever()
 
-    threading.Thread(target=serve, name="victor-loop", daemon=True).start()
+    threading.Thread(target=serve, name=f"victor-{name}", daemon=True).start()
     return loop

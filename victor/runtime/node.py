@@ -18,6 +18,7 @@ from langgraph.types import interrupt
 
 from victor.compat.graphs import own_settings
 from victor.compat.tasks import config_key, enclosing_tasks
+from victor.journal.labels import checked_labels
 from victor.journal.pages import PageStore, open_pages
 from victor.journal.records import Visit
 from victor.runtime.savers import threaded
@@ -65,6 +66,7 @@ class NodeContext:
         """The caller's own part of `config["configurable"]`."""
         self.named_run: str | None = self.settings.pop("victor_run", None)
         """The run that the caller wants, in place of the one that its input leads to."""
+        self.labels = checked_labels(self.settings.pop("victor_labels", None))
         self._shared = self.settings | runtime | {"checkpoint_ns": conf["checkpoint_ns"]}
         if isinstance(saver, SqliteCheckpointer):
             self._shared["victor_store"] = str(saver.database.path)

@@ -24,6 +24,7 @@ from victor.storage import rows
 from victor.text import shorten
 
 TASK_LENGTH = 200
+TABLES = ("victor_runs", "victor_requests", "victor_labels")
 
 _INDEXED = frozenset({RunStarted, RunEntered, RunEnded, Requested, Decided, Withdrawn})
 _OF_RUN = "WHERE thread_id = ? AND run_id = ?"
@@ -53,7 +54,7 @@ def catch_up(connection: Connection, thread: str, run: str) -> None:
     if (found and found[0]) == rows.last_key(connection, thread, page):
         return
     commits = commits_of(connection, thread, run)
-    for table in ("victor_runs", "victor_requests"):
+    for table in TABLES:
         connection.execute(f"DELETE FROM {table} {_OF_RUN}", (thread, run))
     for commit in commits:
         note(connection, thread, run, commit)
@@ -87,10 +88,14 @@ def _apply(connection: Connection, run: tuple[str, str], record: AnyRecord, at: 
                 VALUES (?, ?, ?, ?, ?, ?, FALSE, 0, 0)""",
                 (*run, shape.id, shape.kind, task, at),
             )
+            connection.executemany(
+                "INSERT OR REPLACE INTO victor_labels VALUES (?, ?, ?, ?)",
+                [(*run, *label) for label in record.labels.items()],
+            )
         case RunEntered():
-            _set_ending(connection, run, None, final=False)
+            _set_ending(connection, run, None)
         case RunEnded():
-            _set_ending(connection, run, record.status, final=record.final)
+            _set_ending(connection, run, record)
             if record.final or record.status == "waiting":
                 connection.execute(f"DELETE FROM victor_requests {_OF_RUN}", run)
                 _add_requests(connection, run, record.waiting)
@@ -101,11 +106,10 @@ def _apply(connection: Connection, run: tuple[str, str], record: AnyRecord, at: 
             connection.execute(query, (*run, str(record.step)))
 
 
-def _set_ending(
-    connection: Connection, run: tuple[str, str], ending: str | None, *, final: bool
-) -> None:
-    query = f"UPDATE victor_runs SET ending = ?, final = ? {_OF_RUN}"
-    connection.execute(query, (ending, final, *run))
+def _set_ending(connection: Connection, run: tuple[str, str], ended: RunEnded | None) -> None:
+    query = f"UPDATE victor_runs SET ending = ?, final = ?, due = ? {_OF_RUN}"
+    ending = (ended.status, ended.final, ended.due) if ended else (None, False, None)
+    connection.execute(query, (*ending, *run))
 
 
 def _add_requests(connection: Connection, run: tuple[str, str], ids: Iterable[str]) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from victor.journal.records import Ending
+from victor.journal.records import Ending, Requested
 from victor.storage import index
 from victor.storage.connections import Connections
+from victor.storage.cursors import Cursor
 
 RunStatus: TypeAlias = Literal[
     "queued",
@@ -36,10 +38,16 @@ _REQUESTS = "FROM victor_requests q WHERE q.thread_id = r.thread_id AND q.run_id
 _LIVE = "(holder IS NOT NULL AND holder NOT IN (SELECT value FROM json_each(:dead)))"
 _SELECT = f"""
     SELECT thread_id, run_id, team, formation, task, created, updated,
-        (SELECT count(*) {_REQUESTS}), ending, final, {_LIVE}, tokens, round(cost, 10)
+        (SELECT count(*) {_REQUESTS}), ending, final, {_LIVE}, tokens, round(cost, 10),
+        (SELECT json_group_object(name, value) FROM victor_labels l
+            WHERE l.thread_id = r.thread_id AND l.run_id = r.run_id), due
     FROM victor_runs r LEFT JOIN victor_holds USING (thread_id, run_id)
 """
 _HAS_PREFIX = "run_id >= :prefix AND run_id < :prefix || char(0x10FFFF)"
+_HAS_LABELS = """(thread_id, run_id) IN (
+    SELECT thread_id, run_id FROM json_each(:labels) wanted
+    CROSS JOIN victor_labels l ON (l.name, l.value) = (wanted.key, wanted.value)
+    GROUP BY thread_id, run_id HAVING count(*) = (SELECT count(*) FROM json_each(:labels)))"""
 
 
 class RunSummary(Struct, frozen=True):
@@ -61,11 +69,32 @@ class RunSummary(Struct, frozen=True):
     """None where the store's index does not count them, as on Postgres."""
     cost: float | None = None
     """None where any part of it is unknown."""
+    labels: dict[str, str] = {}
+    """The caller's, from the run's start."""
+    due: float | None = None
+    """When a waiting run can go on without an answer, in Unix time."""
+
+    @property
+    def cursor(self) -> str:
+        """Give this as `after` to list the runs that follow."""
+        return str(Cursor(self.updated, self.id))
 
     @property
     def is_live(self) -> bool:
         """Whether it goes on by itself: a process drives it, or it is queued for a worker."""
         return self.state in ("queued", "running")
+
+
+class Waiting(Struct, frozen=True):
+    """A request that nobody has answered. Give `cursor` as `after` to list those that follow."""
+
+    run: RunSummary
+    request: Requested
+    cursor: str = ""
+
+    @classmethod
+    def at(cls, position: int, run: RunSummary, request: Requested) -> Waiting:
+        return cls(run, request, str(Cursor(run.created, run.id, position)))
 
 
 class RunIndex:
@@ -81,6 +110,9 @@ class RunIndex:
         prefix: str = "",
         unfinished: bool = False,
         waiting: bool = False,
+        due: bool = False,
+        labels: Mapping[str, str] | None = None,
+        after: str | None = None,
         limit: int | None = None,
     ) -> Sequence[RunSummary]:
         """The runs that meet every condition given, the last updated first."""
@@ -89,14 +121,19 @@ class RunIndex:
             _HAS_PREFIX: bool(prefix),
             "NOT final": unfinished,
             f"EXISTS (SELECT 1 {_REQUESTS})": waiting,
+            "due <= :now": due,
+            _HAS_LABELS: bool(labels),
+            "(updated, run_id) < (:at, :run)": bool(after),
         }
+        values = {"thread": thread, "prefix": prefix, "limit": limit or -1, "now": time.time()}
+        values |= cursor._asdict() if (cursor := Cursor.of(after)) else {}
         where = " AND ".join(sql for sql, wanted in conditions.items() if wanted)
         # Holders are probed first, or a run that ends in between would look crashed.
         holders = self._read("SELECT DISTINCT holder FROM victor_holds", ())
         dead = [holder for (holder,) in holders if not self._database.locks.is_alive(holder)]
         found = self._read(
-            f"{_SELECT} WHERE {where or 'TRUE'} ORDER BY updated DESC, r.rowid DESC LIMIT :limit",
-            {"thread": thread, "prefix": prefix, "dead": json.dumps(dead), "limit": limit or -1},
+            f"{_SELECT} WHERE {where or 'TRUE'} ORDER BY updated DESC, run_id DESC LIMIT :limit",
+            {**values, "dead": json.dumps(dead), "labels": json.dumps(labels)},
         )
         return [_summary(row) for row in found]
 
@@ -113,6 +150,7 @@ def state_of(ending: Ending | None, *, live: bool) -> RunStatus:
 
 
 def _summary(row: Sequence[Any]) -> RunSummary:
-    *fields, ending, final, live, tokens, cost = row
+    *fields, ending, final, live, tokens, cost, labels, due = row
     fields += ending, bool(final), state_of(ending, live=live and not final), tokens, cost
+    fields += json.loads(labels), due
     return RunSummary(*fields)

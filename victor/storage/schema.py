@@ -61,7 +61,14 @@ def run_spending(db: sqlite_utils.Database) -> None:
     db.execute("UPDATE victor_runs SET head = NULL")
 
 
-MIGRATIONS = (langgraph_tables, run_index, run_spending)
+def run_labels(db: sqlite_utils.Database) -> None:
+    columns = {"thread_id": str, "run_id": str, "name": str, "value": str}
+    labels = db.table("victor_labels").create(columns, pk=("thread_id", "run_id", "name"))
+    labels.create_index(["name", "value"])
+    db.table("victor_runs").add_column("due", float).create_index(["due"])
+
+
+MIGRATIONS = (langgraph_tables, run_index, run_spending, run_labels)
 """Append only: a store records the names of those applied to it."""
 
 

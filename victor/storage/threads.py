@@ -22,7 +22,7 @@ _PLACES = "SELECT thread_id, checkpoint_ns, checkpoint_id FROM checkpoints"
 
 
 def delete(connection: Connection, thread: str) -> None:
-    for table in (*_COPIED, "victor_runs", "victor_requests", "victor_holds"):
+    for table in (*_COPIED, *index.TABLES, "victor_holds"):
         connection.execute(f"DELETE FROM {table} WHERE thread_id = ?", [str(thread)])
 
 

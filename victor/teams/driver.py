@@ -97,7 +97,8 @@ class _Driver:
             await self._run.steering.refresh()
         else:
             task, items, shape = render(job.task), len(job.items or ()), self._team.shape
-            started = RunStarted(task=task, items=items, shape=shape, limits=limits)
+            labels = self._node.labels
+            started = RunStarted(task=task, items=items, shape=shape, limits=limits, labels=labels)
             if (kept := self._run.screen(task)) != task:
                 started = replace(started, task=kept, original=digest(task))
             self._journal.append(started)
@@ -176,7 +177,9 @@ class _Driver:
                 "request can wait, or give the team an `approver`."
             )
         shown = [(request, await self._run.broker.approvals(request)) for request in waiting]
-        self._journal.append(RunEnded(status="waiting", waiting=tuple(r.id for r in waiting)))
+        due = min((r.deadline for r in waiting if r.deadline is not None), default=None)
+        ids = tuple(r.id for r in waiting)
+        self._journal.append(RunEnded(status="waiting", waiting=ids, due=due))
         await self._journal.flush()
         self._node.pause(packable(interrupt_value(shown, errors)))
 

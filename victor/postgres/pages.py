@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 
 from psycopg.types.json import Jsonb
 
-from victor.cluster.database import OF_RUN, Database, Statement
-from victor.cluster.index import Index
-from victor.cluster.lease import Lease, fence, new_token, release
 from victor.journal.journal import Journal
 from victor.journal.pages import ANCHOR, CHANNEL, anchor, commit_key, page_name
 from victor.journal.records import CallEnded, Commit, Replied, RunEnded
+from victor.postgres.database import OF_RUN, Database, Statement
+from victor.postgres.index import Index
+from victor.postgres.lease import Hold, Lease, fence, release
 
 _READ = f"""SELECT task_id, blob FROM checkpoint_writes
     WHERE thread_id = %s AND checkpoint_ns = %s AND channel = '{CHANNEL}'"""
@@ -22,6 +22,7 @@ _PUT = f"""INSERT INTO checkpoint_writes
 _ANCHOR = f"""INSERT INTO checkpoints
         (thread_id, checkpoint_ns, checkpoint_id, checkpoint, metadata)
     VALUES (%s, %s, '{ANCHOR}', %s, %s) ON CONFLICT DO NOTHING"""
+_UNROUTE = f"UPDATE victor_runs SET route = NULL, unfit = '{{}}' {OF_RUN} AND route IS NOT NULL"
 
 
 class PostgresPages:
@@ -32,6 +33,7 @@ class PostgresPages:
         self._database = database
         self._lease = lease
         self._indexes: dict[str, Index] = {}
+        self._holds: dict[str, Hold] = {}
 
     async def read(self, page: str, after: str = "") -> dict[str, bytes]:
         return dict(await self._database.run((_AFTER, (self.thread, page, after))))
@@ -55,16 +57,22 @@ class PostgresPages:
         return bytes(rows[0][1])
 
     async def enter(self, run: str) -> int:
-        """A lease has its epoch already. Anyone else is refused a run that a live worker holds."""
+        """A lease has its epoch already. Anyone else is refused a run that a live caller holds."""
         anchors = [self._anchor(page_name(kind, run)) for kind in ("epoch", "run")]
+        journal = Journal(self, run)
         if self._lease:
             epoch = self._lease.epoch
             await self._database.run(*anchors, self._lease.fence())
+            await journal.refresh()
         else:
-            enter = "SELECT victor_enter(%s, %s, %s)", (self.thread, run, new_token())
-            [(epoch,)] = await self._database.run(*anchors, enter)
-        journal = Journal(self, run)
-        await journal.refresh()
+            hold = Hold(self._database, self.thread, run)
+            try:
+                epoch = await hold.take(*anchors)
+                await journal.refresh()
+            except BaseException:
+                await hold.drop()
+                raise
+            self._holds[run] = hold
         self._indexes[run] = Index(self.thread, run, journal.view)
         return epoch
 
@@ -82,6 +90,7 @@ class PostgresPages:
             statements.append((f"UPDATE victor_runs SET deaths = 0 {OF_RUN}", place))
         if ended := index.view.ended if RunEnded in kinds else None:
             hand_on = bool(lease and lease.hands_on and ended.status in ("paused", "cancelled"))
+            statements.append((_UNROUTE, place))
             statements.append(release(*place, hand_on=hand_on))
         await self._database.run(*statements)
         if lease and ended:
@@ -89,6 +98,8 @@ class PostgresPages:
 
     async def leave(self, run: str) -> None:
         del self._indexes[run]
+        if hold := self._holds.pop(run, None):
+            await hold.drop()
 
     def _put(self, page: str, key: str, value: bytes) -> Iterator[Statement]:
         # The row comes before the run's lock in every such write, or two could deadlock.

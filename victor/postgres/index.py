@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 
-from victor.cluster.database import OF_RUN, Statement
+from psycopg.types.json import Jsonb
+
 from victor.journal.pages import named
 from victor.journal.plain import encode
 from victor.journal.records import Commit
 from victor.journal.view import RunView
+from victor.postgres.database import OF_RUN, Statement
 from victor.storage.index import TASK_LENGTH
 from victor.text import shorten
 
 _SUMMARY = f"""UPDATE victor_runs
     SET team = coalesce(%s, team), formation = coalesce(%s, formation), task = coalesce(%s, task),
-        ending = %s, final = %s, updated = now()
+        labels = coalesce(%s, labels), ending = %s, final = %s, due = to_timestamp(%s),
+        updated = now(), unread = NULL
     {OF_RUN}"""
 _KEEP = "DELETE FROM victor_requests WHERE thread = %s AND run = %s AND key <> ALL(%s::text[])"
 _ADD = """INSERT INTO victor_requests (thread, run, key, record) VALUES (%s, %s, %s, %s)
@@ -35,15 +38,22 @@ class Index:
 
     def note(self, commit: Commit) -> Iterator[Statement]:
         """What belongs in the transaction of `commit`. For most commits, that is nothing."""
-        view = self.view
         for record in commit.records:
-            view.apply(record)
+            self.view.apply(record)
+        return self.changes()
+
+    def changes(self) -> Iterator[Statement]:
+        """What the index lacks of `view`. The first time, that is all of it."""
+        view = self.view
         started, ended = view.started, view.ended
         if (started, ended) == self._written and view.requests.keys() == self._requests:
             return
-        about = (started.shape.id, started.shape.kind, title(started.task)) if started else None
-        ending = (ended.status, ended.final) if ended else (None, False)
-        yield _SUMMARY, (*(about or (None, None, None)), *ending, *self._place)
+        about: tuple[object, ...] = (None,) * 4
+        if started:
+            shape = started.shape
+            about = title(shape.id), shape.kind, title(started.task), Jsonb(started.labels)
+        ending = (ended.status, ended.final, ended.due) if ended else (None, False, None)
+        yield _SUMMARY, (*about, *ending, *self._place)
         yield _KEEP, (*self._place, [named(id) for id in view.requests])
         for id, request in view.requests.items():
             if id not in self._requests:

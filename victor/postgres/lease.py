@@ -1,10 +1,16 @@
-"""A worker's hold on one run."""
+"""Who may write to a run: a worker under a lease, or any other caller under a hold."""
 
+import asyncio
+import concurrent.futures
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 
-from victor.cluster.database import OF_RUN, Database, Statement
+from victor.errors import RunBusyError, StoreError
 from victor.journal.inbox import StopRequest
+from victor.postgres.database import OF_RUN, Database, Statement
+
+_LEAVING = 2.0
 
 
 @dataclass(slots=True)
@@ -30,6 +36,46 @@ class Lease:
         query, values = self.fence()
         held = f"SELECT FROM victor_runs {OF_RUN} AND epoch = %s"
         return f"{query} WHERE NOT EXISTS ({held})", (*values, *values)
+
+
+class Hold:
+    """Keeps other callers out of a run until it is dropped, the run leaves or the process dies.
+
+    Both steps go on in the database's loop even if their caller is cancelled, since a hold that
+    was left behind would keep the run busy for as long as this process lives.
+    """
+
+    def __init__(self, database: Database, thread: str, run: str) -> None:
+        self._database = database
+        self._values = thread, run, new_token()
+        self._taking: concurrent.futures.Future[int] | None = None
+
+    async def take(self, *first: Statement) -> int:
+        """Return the run's new epoch, or raise `RunBusyError`."""
+
+        async def take() -> int:
+            hold = "SELECT victor_hold(%s, %s, %s, %s)"
+            session = await self._database.session()
+            [(epoch,)] = await self._database.run(*first, (hold, (*self._values, session)))
+            return int(epoch)
+
+        self._taking = asyncio.run_coroutine_threadsafe(take(), self._database.loop)
+        return await asyncio.shield(asyncio.wrap_future(self._taking))
+
+    async def drop(self) -> None:
+        dropping = asyncio.run_coroutine_threadsafe(self._drop(), self._database.loop)
+        await asyncio.wait([asyncio.wrap_future(dropping)], timeout=_LEAVING)
+
+    async def _drop(self) -> None:
+        assert self._taking
+        with suppress(RunBusyError, StoreError):
+            await asyncio.wrap_future(self._taking)
+        query = f"UPDATE victor_runs SET token = NULL {OF_RUN} AND token = %s"
+        while self._database.is_open:
+            with suppress(StoreError):
+                await self._database.run((query, self._values))
+                return
+            await asyncio.sleep(_LEAVING)
 
 
 async def claim(
