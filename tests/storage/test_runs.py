@@ -59,6 +59,8 @@ async def test_a_live_run_is_summarised(database):
             "state": "running",
             "tokens": 0,
             "cost": 0,
+            "labels": {},
+            "due": None,
         }
 
 
