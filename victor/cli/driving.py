@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from contextlib import AbstractContextManager, aclosing, chdir, nullcontext
+from contextlib import AbstractContextManager, aclosing, chdir, nullcontext, suppress
 from pathlib import Path
 
 from rich.text import Text
@@ -13,8 +13,11 @@ from victor.cli.output import Exit, Output, line
 from victor.cli.process import on_interrupt
 from victor.cli.progress import Progress
 from victor.cli.prompts import ask
+from victor.errors import AnswerError
 from victor.journal.records import Requested
+from victor.journal.rules import is_same_person
 from victor.runs import Job, RunRef, Runs
+from victor.runs.approver import login, signed
 from victor.runs.job import DEMO
 from victor.streaming import wording
 from victor.streaming.lanes import RunState
@@ -36,7 +39,7 @@ def _can_ask(out: Output) -> bool:
 async def drive(
     runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = False, seen: int | None = None
 ) -> Exit:
-    """In the TUI where there is a screen for it. `yes` approves every request.
+    """In the TUI where there is a screen for it. `yes` approves what anyone may approve.
 
     Lines are printed for the events after the first `seen`, or else after all that there are.
     """
@@ -86,6 +89,8 @@ class _Plain:
     def __init__(self, runs: Runs, out: Output, job: Job, state: RunState, *, yes: bool) -> None:
         self._runs, self._out, self._job, self._state, self._yes = runs, out, job, state, yes
         self._progress = Progress(out, state)
+        self._left: set[str] = set()
+        """The requests that only someone else can answer."""
         self._changed = asyncio.Event()
         self._interrupted = asyncio.Event()
 
@@ -126,15 +131,28 @@ class _Plain:
             grants = await self._runs.grants(self._job)
             for waiting in await self._runs.requests(self._job):
                 request = waiting.request
-                if request.id not in self._state.requests:
+                if request.id not in self._state.requests or request.id in self._left:
                     continue
-                if self._yes:
-                    await self._runs.answer(self._job, request.id, {"type": "approve"})
+                if not await self._may_answer(request):
+                    self._left.add(request.id)
+                    self._runs.defer(request.id)
+                    self._out.say(f"Request {request.id} is left for those who may answer it.")
+                elif self._yes:
+                    with suppress(AnswerError):  # It has expired, or another answer came first.
+                        approval = signed({"type": "approve"})
+                        await self._runs.answer(self._job, request.id, approval, via="--yes")
                 elif not request.is_granted(grants):
                     with self._progress.held():
                         await self._ask_while_open(request)
                     self._changed.set()
                     break
+
+    async def _may_answer(self, request: Requested) -> bool:
+        question, me = request.question, login()
+        if self._yes:
+            return "approve" in question.allowed and not question.rule.needs_names
+        given = await self._runs.approvals(self._job, request)
+        return question.rule.admits(me) and not any(is_same_person(me, each.by) for each in given)
 
     async def _ask_while_open(self, request: Requested) -> None:
         asking = asyncio.create_task(ask(self._runs, self._out, self._job, request))

@@ -2,7 +2,7 @@
 
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 from zlib import crc32
@@ -10,8 +10,8 @@ from zlib import crc32
 from rich.text import Text
 
 from victor.cli.output import Output, line, lines
-from victor.journal.decisions import action_request
-from victor.journal.records import Requested
+from victor.journal.decisions import action_request, terms_of
+from victor.journal.records import Requested, Signature
 from victor.runs import RunRef
 from victor.streaming import wording
 from victor.streaming.actions import RenderAction
@@ -57,17 +57,21 @@ def diff_lines(text: str) -> Iterator[Text]:
         yield part
 
 
-def request_data(run: RunRef, request: Requested) -> dict[str, Any]:
+def request_data(
+    run: RunRef, request: Requested, approvals: Sequence[Signature] = ()
+) -> dict[str, Any]:
     place = {"run": run.id, "thread": run.thread}
-    return {**action_request(request), **place, "allowed": request.question.allowed}
+    return {**action_request(request, approvals), **place, "allowed": request.question.allowed}
 
 
-def request_lines(request: Requested) -> Iterator[Text]:
+def request_lines(request: Requested, approvals: Sequence[Signature] = ()) -> Iterator[Text]:
     """All of a request. Each line of a value has a margin, so none can pass for one of ours."""
     asked = Request.of(request)
     description, args = wording.particulars(asked)
     who, what = line(asked.member, "bold"), line(asked.name, "bold")
     yield Text.assemble(line(asked.id, "yellow"), "  ", who, f" {wording.wish(asked)} ", what)
+    if terms := terms_of(request, approvals):
+        yield line(terms, "yellow")
     for name, value in args.items():
         if isinstance(value, str) and "\n" in value:
             yield Text.assemble("  ", line(name, "dim"), ":")
@@ -179,7 +183,12 @@ def _told_of_team(action: RenderAction, run: RunState) -> tuple[str, str, str]:
         case "member_awaiting_approval":
             return "waits", "yellow", f"request {data['id']} about {data['name']}"
         case "request_closed":
-            return "answered", "yellow", f"request {data['id']}: {wording.decision(data['type'])}"
+            by = f" ({', '.join(data['by'])})" if "by" in data else ""
+            return (
+                "answered",
+                "yellow",
+                f"request {data['id']}: {wording.decision(data['type'])}{by}",
+            )
         case "grant":
             return (
                 "grant",

@@ -15,6 +15,7 @@ from victor.cli.output import Output, line
 from victor.errors import AnswerError
 from victor.journal.records import Question, Requested
 from victor.runs import RunRef, Runs
+from victor.runs.approver import login, signed
 
 _CHOICES = {"approve": "yes", "reject": "no", "edit": "edit", "respond": "respond"}
 
@@ -49,7 +50,7 @@ async def ask(runs: Runs, out: Output, run: RunRef, request: Requested) -> None:
     question = request.question
     choices = [word for kind, word in _CHOICES.items() if kind in question.allowed]
     choices += ["always"] if question.offered else []
-    out.say(Text(), *formatting.request_lines(request))
+    out.say(Text(), *formatting.request_lines(request, await runs.approvals(run, request)))
     if question.grants:
         out.say(line(f"Always allows, for this run: {', '.join(question.offered)}", "dim"))
     while True:
@@ -60,9 +61,9 @@ async def ask(runs: Runs, out: Output, run: RunRef, request: Requested) -> None:
         choice = next((word for word in choices if typed in (word, word[0])), None)
         try:
             if choice and (decision := await _decision(out, question, choice)):
-                await runs.answer(run, request.id, decision)
+                await runs.answer(run, request.id, signed(decision), via="prompt")
                 for name in question.offered if choice == "always" else ():
-                    await runs.grant(run, request.member, name)
+                    await runs.grant(run, request.member, name, by=login())
                 return
         except AnswerError as error:
             out.error(error)

@@ -172,6 +172,23 @@ def too_late(request: Requested, first: Decided) -> str:
     return f"{told}, {whose}." if whose else f"{told}."
 
 
+def terms_of(request: Requested, approvals: Sequence[Signature] = ()) -> str:
+    """What a person is told of a request's rule. It is empty for a plain "ask"."""
+    rule, told = request.question.rule, []
+    if request.escalates:
+        told.append(f"Escalated from request {request.escalates}.")
+    if rule.by:
+        told.append(f"Only for {', '.join(rule.by)}.")
+    if rule.approvals > 1:
+        told.append(f"Needs {rule.approvals} different people.")
+    if approvals:
+        told.append(f"Approved so far by {', '.join(each.by for each in approvals)}.")
+    if request.deadline is not None:
+        verb = "Expired" if request.is_overdue(time.time()) else "Expires"
+        told.append(f"{verb} at {moment(request.deadline)}.")
+    return " ".join(told)
+
+
 def moment(at: float, timespec: str = "seconds") -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec=timespec)
 

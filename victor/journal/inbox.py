@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec.structs import replace
 
 from victor.errors import AnswerError
+from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, numbered, page_name
 from victor.journal.plain import decode, encode
 from victor.journal.records import Data, Decided, Ordered, Requested, Sent, Signature
@@ -121,3 +122,9 @@ class Inbox:
             key = numbered(len(await self._pages.read(page)) + 1)
             if await self._pages.claim(page, key, value) == value:
                 return
+
+
+async def decision_on(journal: Journal, request: Requested) -> Decided | None:
+    """The one that counts, whether or not the run has taken it up."""
+    recorded = journal.get(Decided, request.key, request.id)
+    return recorded or await Inbox(journal.pages, journal.run).decision(request)

@@ -23,6 +23,7 @@ from victor.errors import Blocked, ConfigurationError, Rejected, StepFailed, Sto
 from victor.journal.encoding import Unstorable
 from victor.journal.plain import as_data, as_text, plain
 from victor.journal.records import CallEnded, Noted, Question
+from victor.journal.rules import Ask
 from victor.members.settings import MemberSettings
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
@@ -165,16 +166,17 @@ class MemberContext:
         function: Callable[..., Any],
         args: Mapping[str, Any] | None = None,
         *,
-        ask: bool = False,
+        ask: bool | Ask = False,
         idempotent: bool = False,
     ) -> Any:
         """Call `function(**args)` once, and return its result as plain data.
 
-        With `ask`, a person approves the call first. Raises `Rejected` or `StepFailed`.
+        With `ask`, a person approves the call first, under these conditions if it is an `Ask`.
+        Raises `Rejected` or `StepFailed`.
         """
 
         traits = traits_of(function)
-        policy = "ask" if ask else traits.policy
+        policy = ask if isinstance(ask, Ask) else "ask" if ask else traits.policy
         traits = replace(traits, idempotent=idempotent or traits.idempotent, policy=policy)
         make = partial(
             self._execute, function, Effect(name=key, args=as_data(args or {}), traits=traits)
@@ -182,13 +184,17 @@ class MemberContext:
         return self._wait(self._step(self._claim("step", key), key, make))
 
     def approve(
-        self, key: str, args: Mapping[str, Any] | None = None, description: str = ""
+        self,
+        key: str,
+        args: Mapping[str, Any] | None = None,
+        description: str = "",
+        *,
+        rule: Ask | None = None,
     ) -> Any:
-        """Return `args` as a person approved or edited them, or raise `Rejected`."""
+        """Return `args` as a person approved or edited them under `rule`, or raise `Rejected`."""
         allowed: Any = ("approve", "edit", "reject")
-        return self._wait(
-            self._ask(Question(key, as_data(args or {}), description, allowed=allowed))
-        )
+        question = Question(key, as_data(args or {}), description, allowed=allowed)
+        return self._wait(self._ask(question.under(rule or Ask())))
 
     def ask(self, key: str, question: str) -> Any:
         """Return a person's answer to `question`, or raise `Rejected`."""
@@ -239,6 +245,8 @@ class MemberContext:
 
     async def _ask(self, question: Question) -> Any:
         decision = await self._ctx.ask_person(self._claim("ask", question.name), question)
+        if decision.expired:
+            raise Rejected(f"Nobody answered {question.name} before its request expired.")
         if decision.type == "reject":
             reason = f" Reason: {decision.message}" if decision.message else ""
             raise Rejected(f"A person rejected {question.name}.{reason}")

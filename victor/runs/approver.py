@@ -32,13 +32,14 @@ class InteractiveApprover:
     """Keeps a run live while its requests wait, and spares local answers the inbox's poll."""
 
     def __init__(self) -> None:
-        self._waiting: dict[str, asyncio.Future[Mapping[str, Any]]] = {}
+        self._waiting: dict[str, asyncio.Future[Mapping[str, Any] | None]] = {}
+        self._deferred: set[str] = set()
 
     def attach(self, team: UnifiedTeamCoordinator) -> UnifiedTeamCoordinator:
         """A copy of `team` that waits here for whatever its own approver leaves open."""
         from victor.runtime.bridge import call_user
 
-        async def approve(request: ActionRequest) -> Mapping[str, Any]:
+        async def approve(request: ActionRequest) -> Mapping[str, Any] | None:
             decision: Mapping[str, Any] | None = None
             if team.approver:
                 decision = await call_user(team.approver, request)
@@ -48,13 +49,19 @@ class InteractiveApprover:
         attended.approver = approve
         return attended
 
-    def deliver(self, request: str, decision: Mapping[str, Any]) -> None:
+    def deliver(self, request: str, decision: Mapping[str, Any] | None) -> None:
         if (answer := self._waiting.get(request)) and not answer.done():
             answer.set_result(decision)
 
-    async def _wait(self, request: str) -> Mapping[str, Any]:
+    def defer(self, request: str) -> None:
+        self._deferred.add(request)
+        self.deliver(request, None)
+
+    async def _wait(self, request: str) -> Mapping[str, Any] | None:
         """The run cancels this when an answer reaches it another way."""
-        answer = self._waiting[request] = asyncio.Future[Mapping[str, Any]]()
+        if request in self._deferred:
+            return None
+        answer = self._waiting[request] = asyncio.Future[Mapping[str, Any] | None]()
         try:
             return await answer
         finally:

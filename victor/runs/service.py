@@ -6,25 +6,26 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from msgspec.structs import replace
 
 from victor.errors import AnswerError, ConfigurationError, RunBusyError
-from victor.journal.decisions import check_decision
-from victor.journal.inbox import StopRequest
+from victor.journal.decisions import check_decision, is_repeat, too_late
+from victor.journal.inbox import StopRequest, decision_on
 from victor.journal.journal import Journal
 from victor.journal.pages import page_name
-from victor.journal.records import RunEnded
+from victor.journal.records import Requested, RunEnded, Signature
 from victor.journal.steering import Message
 from victor.journal.superseding import refusal_of, supersede
 from victor.runs import steering
 from victor.runs.approver import InteractiveApprover
+from victor.runs.audit import audit_of
 from victor.runs.forks import records_for_fork
 from victor.runs.job import Job, RunRef, new_id, write_job
 from victor.runs.project import relocated
 from victor.runs.reader import RunReader
-from victor.runs.store import RunStore
+from victor.runs.store import Conditions, RunStore
 from victor.runs.turns import earlier_turns
 from victor.storage.locks import busy
 from victor.storage.runs import RunSummary
@@ -59,18 +60,62 @@ class Runs(RunReader):
 
         return Runs(store_on(saver))
 
-    async def answer(self, run: RunRef, request: str, decision: Mapping[str, Any]) -> None:
-        """Store a decision. A live run takes it up by itself, and any other on resuming."""
-        view = (await self.journal(run)).view
+    async def answer(
+        self, run: RunRef, request: str, decision: Mapping[str, Any], *, via: str = "api"
+    ) -> int:
+        """Store a decision. A live run takes it up by itself, and any other on resuming.
+
+        Args:
+            decision: Its `by` is recorded as it is given, so the caller vouches for the name.
+            via: What the answer came through, for the record.
+
+        Returns:
+            How many more people must approve. It is 0 once the request is decided.
+
+        Raises:
+            AnswerError: The decision does not fit the request or its rule, the request has
+                expired, or another answer counted. The message says whose.
+        """
+        journal, inbox = await self.journal(run), self._inbox(run)
+        view = journal.view
         if view.ended and view.ended.status == "superseded" and request in view.asked:
             raise AnswerError(refusal_of(request, run.id, view.ended.text))
-        if request not in view.requests:
-            why = "no longer waits" if request in view.asked else "is not one of its requests"
-            raise AnswerError(f"Run {run.id} took no answer, since {request!r} {why}.")
-        decided = check_decision(view.requests[request], decision)
-        if (first := await self._inbox(run).post(decided)) != decided:
-            raise AnswerError(f"Request {request} has been answered already, with {first.type!r}.")
+        if not (asked := view.asked.get(request)):
+            raise AnswerError(
+                f"Run {run.id} took no answer: {request!r} is not one of its requests."
+            )
+        first = await decision_on(journal, asked)
+        if request not in view.requests or (first and asked.is_overdue(time.time())):
+            whose = f" {too_late(asked, first)}" if first else ""
+            raise AnswerError(f"Run {run.id} took no answer: {request!r} no longer waits.{whose}")
+        own = check_decision(asked, decision, via)
+        if not (first := first or await inbox.offer(asked, own)):
+            return asked.question.rule.approvals - len(await inbox.approvals(asked))
+        is_same = (first.args, first.message) == (own.args, own.message)
+        if not (is_same and is_repeat(first, own.type, decision.get("by"))):
+            raise AnswerError(too_late(asked, first))
         self._approver.deliver(request, decision)
+        return 0
+
+    def defer(self, request: str) -> None:
+        """Have an attended run stop staying live for this request, which nobody here can answer."""
+        self._approver.defer(request)
+
+    async def audit(
+        self, run: RunRef | None = None, **conditions: Unpack[Conditions]
+    ) -> AsyncGenerator[dict[str, Any]]:
+        """Each request with its decision and its call's outcome, and each call that was denied.
+
+        It covers `run`, or else the runs that meet the conditions of `list`, the oldest first.
+        """
+        found = [await self.get(run)] if run else await self.list(**conditions)
+        for each in sorted(found, key=lambda each: each.created):
+            async for entry in audit_of(each, await self.journal(each)):
+                yield entry
+
+    async def approvals(self, run: RunRef, request: Requested) -> Sequence[Signature]:
+        """The approvals so far of a request that waits for several people."""
+        return await self._inbox(run).approvals(request)
 
     async def send(
         self, run: RunRef, text: str, *, to: str | None = None, interrupt: bool = False
@@ -105,9 +150,15 @@ class Runs(RunReader):
         """
         await steering.order(await self._known(run), "retry", member)
 
-    async def grant(self, run: RunRef, member: str, tool: str, on: bool = True) -> None:
-        """Approve, or stop approving, every call of `tool` by `member` in this run."""
-        await self._inbox(run).set_grant(member, tool, on)
+    async def grant(
+        self, run: RunRef, member: str, tool: str, on: bool = True, *, by: str = ""
+    ) -> None:
+        """Approve, or stop approving, every call of `tool` by `member` in this run.
+
+        The approvals are recorded as given `by` this person. A request whose rule names people,
+        or needs several, takes none.
+        """
+        await self._inbox(run).set_grant(member, tool, on, by)
 
     async def pause(self, run: RunRef) -> None:
         """Have a live run start nothing new, and leave once the steps under way are recorded."""

@@ -126,7 +126,11 @@ class EventProjector:
                 review |= {} if question.grants is None else {"grants": question.grants}
                 return "member_awaiting_approval", "", {**action_request(record), **review}
             case r.Decided():
-                return "request_closed", "", {"id": record.step, "type": record.type}
+                closed: dict[str, Any] = {
+                    "id": record.step,
+                    "type": "expired" if record.expired else record.type,
+                }
+                return "request_closed", "", closed | ({"by": record.names} if record.names else {})
             case r.Withdrawn():
                 return "request_closed", "", {"id": record.step, "type": "withdrawn"}
             case r.Noted() if record.event:

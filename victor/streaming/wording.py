@@ -48,6 +48,7 @@ _ANSWERS = {
     "reject": "rejected",
     "respond": "answered",
     "withdrawn": "withdrawn",
+    "expired": "expired",
 }
 
 
@@ -207,6 +208,10 @@ def answer(text: str) -> str:
     """`text`, or the words of the verdict that it is."""
     judged = verdict(text)
     return f"{judged.label.capitalize()}. {judged.feedback}".strip() if judged else text
+
+
+def still_needs(missing: int) -> str:
+    return f"Your approval is stored. The call needs {count(missing, 'more approval')}."
 
 
 def decision(type: str) -> str:

@@ -18,8 +18,8 @@ from victor.text import nearest, shorten
 
 T = TypeVar("T")
 
-_NEVER_BLANK = ("workspace", "agent", "team", "command")
-"""Taken as absent, these would turn isolation off, or put a model in the place of a check."""
+_NEVER_BLANK = ("workspace", "agent", "team", "command", "by", "approvals", "expires")
+"""Taken as absent, these would turn off isolation or a condition, or put a model for a check."""
 _EXPECTED = {
     "string_type": "text",
     "int_type": "a whole number",

@@ -15,6 +15,7 @@ from victor.calls.shell.rules import Pattern
 from victor.calls.traits import Toolset, Verdict, as_tool
 from victor.environment import is_secret
 from victor.errors import ConfigurationError
+from victor.journal.rules import Ask
 from victor.members.member import Member
 from victor.runtime.limits import Price
 from victor.teamfiles import spec
@@ -110,20 +111,41 @@ def tools_and_policy(check: Checker, member: Node, entries: dict[str, Node]) -> 
             check.report(node, f"The policy names {name!r}, not a tool of this member. {hint}")
         if isinstance(node.value, str) and split(node.value):
             policy[name] = check.python(node, "a function", callable)
-        elif isinstance(node.value, dict):
+        elif isinstance(node.value, dict) and not _has_conditions(node):
             policy[name] = _shell_rules(check, node)
         else:
-            policy[name] = check.choice(node, "rule", get_args(Verdict))
+            policy[name] = _rule(check, node)
     return {"tools": tools, "policy": policy}
 
 
-def _shell_rules(check: Checker, node: Node) -> dict[str, str | None]:
+def _shell_rules(check: Checker, node: Node) -> dict[str, str | Ask | None]:
     rules = {}
     for pattern, entry in node.children.items():
         with check.at(entry):
             Pattern(pattern)
-        rules[pattern] = check.choice(entry, "rule", get_args(Verdict))
+        rules[pattern] = _rule(check, entry)
     return rules
+
+
+def _has_conditions(node: Node) -> bool:
+    """With a plain rule as its value, `ask` would be the pattern of a command."""
+    return "ask" in node.children and isinstance(node.at("ask").value, dict)
+
+
+def _rule(check: Checker, node: Node) -> str | Ask | None:
+    if _has_conditions(node):
+        return conditions(check, check.valid(spec.Ask, node)["ask"])
+    return check.choice(node, "rule", get_args(Verdict))
+
+
+def conditions(check: Checker, node: Node) -> Ask | None:
+    before = len(check.problems)
+    options = {key: entry.value for key, entry in check.given(spec.Conditions, node).items()}
+    if "escalate" in options:
+        options["escalate"] = conditions(check, node.at("escalate"))
+    with check.at(node):
+        return Ask(**options) if len(check.problems) == before else None
+    return None
 
 
 def _tools(check: Checker, node: Node) -> list[Any]:

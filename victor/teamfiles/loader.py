@@ -17,6 +17,7 @@ from victor.runtime.limits import Limits, Price
 from victor.teamfiles import document, equipment, spec
 from victor.teamfiles.checker import Checker
 from victor.teamfiles.document import Node
+from victor.teamfiles.notifying import Notify
 from victor.teamfiles.problems import TeamFileError
 from victor.teamfiles.references import existing, located, split
 from victor.teams.nesting import DEEPEST
@@ -91,6 +92,8 @@ class Loader:
             options["limits"] = check.build(Limits, limits)
         if workspace := entries.get("workspace"):
             options["workspace"] = self._workspace(workspace, around)
+        if notify := entries.get("notify"):
+            options["on_request"] = self._notify(notify)
         if model := entries.get("model"):
             around = replace(around, model=equipment.model_settings(check, model))
         around = replace(around, isolated=around.isolated or bool(options.get("workspace")))
@@ -141,6 +144,16 @@ class Loader:
             self._check.report(node, "A nested team is isolated only if the outermost team is.")
         return workspace if around.level == 1 else None
 
+    def _notify(self, node: Node) -> Notify | None:
+        if isinstance(node.value, dict):
+            return self._check.build(Notify, node)
+        with self._check.at(node):
+            if not isinstance(node.value, bool):
+                # The value is not repeated here, since it may be a URL with its secret.
+                raise ConfigurationError("Put the URL in APPRISE_URLS, and write `notify: true`.")
+            return Notify() if node.value else None
+        return None
+
     def _member(self, node: Node, around: _Around) -> Member | None:
         check, before = self._check, len(self._check.problems)
         self._members += 1
@@ -187,6 +200,8 @@ class Loader:
             return {"agent": self._agent(entry)}
         if kind == "command":
             settings = _values(entries, *_KEYS_OF_KIND[kind], "timeout")
+            if not isinstance(settings.get("ask", True), bool):
+                settings["ask"] = equipment.conditions(check, entries["ask"])
             with check.at(entry):
                 return {"agent": command_agent(entry.value, **settings), "timeout": None}
         elif kind == "team":

@@ -10,7 +10,7 @@ import json
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Optional, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -22,6 +22,7 @@ from victor.formations import BUILT_IN
 from victor.portfolio.formation import Portfolio
 from victor.portfolio.requests import Approach
 from victor.runtime.limits import Limits, Price
+from victor.teamfiles.notifying import Notify
 from victor.tools import MCPServer
 from victor.workspaces.isolation import WorkspaceIsolation
 
@@ -118,6 +119,25 @@ class Tool(Spec):
     """read_skill, for the skills in these folders in place of the usual ones."""
 
 
+class Conditions(Spec):
+    """Who must approve a call, and by when."""
+
+    by: list[str] | None = None
+    """The names of those who may answer. The command and the TUI give a person's login."""
+    approvals: Annotated[int, Field(ge=1)] = 1
+    """How many different people must approve."""
+    expires: Seconds | None = None
+    """The seconds after which the request is rejected, or escalated."""
+    escalate: Annotated[Any, part(Optional["Conditions"])] = None
+    """The conditions of a new request that takes the place of the expired one."""
+
+
+class Ask(Spec):
+    """The rule ask, with conditions."""
+
+    ask: Annotated[Any, part(Conditions)]
+
+
 class Member(Spec):
     """A model with tools, unless it has one of agent, team and command."""
 
@@ -128,7 +148,7 @@ class Member(Spec):
     model: Annotated[Any, part(str, Model)] = None
     tools: list[Annotated[Any, part(str, Tool)]] = []
     """A built-in tool such as read_file, git_diff or shell, or file.py:object."""
-    policy: dict[str, Annotated[Any, part(Verdict, Reference, dict[str, Verdict])]] = {}
+    policy: dict[str, Annotated[Any, part(Verdict, Ask, Reference, dict[str, Verdict | Ask])]] = {}
     """By tool name, or * for all others. The shell also takes a rule for each command pattern."""
     output: Reference | None = None
     """A Pydantic model that the answer must fit."""
@@ -147,8 +167,8 @@ class Member(Spec):
     """A nested team, or its file."""
     command: str | None = None
     """A shell command. As a critic, it accepts on exit code 0."""
-    ask: bool = True
-    """Whether a person approves the command first."""
+    ask: Annotated[Any, part(bool, Conditions)] = True
+    """Whether a person approves the command first, or on which conditions."""
     sandbox: bool = False
     """Run the command unasked in the sandbox, and ask where there is none."""
     allow_failure: bool = False
@@ -169,6 +189,8 @@ class Team(Spec):
     limits: Annotated[Any, part(options_of(Limits))] = None
     workspace: Annotated[Any, part(Literal[WORKSPACES], options_of(WorkspaceIsolation))] = None
     """With isolated, or with settings, each member works on its own copy of the project."""
+    notify: Annotated[Any, part(bool, options_of(Notify))] = None
+    """Tell people of each request, through the Apprise URLs in APPRISE_URLS or in url_env."""
 
 
 class _Plain(GenerateJsonSchema):

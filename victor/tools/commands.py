@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
 from victor.calls.current import running
-from victor.calls.traits import Args, Traits, Verdict, as_tool, declared
+from victor.calls.traits import Args, Ruling, Traits, as_tool, declared
 from victor.environment import command_environment
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on, in_thread
@@ -66,7 +66,7 @@ def shell_tool(root: Root = None, timeout: float = 120) -> BaseTool:
     return working_in(root, declared(as_tool(tool), command_traits("ask", root)))
 
 
-def command_traits(policy: Verdict, root: Root = None) -> Traits:
+def command_traits(policy: Ruling, root: Root = None) -> Traits:
     """The traits of a tool or step that gives its argument `command` to `run_command`."""
 
     def obstacle(args: Args, config: RunnableConfig) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 from victor.calls.traits import declared
 from victor.errors import ConfigurationError, StepFailed
 from victor.journal.records import SHELL
+from victor.journal.rules import Ask
 from victor.members.function import MemberContext
 from victor.runtime.assignment import Refusal
 from victor.runtime.signals import Failure
@@ -22,7 +23,7 @@ _REASON = 3000
 def command_agent(
     command: str,
     *,
-    ask: bool = True,
+    ask: bool | Ask = True,
     sandbox: bool = False,
     allow_failure: bool = False,
     timeout: float = 600,
@@ -33,16 +34,21 @@ def command_agent(
 
     Args:
         ask: Whether a person approves the command first, since it may run code that a model wrote.
+            An `Ask` also says who, and by when.
         sandbox: Run it unasked in the sandbox. Where there is none it asks, whatever `ask` says.
         allow_failure: Answer with the output whatever the exit code, for a later member to read.
         timeout: Seconds after which the command is stopped.
 
     Raises:
-        ConfigurationError: The command is empty.
+        ConfigurationError: The command is empty, or it is to run both unasked and under an `Ask`.
     """
     if not command.strip():
         raise ConfigurationError("A command must be given: an empty one would accept any work.")
-    traits = command_traits("sandbox" if sandbox else "ask" if ask else "allow")
+    if isinstance(ask, Ask) and sandbox:
+        raise ConfigurationError("With sandbox, the command would run unasked. Drop it, or ask.")
+    traits = command_traits(
+        ask if isinstance(ask, Ask) else "sandbox" if sandbox else "ask" if ask else "allow"
+    )
 
     async def agent(task: Any, context: MemberContext) -> Any:
         wanted = context.assignment.output

@@ -14,6 +14,7 @@ from textual.widgets import Static, TextArea
 
 from victor.errors import VictorError
 from victor.journal.decisions import check_decision
+from victor.runs.approver import signed
 from victor.streaming.entries import Request
 from victor.streaming.lanes import RunState
 from victor.streaming.visible import visible
@@ -200,7 +201,7 @@ class ApprovalModal(ModalScreen[None]):
         if request not in self._state.requests.values():
             return
         try:
-            check_decision(request.record, decision)
+            check_decision(request.record, signed(decision), "tui")
             await self._answer(request, decision)
             if always and self._grant:
                 await self._grant(request)

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
+from victor.journal.decisions import terms_of
 from victor.streaming import wording
 from victor.streaming.entries import Request
 from victor.streaming.visible import visible
@@ -39,6 +40,8 @@ def body(request: Request) -> Iterator[RenderableType]:
     if reason := look.flat(request.reason):
         # Cut short, so that a wordy model cannot push the call itself out of sight.
         yield from (Aside("» ", reason, f"italic {MUTED}", 2), Gap())
+    if terms := terms_of(request.record):
+        yield from (Aside("", terms, "yellow"), Gap())
     description, args = wording.particulars(request)
     if request.kind == "outcome_unknown":
         # Its first line lists the decisions, for which there are keys here.

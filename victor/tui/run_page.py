@@ -11,7 +11,9 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Static
 
-from victor.errors import ConfigurationError
+from victor.errors import AnswerError, ConfigurationError
+from victor.runs.approver import signed
+from victor.streaming import wording
 from victor.streaming.entries import Request
 from victor.tui import composer, look
 from victor.tui.approval import ApprovalModal
@@ -153,7 +155,9 @@ class RunPage(Page):
             self.action_requests()
 
     async def _answer(self, request: Request, decision: dict[str, Any]) -> None:
-        await self.runs.answer(self.run, request.id, decision)
+        if missing := await self.runs.answer(self.run, request.id, signed(decision), via="tui"):
+            # The dialog shows this, and keeps the request open.
+            raise AnswerError(wording.still_needs(missing))
         if self.state.status in ("waiting", "crashed"):
             self.action_do("resume")
 

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 from victor.runs import RunRef, Runs
+from victor.runs.approver import login
 from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
 
@@ -54,7 +55,7 @@ class Session:
         await self._read_messages()
 
     async def set_grant(self, member: str, tool: str, on: bool) -> None:
-        await self.runs.grant(self.run, member, tool, on)
+        await self.runs.grant(self.run, member, tool, on, by=login())
         self.state.grants = await self.runs.grants(self.run)
 
     async def _follow(self) -> None:
