@@ -134,9 +134,6 @@ class _Asker:
     description: str = ""
     timeout: float | None = None
 
-    def fingerprint(self, assignment: Assignment) -> tuple[str, ...]:
-        return ()
-
     async def work(self, ctx: AssignmentContext, assignment: Assignment) -> str:
         decided = await ctx.ask_person("", self.question)
         is_approved = decided.type == "approve"

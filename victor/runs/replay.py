@@ -17,7 +17,7 @@ from victor.journal import records as r
 from victor.journal.journal import Journal
 from victor.members.member import Member
 from victor.runs.job import read_job
-from victor.runtime.assignment import Assignment, AssignmentHook, Participant, Refusal, render
+from victor.runtime.assignment import Assignment, AssignmentHook, Refusal, fingerprint_of, render
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits
@@ -162,7 +162,7 @@ class _Checker(AssignmentHook):
     def _in_assignment(
         self, started: r.MemberStarted, ctx: AssignmentContext, assignment: Assignment
     ) -> Iterator[str]:
-        now = cast(Participant, ctx.member).fingerprint(assignment)
+        now = fingerprint_of(ctx.member, assignment)
         for what, was, is_now in zip(_GIVEN, started.given, now, strict=False):
             if was != is_now and (self._knows_input or what != _GIVEN[0]):
                 yield f"it would be given {what}"

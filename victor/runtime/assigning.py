@@ -6,7 +6,7 @@ from functools import partial
 from victor.errors import StoreError, TeamChangedError
 from victor.journal.records import MemberEnded, MemberStarted, Noted
 from victor.journal.steering import ACCEPTED
-from victor.runtime.assignment import Assignment, Participant, Result, render
+from victor.runtime.assignment import Assignment, Participant, Result, fingerprint_of, render
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.signals import (
     Dismissed,
@@ -36,7 +36,7 @@ async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Ass
             raise MemberFailed(ctx.path, ctx.key, ended.text or "", ended.cause)
         is_open = ctx.key in ctx.journal.view.steering.at_work
         if not is_open and (ended is None or ended.status == "failed"):
-            await _start(ctx, member, assignment)
+            await _start(ctx, assignment)
         return await _work(ctx, member, assignment)
     finally:
         scopes.pop(ctx.key, None)
@@ -60,10 +60,10 @@ async def _rebuild_transcript(
             await member.work(ctx, assignment)
 
 
-async def _start(ctx: AssignmentContext, member: Participant, assignment: Assignment) -> None:
+async def _start(ctx: AssignmentContext, assignment: Assignment) -> None:
     await ctx.begin()
     brief = shorten(ctx.run.screen(render(assignment.task)), _BRIEF)
-    labels, given = dict(assignment.labels), member.fingerprint(assignment)
+    labels, given = dict(assignment.labels), fingerprint_of(ctx.member, assignment)
     started = MemberStarted(key=ctx.key, member=ctx.path, brief=brief, labels=labels, given=given)
     ctx.journal.append(started)
 

@@ -120,11 +120,13 @@ class Participant(Assignee, Protocol):
     @property
     def description(self) -> str: ...
 
-    def fingerprint(self, assignment: Assignment) -> tuple[str, ...]:
-        """Digests of its prompt, its instructions and its tools, as far as it has them."""
-
     async def work(self, ctx: AssignmentContext, assignment: Assignment) -> Any:
         """Carry the assignment out. Called again on each replay, when it must cost nothing."""
+
+
+def fingerprint_of(member: Assignee, assignment: Assignment) -> tuple[str, ...]:
+    """Digests of its prompt, instructions and tools. A formation's own participant has none."""
+    return member.fingerprint(assignment) if hasattr(member, "fingerprint") else ()
 
 
 class AssignmentHook:
