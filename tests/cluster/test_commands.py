@@ -13,7 +13,7 @@ from tests.cluster.conftest import PASSWORD
 from victor.cli import main
 from victor.cluster.runs import ClusterRuns
 from victor.runs import Runs
-from victor.runs.compare import run_trials
+from victor.runs.compare import Entrant, run_trials
 from victor.tui.app import VictorApp
 
 
@@ -117,7 +117,8 @@ async def test_a_trial_is_timed_by_its_own_events_and_not_by_their_arrival(clust
     await cluster.worker("killer")
     cluster.open()
     cases = [{"task": "Go.", "expect": "survived"}]
-    [trial] = [trial async for trial in run_trials(cluster.runs, ["teams.py:killer"], cases, {})]
+    entrants = [Entrant("teams.py:killer")]
+    [trial] = [trial async for trial in run_trials(cluster.runs, entrants, cases, {})]
     first, *_, last = await cluster.runs.history(await cluster.runs.find(trial.run))
     assert (trial.passed, trial.seconds) == (True, last.at - first.at)
 

@@ -95,7 +95,8 @@ async def test_a_fork_can_keep_what_a_function_member_returned(runs):
 
     fork = await runs.fork(job, 1, instructions={"parrot": "Shout."})
 
-    assert (await drive(runs, fork)).text == "Shout. | Released."
+    said = (await drive(runs, fork)).text
+    assert (said.partition("\n")[0], said.rpartition(" | ")[2]) == ("Shout.", "Released.")
     assert len(logged("watched")) == 1
 
 

@@ -36,7 +36,7 @@ async def test_a_fork_at_any_step_does_exactly_the_rest(formation):
         answer, rest = await runs.finish(fork)
 
         later = steps[at:]
-        calls = [step for step in later if step.kind == "call" and "delegate" not in step.text]
+        calls = [s for s in later if s.kind == "call" and s.text.startswith(("act", "gated"))]
         assert answer == expected
         assert rest.count("model").total() == sum(step.kind == "reply" for step in later)
         assert rest.count("effect").total() == len(calls)

@@ -172,7 +172,7 @@ def test_a_failed_members_work_is_kept_apart(folder):
 
     assert (changes.unfinished, changes.apply(force=True)) == (["y"], ["x"])
     assert not changes.is_merged()
-    assert changes.apply("y") == ["y"]
+    assert changes.apply("y", force=True) == ["y"]
     assert changes.is_merged()
 
 

@@ -158,6 +158,7 @@ def _scripted(scripts: Mapping[str, Sequence[Line]]) -> ScriptedModel:
             if message.type == "human" and task in message.text
         )
         line = script[sum(message.type == "ai" for message in messages[start:])]
-        return line(messages[-1].text) if callable(line) else line
+        result = messages[-1].text.partition("\n\n[Call ids: ")[0]
+        return line(result) if callable(line) else line
 
     return ScriptedModel.always(reply, delay=SECONDS_PER_WORD)
