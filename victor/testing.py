@@ -57,7 +57,7 @@ def replay(
     run: str = "",
     thread_id: str | None = None,
 ) -> Replay:
-    """The blocking form of `areplay`."""
+    """The blocking form of `areplay`, with the same arguments and errors."""
     from victor.runtime.bridge import block_on
 
     return block_on(areplay(team, checkpointer, run=run, thread_id=thread_id))

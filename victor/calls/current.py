@@ -10,14 +10,19 @@ from victor.journal.records import Question
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """The tool call or step that is running."""
+    """The tool call or step that is running.
+
+    Attributes:
+        idempotency_key: The same for every attempt at this call, and for no other call.
+        member: The path of the member that makes it.
+        attempt: Which attempt this is, from 1.
+        approved: By name, the arguments approved for each `MemberApprovalPause` that it raised.
+    """
 
     idempotency_key: str
-    """The same for every attempt at this call, and for no other call."""
     member: str
     attempt: int
     approved: Mapping[str, dict[str, Any]]
-    """By name, the arguments approved for each `MemberApprovalPause` that this call raised."""
     shown: Question | None = None
     """What the person who approved this call saw."""
     responses: Sequence[tuple[Question, Any]] = ()
@@ -32,7 +37,11 @@ ask_in_place: ContextVar[Callable[[Any], Awaitable[Any]]] = ContextVar("victor_a
 
 
 def current_call() -> Call:
-    """The call in which this code runs."""
+    """Return the tool call or step in which this code runs.
+
+    Raises:
+        RuntimeError: The code runs outside a team's tool or step.
+    """
     try:
         return running.get()
     except LookupError:

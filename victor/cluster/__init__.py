@@ -16,7 +16,18 @@ __all__ = ["open_runs"]
 
 @asynccontextmanager
 async def open_runs(url: str) -> AsyncIterator[ClusterRuns]:
-    """The runs in the database at `url`, whose tables are created or migrated if need be."""
+    """Open the runs of a cluster, for `async with`. The tables are created or migrated if need be.
+
+    Args:
+        url: The database, as `postgresql://user@host/name`.
+
+    Yields:
+        A `Runs` whose jobs are driven by workers.
+
+    Raises:
+        ConfigurationError: The URL is malformed, or the extra is not installed.
+        StoreError: The database cannot be reached, or is of a newer Victor.
+    """
     require_driver()
     from victor.cluster.runs import ClusterRuns
     from victor.postgres.address import Address

@@ -36,6 +36,8 @@ __all__ = [
 
 
 class TeamFormation(StrEnum):
+    """Names for the built-in formations with their default options. A plain string works too."""
+
     SEQUENTIAL = auto()
     PIPELINE = auto()
     PARALLEL = auto()

@@ -40,7 +40,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Formation:
-    """Subclass this for a formation with options. One object serves many runs at once."""
+    """The base of every formation. Subclass it, as a frozen dataclass, for one with options.
+
+    One object serves many runs at once, so keep a run's state in `run`'s own variables.
+
+    Attributes:
+        takes_items: Whether the team reads `items` from the graph's state.
+    """
 
     takes_items: ClassVar[bool] = False
 
@@ -49,18 +55,42 @@ class Formation:
         return type(self).__name__.lower()
 
     def roles(self, members: Sequence[str]) -> dict[str, str]:
-        """Who plays each named part, which must not change while a run is unfinished.
+        """Check the members, and name who plays each part. The parts cannot change during a run.
 
-        Raises `ConfigurationError` if these members do not fit the formation.
+        Args:
+            members: The members' ids, in order.
+
+        Returns:
+            By part, such as "critic", the id of its member.
+
+        Raises:
+            ConfigurationError: These members do not fit the formation.
         """
         return {}
 
     def allows(self, change: Change) -> bool:
-        """Whether a run takes the same recorded steps after this change of its members."""
+        """Whether an unfinished run takes the same recorded steps after its members have changed.
+
+        By default it does not, and the run is refused with `TeamChangedError`.
+
+        Args:
+            change: The members' ids as they were (`old`) and are (`new`), and those that have
+                `started`.
+        """
         return False
 
     async def run(self, team: RunContext) -> Any:
-        """Return the team's answer: text, plain data, a Pydantic model, or a member's `Result`."""
+        """Do the task. Each resume calls this again, so it must take the same path each time.
+
+        Args:
+            team: The task, the members, and the means to give them work.
+
+        Returns:
+            The team's answer: text, plain data, a Pydantic model, or a member's `Result`.
+
+        Raises:
+            Unresolved: The members' work gives no answer.
+        """
         raise NotImplementedError
 
 

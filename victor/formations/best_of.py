@@ -32,14 +32,21 @@ _TESTING = Briefing(
 
 @dataclass(frozen=True, kw_only=True)
 class BestOf(Formation):
-    """All members but the judge and the critic solve the task. Only the winner's files count."""
+    """All members but the judge and the critic solve the task apart, and the judge picks one.
+
+    Only the winner's answer and files count. If no candidate passes, the team ends as
+    `not_accepted`.
+
+    Args:
+        judge: The id of the member who picks among the candidates that pass. By default, the last
+            member that is not the critic.
+        critic: The id of a member who accepts or refuses each candidate, and sees its files.
+        check: A function of a candidate, as in `Reflection`. False or a reason refuses it.
+    """
 
     judge: str | None = None
-    """Picks among the candidates that pass. By default, the last member that is not the critic."""
     critic: str | None = None
-    """Accepts or refuses each candidate, with its files in front of it."""
     check: Callable[..., Any] | None = None
-    """Given a candidate, as in `Reflection`: False or a reason refuses it."""
 
     def roles(self, members: Sequence[str]) -> dict[str, str]:
         critic = {"critic": require_member("critic", self.critic, members)} if self.critic else {}

@@ -45,12 +45,23 @@ def loosely(answer: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Consensus(Formation):
+    """Members answer alone, then vote on the answers until enough of them agree.
+
+    Without a winner, the team ends as `no_consensus`.
+
+    Args:
+        quorum: The votes that an answer needs. By default, a strict majority of the members.
+        rounds: The most rounds. The first is of answers, and the others are of ballots.
+        key: A function of an answer. Answers with equal keys count as one. The default ignores
+            thinking, case, spacing, closing punctuation, and quotes or emphasis around the whole.
+
+    Raises:
+        ConfigurationError: `quorum` or `rounds` is less than 1.
+    """
+
     quorum: int | None = None
-    """The votes that an answer needs. By default, a strict majority of the members."""
     rounds: int = 3
-    """The first round is of answers, and the others are of ballots."""
     key: Callable[[Any], Any] = loosely
-    """Answers with equal keys count as one."""
 
     def __post_init__(self) -> None:
         require_number("rounds", self.rounds, 1)

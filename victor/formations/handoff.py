@@ -29,10 +29,20 @@ class HandOff(BaseModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Handoff(Formation):
+    """One member has the conversation, and may pass it to another with the tool `hand_off`.
+
+    Whoever has it last gives the answer, and keeps it for the next turn.
+
+    Args:
+        start: The id of the member who has it in a new conversation, by default the first.
+        max_passes: The most passes in one turn. Whoever has it after that many must answer.
+
+    Raises:
+        ConfigurationError: `max_passes` is less than 1.
+    """
+
     start: str | None = None
-    """Who has the floor when a conversation begins. The first member, unless named."""
     max_passes: int = 4
-    """In one turn. Whoever has the floor after that many must answer."""
 
     def __post_init__(self) -> None:
         require_number("max_passes", self.max_passes, 1)

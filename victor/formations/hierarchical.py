@@ -17,11 +17,21 @@ from victor.runtime.signals import MemberFailed, Unresolved
 
 @dataclass(frozen=True, kw_only=True)
 class Hierarchical(Formation):
+    """A supervisor hands parts of the task to the other members, and gives the answer.
+
+    Args:
+        supervisor: Its id, by default the first member's. It cannot be a graph or a team.
+        max_batch: The most assignments in one batch, and the most members at work at once.
+        reviewers: The ids of members who must each accept the answer, and the work as it finally
+            stands. A resume cannot change them.
+
+    Raises:
+        ConfigurationError: `max_batch` is less than 1, or `reviewers` is not a list.
+    """
+
     supervisor: str | None = None
-    """The first member, unless named."""
     max_batch: int = 3
     reviewers: Sequence[str] = ()
-    """Members who must each accept the answer, and the work as it finally stands."""
 
     def __post_init__(self) -> None:
         require_number("max_batch", self.max_batch, 1)

@@ -17,12 +17,23 @@ from victor.runtime.signals import MemberFailed
 
 @dataclass(frozen=True, kw_only=True)
 class Parallel(Formation):
+    """All members work at once, and none sees another's work.
+
+    Given `items`, it deals them out to the members in turn. The answer is every output, or else the
+    aggregator's.
+
+    Args:
+        aggregator: The id of a member who combines the others' outputs.
+        min_successes: How many outputs are enough to go on with. By default, all are needed.
+
+    Raises:
+        ConfigurationError: `min_successes` is less than 1.
+    """
+
     takes_items: ClassVar[bool] = True
 
     aggregator: str | None = None
-    """The member who combines the others' outputs."""
     min_successes: int | None = None
-    """How many outputs are enough to go on with. By default, all are needed."""
 
     def __post_init__(self) -> None:
         if self.min_successes is not None:

@@ -12,13 +12,18 @@ from victor.runtime.context import RunContext, runtime_of
 
 @dataclass(frozen=True, kw_only=True)
 class Pipeline(Formation):
+    """Each member works on the output of the one before. The answer is the last one's output.
+
+    Given `items`, it takes each item through every stage, and the stages overlap.
+
+    Args:
+        share_task: Whether later stages are told the team's task beside their input. By default
+            they are, up to the first function, which may be there to keep something from them.
+    """
+
     takes_items: ClassVar[bool] = True
 
     share_task: bool | None = None
-    """Whether later stages are told the team's task beside their input.
-
-    By default they are, up to the first function, which may be there to keep something from them.
-    """
 
     def allows(self, change: Change) -> bool:
         return change.keeps_stages

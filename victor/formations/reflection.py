@@ -35,14 +35,26 @@ class Verdict(BaseModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Reflection(Formation):
+    """One member drafts and another judges, until a draft is accepted. That is the answer.
+
+    If none is, the team ends as `not_accepted`.
+
+    Args:
+        generator: The id of the member who drafts, by default the first.
+        critic: The id of the member who answers with a `Verdict`, by default the other one.
+        max_drafts: The most drafts.
+        check: A function of a draft that overrules the critic, or stands in for one. True accepts,
+            False or a reason refuses, and None lets the verdict stand. If it has a parameter
+            `workspace`, that is the folder with the draft's files. It must be safe to run again.
+
+    Raises:
+        ConfigurationError: `max_drafts` is less than 1.
+    """
+
     generator: str | None = None
     critic: str | None = None
     max_drafts: int = 3
     check: Callable[..., Any] | None = None
-    """Given a draft: True accepts, False or a reason refuses, None leaves it to the critic.
-
-    If it has a parameter `workspace`, that is the folder which holds the draft's files.
-    """
 
     def __post_init__(self) -> None:
         require_number("max_drafts", self.max_drafts, 1)

@@ -10,6 +10,11 @@ from victor.runtime.context import RunContext
 
 @dataclass(frozen=True)
 class Sequential(Formation):
+    """Members work one after another. Each gets the task and all earlier outputs.
+
+    The answer is every output, under its member's id.
+    """
+
     def allows(self, change: Change) -> bool:
         return change.keeps_stages
 

@@ -82,7 +82,39 @@ class Team(Adapter, Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Member(MemberSettings):
-    """A chat `model` with tools, or else an `agent`: a function, graph, team or coding agent."""
+    """A member of a team: a chat `model` with tools, or else an `agent`.
+
+    Args:
+        id: Its name in the team: up to 64 letters, digits, spaces, `_`, `.` and `-`.
+        model: A LangChain chat model, or `"provider:model"`. With `tools`, it needs `bind_tools`.
+        instructions: The system prompt, or a function that makes it from the graph's runtime
+            context.
+        tools: LangChain tools, plain functions, built-in tools, MCP servers, or a provider's own
+            tools as dicts.
+        middleware: LangChain `AgentMiddleware`, the first outermost.
+        policy: By tool name, or `"*"` for all others: "allow", "ask", an `Ask`, "deny", or a
+            function of the call's arguments that returns one of those. The shell also takes
+            "sandbox", and a mapping from patterns of commands to rules.
+        output: A Pydantic model class for the answer.
+        timeout: Seconds of work on one assignment. Queueing and waiting for a person do not count.
+        description: What the other members, such as a supervisor, are told about this one.
+        price: What its model charges, in place of the listed price.
+        context_tokens: The size of the model's context. By default its profile's, or else 128,000.
+        working_tokens: The size past which its requests are compacted. By default 80,000, or 60% of
+            a smaller context.
+        max_repeats: It is stopped once a call has given the same result this often, by default 5
+            times.
+        cache: How long a provider is asked to cache its prompts: "5m" by default. False is never.
+        model_options: For a model that is named by a string, its client's options, such as
+            `base_url` and `temperature`. `api_key_env` names the variable that holds the key.
+            Without it, a custom address gets no key.
+        agent: In place of `model`: a function of `(task)` or `(task, ctx)`, a compiled graph,
+            another team, or a `CodingAgent`.
+
+    Raises:
+        ConfigurationError: There is not exactly one of `model` and `agent`, a value is invalid, a
+            rule names no tool, or an option would have no effect on this kind of member.
+    """
 
     adapter: Adapter = field(init=False, repr=False)
 

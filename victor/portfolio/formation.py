@@ -29,36 +29,46 @@ _CALLS_WITHOUT_LIMIT = 200
 class Portfolio(Formation):
     """Teams own competing approaches, and regroup on evidence until an answer is verified.
 
-    Options that cannot work together raise `ConfigurationError`.
+    Args:
+        acceptance: What an answer must meet. Changing it for a resumed run changes that run's goal.
+        charters: The first teams, each a mapping with at least `team` and `approach`. By default
+            each member is a team, with its description as the approach.
+        verifier: The id of the member that judges findings. Give this, `check` or both.
+        check: A function of an answer's text. It returns True, False, a reason to refuse, or None
+            to leave it to the verifier. It must be safe to run again.
+        decider: Who decides on changes and unclear overlaps: a member's id, a function that returns
+            as `check` does, or by default a person.
+        adaptive: Whether teams may propose to regroup. If not, the first teams last the whole run.
+        blind: Whether the verifier goes without a finding's author, method, reasoning and sources.
+        sealed: Whether findings are held back from a team until it has made one itself and has no
+            work running.
+        intents: Whether teams declare their work with `declare_work`, so that none repeats it.
+        sharing: Whether findings reach other teams.
+        budget: Model calls for all teams together. By default, what the judges leave of
+            `Limits.max_model_calls`.
+        max_teams: The most teams at one time.
+        reserve: How many approaches stay open unless a verified finding rules them out.
+        lease: Seconds of the run's working time for which a claim on work cannot be challenged.
+
+    Raises:
+        ConfigurationError: `acceptance` is empty, there is neither a `verifier` nor a `check`, or a
+            number is out of range.
     """
 
     acceptance: str
-    """What an answer must meet. Changing it for a resumed run changes that run's goal."""
     charters: Sequence[Mapping[str, Any]] = ()
-    """The first teams, each with the fields of `Approach`. By default, one for each member."""
     verifier: str | None = None
-    """The member that judges findings."""
     check: Callable[..., Any] | None = None
-    """Given an answer, returns True, False, a reason to refuse, or None to let the verifier."""
     decider: str | Callable[[dict[str, Any]], Any] | None = None
-    """A member, a function that returns as `check` does, or by default a person."""
     adaptive: bool = True
-    """Whether teams may propose to regroup."""
     blind: bool = True
-    """Whether the verifier goes without a finding's author, method, reasoning and sources."""
     sealed: bool = False
-    """Whether findings are held back from a team until it has results of its own."""
     intents: bool = True
-    """Whether teams declare their work, so that others do not repeat it."""
     sharing: bool = True
-    """Whether findings reach other teams."""
     budget: int | None = None
-    """Model calls for all teams. By default, what the judges leave of `Limits.max_model_calls`."""
     max_teams: int = 6
     reserve: int = 2
-    """How many approaches stay open unless a verified finding rules them out."""
     lease: float = 600.0
-    """Seconds of working time for which a claim on work cannot be challenged."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.acceptance, str) or not self.acceptance.strip():

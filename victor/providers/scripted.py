@@ -29,7 +29,12 @@ class ScriptError(AssertionError):
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call that the model makes. Build one with `call`."""
+    """A tool call that the model makes. Build one with `call`.
+
+    Attributes:
+        name: The tool's name.
+        args: Its arguments.
+    """
 
     name: str
     args: dict[str, Any]
@@ -37,7 +42,12 @@ class Call:
 
 @dataclass(frozen=True)
 class Request:
-    """What the model was sent: the messages, and the names of the tools on offer."""
+    """What the model was sent.
+
+    Attributes:
+        messages: The messages, the system prompt included.
+        tools: The names of the tools on offer.
+    """
 
     messages: list[BaseMessage]
     tools: list[str]
@@ -48,7 +58,12 @@ Step: TypeAlias = _Reply | Callable[[list[BaseMessage]], "Step | Awaitable[Step]
 
 
 def call(tool: str, /, **args: Any) -> Call:
-    """A step that calls `tool`. Put several in a list to make them in one turn."""
+    """Make a step that calls a tool. Put several in a list to make them in one turn.
+
+    Args:
+        tool: The tool's name.
+        **args: Its arguments, which must be fit for JSON.
+    """
     return Call(tool, args)
 
 
@@ -78,15 +93,20 @@ class _Script:
 
 
 class ScriptedModel(BaseChatModel):
-    """A chat model that replies with its steps, one per call, and fails on an extra call.
+    """A chat model that replies with its steps, one per call. An extra call raises `ScriptError`.
 
-    A step is a string, an `AIMessage`, a `call(...)` or a list of them, a dict or Pydantic model
-    (sent as JSON text), an exception (raised), or a sync or async function that takes the
-    request's messages and returns a step.
+    Args:
+        *steps: Each is a string, an `AIMessage`, a `call(...)` or a list of them, a dict or
+            Pydantic model (sent as JSON text), an exception (raised), or a sync or async function
+            that takes the request's messages and returns a step.
+        delay: Seconds to wait before each streamed word.
+        **fields: Those of any LangChain chat model, such as `profile`.
+
+    Raises:
+        TypeError: A step is none of these.
     """
 
     delay: float = Field(default=0, ge=0)
-    """Seconds to wait before each streamed token."""
 
     _script: _Script = PrivateAttr()
 
@@ -97,9 +117,13 @@ class ScriptedModel(BaseChatModel):
 
     @classmethod
     def by_turn(cls, *steps: Step, **fields: Any) -> Self:
-        """Pick the step by the number of AI messages in the request.
+        """Make a model that picks its step by the number of AI messages in the request.
 
         The choice needs no memory, so it is right after a restart and across conversations.
+
+        Args:
+            *steps: The replies, in the order of one conversation.
+            **fields: As for the class, such as `delay`.
         """
         model = cls(*steps, **fields)
         model._script.position = lambda request: sum(m.type == "ai" for m in request.messages)
@@ -107,7 +131,12 @@ class ScriptedModel(BaseChatModel):
 
     @classmethod
     def always(cls, step: Step, **fields: Any) -> Self:
-        """Answer every call with `step`."""
+        """Make a model that takes the same step at every call.
+
+        Args:
+            step: The reply, or a function that makes it.
+            **fields: As for the class, such as `delay`.
+        """
         model = cls(step, **fields)
         model._script.position = lambda _: 0
         return model

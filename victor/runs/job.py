@@ -18,7 +18,7 @@ DEMO = "demo"
 
 
 class RunRef(Protocol):
-    """Where a run is."""
+    """Where a run is: anything with its `thread` and `id`, such as a `RunSummary` or a `Job`."""
 
     @property
     def thread(self) -> str: ...
@@ -28,34 +28,42 @@ class RunRef(Protocol):
 
 
 class Job(Data, frozen=True, kw_only=True):
-    """All that another process needs to drive a run. Making one starts nothing."""
+    """All that another process needs to drive a run. Making one starts nothing.
+
+    Attributes:
+        thread: The run's thread.
+        id: The run's id.
+        team: A team file or `file.py:object`, relative to `folder`.
+        task: What the team is to do.
+        folder: Where the team's tools work.
+        items: The list that a parallel or pipeline team works through.
+        model: A `"provider:model"` in place of every member's.
+        instructions: By member path, in place of that member's own.
+        limits: In place of the team's own, by the names of `Limits`.
+        follows: The id of the run on this thread that this one follows up.
+        forked_from: For a fork, the id of its source and the step.
+        labels: The caller's, such as a tenant. A follow-up and a fork keep them.
+    """
 
     thread: str
     id: str
     team: str
-    """A team file or `file.py:object`, relative to `folder`."""
     task: str
     folder: str
-    """Where the team's tools work."""
     items: tuple[str, ...] = ()
     model: str | None = None
     instructions: dict[str, str] = msgspec.field(default_factory=dict)
-    """By member path, in place of that member's own."""
     limits: dict[str, int | float] = msgspec.field(default_factory=dict)
-    """In place of the team's own, by the names of `Limits`."""
     without: str = ""
     """An option of a portfolio that is switched off, for a comparison."""
     follows: str | None = None
-    """The run on this thread that this one follows up."""
     history: tuple[tuple[str, ...], ...] = ()
     """For a fork, whose thread lacks them, the earlier turns: each a task, an answer and a run.
 
     Format 1 stored these for every follow-up, and without the run.
     """
     forked_from: tuple[str, int] | None = None
-    """A run's id and a step of it."""
     labels: dict[str, str] = msgspec.field(default_factory=dict)
-    """The caller's, such as a tenant. A follow-up and a fork keep them."""
 
     @classmethod
     def new(
@@ -68,7 +76,19 @@ class Job(Data, frozen=True, kw_only=True):
         model: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> Self:
-        """The first run of a new thread. `folder` defaults to the current one."""
+        """Describe the first run of a new thread. The team is not loaded yet.
+
+        Args:
+            team: A team file or `file.py:object`, relative to `folder`.
+            task: What the team is to do.
+            folder: Where its tools work, by default the current folder.
+            items: The list that a parallel or pipeline team works through.
+            model: A `"provider:model"` in place of every member's.
+            labels: Names and values by which to list the run later.
+
+        Raises:
+            ConfigurationError: There is neither a task nor an item, or a label is invalid.
+        """
         if not task.strip() and not items:
             raise ConfigurationError("The task is empty. Say what the team should do.")
         id, place = new_id(), str((folder or Path()).resolve())
@@ -90,7 +110,13 @@ class Job(Data, frozen=True, kw_only=True):
         instructions: Mapping[str, str] | None = None,
         limits: Mapping[str, float] | None = None,
     ) -> Self:
-        """This job, with whatever is given on top of its earlier choices."""
+        """Return this job, with whatever is given on top of its earlier choices.
+
+        Args:
+            model: A `"provider:model"` in place of every member's.
+            instructions: By member path, in place of that member's own.
+            limits: In place of the team's own, by the names of `Limits`.
+        """
         return replace(
             self,
             model=model or self.model,

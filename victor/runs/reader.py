@@ -48,12 +48,29 @@ class RunReader:
         return self.store.pages(thread)
 
     async def list(self, **conditions: Unpack[Conditions]) -> Sequence[RunSummary]:
-        """The runs that meet every condition given, the last updated first."""
+        """List the runs that meet every condition given, the last updated first.
+
+        Args:
+            **conditions: `thread`; `prefix`, how the id begins; `unfinished`; `waiting`, for runs
+                with an open request; `due`, for waiting runs that can go on; `labels`, each of
+                which a run must have; `limit`, the most to list; and `after`, the `cursor` of the
+                last run of the page before.
+
+        Raises:
+            ConfigurationError: The labels, the limit or the cursor are invalid.
+        """
         _check_page(conditions.get("labels"), conditions.get("limit"))
         return await self.store.list(**conditions)
 
     async def find(self, prefix: str = "") -> RunSummary:
-        """The one run whose id begins with `prefix`, or else the latest."""
+        """Find one run.
+
+        Args:
+            prefix: How its id begins. By default, the latest run is found.
+
+        Raises:
+            ConfigurationError: No run matches, or several do.
+        """
         match await self.list(prefix=prefix.lower(), limit=2 if prefix else 1):
             case [run]:
                 return run
@@ -69,7 +86,11 @@ class RunReader:
         )
 
     async def get(self, run: RunRef) -> RunSummary:
-        """How `run` stands now."""
+        """Return how `run` stands now.
+
+        Raises:
+            ConfigurationError: It is not in this store.
+        """
         if found := await self.list(thread=run.thread, prefix=run.id, limit=1):
             return found[0]
         raise ConfigurationError(f"Run {run.id} is not in {self.name}.")
@@ -80,11 +101,11 @@ class RunReader:
         return journal
 
     async def stored_job(self, run: RunRef) -> Job | None:
-        """None for a run inside a user's own graph."""
+        """Return the job of `run` as it is stored, or None for a run in a graph of your own."""
         return await read_job(self.pages(run.thread), run.id)
 
     async def history(self, run: RunRef) -> builtins.list[RenderAction]:
-        """Every recorded event, from which a consumer can rebuild each lane."""
+        """Return every recorded event of `run`. Tokens are not recorded, but whole replies are."""
         projector, journal = EventProjector(run.id), await self.journal(run)
         return [action for commit in journal.commits for action in projector.project(commit)]
 
@@ -105,14 +126,18 @@ class RunReader:
     async def follow(
         self, run: RunRef, *, forever: bool = False, after: int | None = None
     ) -> AsyncGenerator[RenderAction]:
-        """The history, then each new event until nobody drives the run.
+        """Iterate over the history of `run`, then over each new event until nobody drives it.
 
         A second `team_start` replaces all that came before it. A message is told as soon as it is
         stored, as in `pending`, and again when it is taken in.
 
         Args:
+            forever: Go on while the run is not live, to see it resumed.
             after: The highest `seq` that the caller has seen, or 0 for none. Each later event then
                 comes once, and a message only when it is taken in.
+
+        Raises:
+            ConfigurationError: `after` is not a `seq`.
         """
         if after is not None and not (isinstance(after, int) and after >= 0):
             raise ConfigurationError(f"after is an event's seq, or 0, not {after!r}.")
@@ -144,6 +169,7 @@ class RunReader:
             await asyncio.sleep(_POLL)
 
     async def steps(self, run: RunRef) -> builtins.list[Step]:
+        """Return the numbered replies, calls and function members' results of `run`."""
         return steps_of(await self.journal(run))
 
     async def requests(
@@ -154,13 +180,16 @@ class RunReader:
         after: str | None = None,
         limit: int | None = None,
     ) -> builtins.list[Waiting]:
-        """What waits for a person in `run`, or in all runs that have not been cancelled.
-
-        The newest run comes first, and its requests in the order in which they were made.
+        """List what waits for a person: the newest run first, and its oldest request first.
 
         Args:
+            run: Only in this run. By default, in all that have not been cancelled.
             labels: Only in runs that have each of these.
             after: The `cursor` of the last request of the page before.
+            limit: The most to list.
+
+        Raises:
+            ConfigurationError: There is no such run, or another argument is invalid.
         """
         _check_page(labels, limit)
         labels, only, cursor = labels or {}, await self.get(run) if run else None, Cursor.of(after)
@@ -192,6 +221,7 @@ class RunReader:
         ]
 
     async def grants(self, run: RunRef) -> set[tuple[str, str]]:
+        """Return the standing approvals of `run`, as pairs of member and tool."""
         return await self._inbox(run).grants()
 
     async def changes(self, run: RunRef) -> Changes | None:

@@ -104,13 +104,21 @@ class Assignment:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """A member's answer to one assignment.
+
+    Attributes:
+        member: The member's id.
+        value: Text, a function's plain data, or an instance of the declared output type.
+        key: The assignment's place in the formation.
+    """
+
     member: str
     value: Any
-    """Text, or an instance of the declared output type."""
     key: str = ""
 
     @property
     def text(self) -> str:
+        """The value as text."""
         return render(self.value)
 
 

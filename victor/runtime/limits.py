@@ -14,7 +14,23 @@ class Limits:
     """Bounds on a whole run, nested teams included, across restarts. None means no bound.
 
     Calls are counted before they start, so those bounds are exact. Tokens, cost and time are known
-    only afterwards: once one is reached no further call starts, and those under way finish.
+    only afterwards: once one is reached no further call starts, and those under way finish. The
+    team then ends as `limit_reached`. Raise the limit and resume to go on.
+
+    Args:
+        max_parallel: Members at work at once. Others queue, and one that waits gives up its place.
+            The variable `VICTOR_MAX_PARALLEL` is a ceiling that no team can raise.
+        max_model_calls: Failed calls and retries count, but not those refused under a rate limit.
+        max_tool_calls: Calls of tools, and steps of function members.
+        max_delegations: Assignments that supervisors hand out.
+        max_tokens: Input and output, as providers report them.
+        max_cost: By listed or given prices. A model that has neither is refused.
+        max_seconds: Working time. Waiting for a person, or for a restart, does not count.
+        model_retries: Further tries after a transient failure of a model call.
+        rate_limit_patience: Seconds for which a model call waits out a rate limit.
+
+    Raises:
+        ConfigurationError: A value is negative or of the wrong type, or `max_parallel` is 0.
     """
 
     max_parallel: int = 8
@@ -24,10 +40,8 @@ class Limits:
     max_tokens: int | None = None
     max_cost: float | None = None
     max_seconds: float | None = None
-    """Working time. Waiting for a person, or for a restart, does not count."""
     model_retries: int = 1
     rate_limit_patience: float = 600
-    """The seconds for which a call waits out a provider's refusals, before the run stops."""
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -89,7 +103,17 @@ def _reached(name: str, limit: float) -> Stop:
 
 @dataclass(frozen=True)
 class Price:
-    """What a model charges for a million tokens. Cached input costs as input unless given."""
+    """What a model charges for a million tokens. Listed prices are in US dollars.
+
+    Args:
+        input: For tokens sent.
+        output: For tokens received.
+        cache_read: For input that is read from the provider's cache. By default, as `input`.
+        cache_write: For input that is written to that cache. By default, as `input`.
+
+    Raises:
+        ConfigurationError: A price is negative, or not a number.
+    """
 
     input: float
     output: float

@@ -11,10 +11,15 @@ from victor.journal.records import Ending
 
 
 class MemberApprovalPause(BaseException):
-    """A member has to wait for a person.
+    """Raise this from a tool or function member, before any effect, to ask for approval.
 
-    Raise it with a `name` from a tool or function member to ask for approval. The code then runs
-    again from its start, and finds the approved arguments in `current_call().approved[name]`.
+    Once approved, the code runs again from its start, and finds the arguments in
+    `current_call().approved[name]`. `except Exception` does not catch this.
+
+    Args:
+        name: The request's name.
+        args: The values that the person approves or edits.
+        description: What the person is told.
     """
 
     def __init__(
@@ -83,7 +88,14 @@ class Refused(Failure):
 
 
 class MemberFailed(Failure):
-    """A member's assignment failed, and that is on record."""
+    """A member's assignment failed, and that is on record. A formation may catch this.
+
+    Attributes:
+        member: The member's path.
+        key: The assignment's place in the formation.
+        reason: What went wrong, in words.
+        cause: "model" (it was out of reach), "blocked", "stuck", "timeout", "stopped" or "error".
+    """
 
     def __init__(self, member: str, key: str, reason: str, cause: str) -> None:
         super().__init__(f"member {member!r} failed: {reason}", cause)
@@ -93,7 +105,12 @@ class MemberFailed(Failure):
 
 
 class Unresolved(Failure):
-    """The members did their work, and it gives the formation no result."""
+    """A formation raises this when its members' work gives no answer.
+
+    Args:
+        status: The status with which the team ends.
+        reason: Why, for `team_output["error"]`.
+    """
 
     def __init__(
         self, status: Literal["failed", "no_consensus", "not_accepted"], reason: str

@@ -28,10 +28,19 @@ from victor.storage.histories import HistoryCache
 
 
 class SqliteCheckpointer(BaseCheckpointSaver[str]):
-    """A checkpointer on one SQLite file, sync and async, for any thread, loop or process.
+    """A LangGraph checkpointer on one SQLite file, sync and async, for any thread or process.
 
-    A write is on disk when it returns. LangGraph's own `SqliteSaver` opens the same file.
-    `timeout` is how many seconds a write waits for another process's.
+    A write is on disk when it returns. LangGraph's own `SqliteSaver` opens the same file. Used in
+    `with` or `async with`, it is closed at the end.
+
+    Args:
+        path: The file. It and its folder are made if need be.
+        serde: The serializer, by default LangGraph's.
+        timeout: Seconds that a write waits for another process's write.
+
+    Raises:
+        ConfigurationError: `path` is ":memory:". Use LangGraph's `InMemorySaver` for that.
+        StoreError: The file cannot be opened, is another program's, or is of a newer Victor.
     """
 
     def __init__(
@@ -48,6 +57,7 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
         self._histories = HistoryCache()
 
     def close(self) -> None:
+        """Finish the queued writes and close the file. This also happens at exit."""
         self.database.close()
 
     def __enter__(self) -> Self:

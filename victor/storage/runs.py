@@ -51,6 +51,26 @@ _HAS_LABELS = """(thread_id, run_id) IN (
 
 
 class RunSummary(Struct, frozen=True):
+    """How a run stood when it was listed.
+
+    Attributes:
+        thread: The run's `thread_id`.
+        id: The run's id.
+        team: The team's name.
+        formation: The name of its formation.
+        task: The beginning of its task.
+        created: When it began, in Unix time.
+        updated: When it last started, resumed, ended, asked or was answered, in Unix time.
+        waiting: How many of its requests the journal holds no answer for.
+        ending: The status with which it last ended, such as "limit_reached", or None.
+        final: Whether it is over for good. Any other run can be resumed.
+        state: The state that `victor runs` shows, such as "running", "waiting" or "crashed".
+        tokens: None where the store's index does not count them, as on Postgres.
+        cost: None where any part of it is unknown.
+        labels: The caller's, from the run's start.
+        due: When a waiting run can go on without an answer, in Unix time.
+    """
+
     thread: str
     id: str
     team: str
@@ -58,21 +78,14 @@ class RunSummary(Struct, frozen=True):
     task: str
     created: float
     updated: float
-    """When the run last started, resumed, ended, asked or was answered, in Unix time."""
     waiting: int
-    """The requests for which the journal holds no answer."""
     ending: Ending | None
     final: bool
-    """Whether the run is over for good. Any other run can be resumed."""
     state: RunStatus
     tokens: int | None = None
-    """None where the store's index does not count them, as on Postgres."""
     cost: float | None = None
-    """None where any part of it is unknown."""
     labels: dict[str, str] = {}
-    """The caller's, from the run's start."""
     due: float | None = None
-    """When a waiting run can go on without an answer, in Unix time."""
 
     @property
     def cursor(self) -> str:
@@ -86,7 +99,14 @@ class RunSummary(Struct, frozen=True):
 
 
 class Waiting(Struct, frozen=True):
-    """A request that nobody has answered. Give `cursor` as `after` to list those that follow."""
+    """A request that nobody has answered.
+
+    Attributes:
+        run: The run that waits.
+        request: Its `id`, `member` and `deadline`, and a `question` with the `name`, `args`,
+            `description` and `kind` of an `ActionRequest`.
+        cursor: Give this as `after` to list the requests that follow.
+    """
 
     run: RunSummary
     request: Requested

@@ -7,11 +7,22 @@ from typing import Any
 
 @dataclass(slots=True, kw_only=True)
 class RenderAction:
-    """Something that happened in a team. `docs/streaming.md` lists the kinds and their `data`.
+    """An event: something that happened in a team.
 
-    `member` is a path such as `research/worker`, or empty for the team itself. `key` tells apart
-    the assignments of one member. A new `attempt` at a `turn` replaces the tokens of the last one.
-    `seq` numbers a run's recorded events from 1, the same live and in history. A token's is 0.
+    Attributes:
+        kind: What happened, such as "token" or "tool_end". Ignore the kinds that you do not know.
+        team: The outermost team's name.
+        run: The run's id.
+        at: When, in Unix time.
+        seq: Numbers a run's recorded events from 1, the same live and in history. It is 0 for the
+            others, such as tokens.
+        member: A path such as `research/worker`, or empty for the team itself.
+        key: Tells one member's assignments apart, as `draft/2/critic` does.
+        turn: Which of the assignment's model calls it belongs to.
+        attempt: A new attempt at a turn replaces the tokens of the last one.
+        text: The token, reply, result or reason, by `kind`.
+        data: Details, by `kind`. `docs/streaming.md` lists them.
+        labels: The formation's, such as `batch_id` and `delegation_id`.
     """
 
     kind: str

@@ -17,10 +17,19 @@ _PLANNED = {field.name for field in fields(Task)}
 
 
 class RunState:
-    """Give it one run's events in order: its history, live ones, or the first and then the second.
+    """What a front end shows of one run, built up from its events.
 
     It reads no clock and no store. Its text is raw: pass it through `visible` to show it.
-    Its memory is bounded, unless it keeps the `whole` run in `root.log`.
+
+    Args:
+        actions: The events so far, such as the run's history. Give later ones to `apply`.
+        whole: Keep the whole run in `root.log`. Otherwise its memory is bounded.
+
+    Attributes:
+        status: "starting", "queued", "running", or how the last process left the run.
+        result: The final answer, or why there is none.
+        lanes: By path, each member's state and latest entries. The team's own is under "".
+        requests: Those that wait, by id, oldest first.
     """
 
     def __init__(self, actions: Iterable[RenderAction] = (), *, whole: bool = False) -> None:
@@ -58,7 +67,14 @@ class RunState:
         self._origin = self._gaps = 0.0
 
     def apply(self, action: RenderAction) -> Lane | None:
-        """The lane that `action` concerns, or None if it was seen before."""
+        """Take in the run's next event.
+
+        Args:
+            action: The event. One that was seen before is ignored.
+
+        Returns:
+            The lane that it concerns, or None if it was ignored.
+        """
         if action.kind == "team_start":
             self._reset()
         elif action.kind == "queued":

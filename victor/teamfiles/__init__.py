@@ -23,10 +23,14 @@ __all__ = [
 
 
 def load_team(reference: str, *, model: str | None = None) -> UnifiedTeamCoordinator:
-    """The team in `team.yaml` or at `file.py:object`, with `model` in place of every model.
+    """Load a team. This runs the Python files that are named, but needs no key or network.
 
-    This runs the Python files that are named, but needs no key and contacts nobody. It raises
-    `TeamFileError` with every mistake that it finds.
+    Args:
+        reference: The path of a team file, or `file.py:object`.
+        model: A `"provider:model"` in place of the model of every model member.
+
+    Raises:
+        TeamFileError: The team has mistakes. All that were found are in the one error.
     """
     from victor.teamfiles.loader import Loader
 

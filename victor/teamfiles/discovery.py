@@ -15,15 +15,28 @@ _FOREIGN = {"node_modules", "venv", "site-packages", "__pycache__"}
 
 @dataclass(frozen=True)
 class TeamFile:
+    """A team file that was found, and has not been checked.
+
+    Attributes:
+        path: Where it is.
+        name: The team's name, by default the file's.
+        description: The team's description, or "".
+    """
+
     path: Path
     name: str
     description: str
 
 
 def find_team_files(folder: Path) -> list[TeamFile]:
-    """The YAML files with a `formation` and `members`, down to two folders below, nearest first.
+    """Find the YAML files that have a `formation` and `members`, without running any code.
 
-    A broken one is listed too, so that whoever picks it learns what is wrong.
+    Args:
+        folder: Where to look, down to two folders below it. Hidden folders are skipped.
+
+    Returns:
+        The nearest first. A broken one is listed too, so that whoever picks it learns what is
+        wrong.
     """
     found: list[TeamFile | None] = []
     places = [(folder, 0)]

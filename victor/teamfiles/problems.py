@@ -8,6 +8,14 @@ from victor.errors import ConfigurationError
 
 @dataclass(frozen=True)
 class Problem:
+    """One mistake in a team file.
+
+    Attributes:
+        file: The file.
+        line: Its line, from 1, or None for the file as a whole.
+        message: What is wrong.
+    """
+
     file: str
     line: int | None
     message: str
@@ -17,7 +25,11 @@ class Problem:
 
 
 class TeamFileError(ConfigurationError):
-    """A team cannot be loaded. `problems` holds every mistake, by file and line."""
+    """A team cannot be loaded.
+
+    Attributes:
+        problems: Every mistake, in the order of file and line.
+    """
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         # An alias, or a file that is named twice, repeats its mistakes.

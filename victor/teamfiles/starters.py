@@ -40,7 +40,16 @@ def template(name: str) -> str:
 
 
 def write_template(name: str, path: Path, *, model: str | None = None) -> None:
-    """Write the starter `name` to a new file."""
+    """Write a commented team file to start from, as `victor new` does.
+
+    Args:
+        name: A key of `TEMPLATES`.
+        path: The new file.
+        model: A `"provider:model"` in place of the template's.
+
+    Raises:
+        ConfigurationError: There is no such template, or the file exists or cannot be written.
+    """
     text = template(name)
     if model:
         value = model if re.fullmatch(r"[a-z_]+:[\w./:-]*\w", model) else json.dumps(model)

@@ -17,12 +17,31 @@ class Signed(TypedDict, total=False):
 
 
 def requests(paused: Any) -> list[ActionRequest]:
-    """The requests of every team that waits, from a graph's output, stream or `get_state`."""
+    """List the requests of every team that waits for a person.
+
+    Args:
+        paused: A graph's output, the last part of its `values` or `updates` stream, or what its
+            `get_state` returns.
+
+    Returns:
+        The open requests. The list is empty if no team waits.
+    """
     return [request for pause in _interrupts(paused) for request in pause.value["action_requests"]]
 
 
 def answer(paused: Any, *decisions: Decision) -> Command[Any]:
-    """The input that resumes `paused` with these decisions. Other requests go on waiting."""
+    """Build the input that resumes a paused graph. Requests without a decision go on waiting.
+
+    Args:
+        paused: What was given to `requests`.
+        *decisions: From `approve`, `edit`, `reject` or `respond`.
+
+    Returns:
+        A `Command` to invoke the graph with, on the same thread.
+
+    Raises:
+        AnswerError: There is no decision, or one is for a request that does not wait in `paused`.
+    """
     owners = {r["id"]: i.id for i in _interrupts(paused) for r in i.value["action_requests"]}
     if not decisions:
         raise AnswerError("An answer needs at least one decision.")
@@ -35,23 +54,45 @@ def answer(paused: Any, *decisions: Decision) -> Command[Any]:
 
 
 def approve(request: Mapping[str, Any], **signed: Unpack[Signed]) -> Decision:
-    """Run the call as shown. For an unknown outcome, run it again."""
+    """Decide to run the call as shown. For an unknown outcome, that runs it again.
+
+    Args:
+        request: One of `requests(paused)`.
+        **signed: `by`, the name of who decides, and a `comment` for the record.
+    """
     return _decision(request, "approve", **signed)
 
 
 def edit(request: Mapping[str, Any], /, **changes: Any) -> Decision:
-    """Run the call with some of its arguments changed. Sign it with `| {"by": name}`."""
+    """Decide to run the call with other arguments. Sign the decision with `| {"by": name}`.
+
+    Args:
+        request: One of `requests(paused)`.
+        **changes: The arguments that differ. The others stay as shown.
+    """
     action = {"name": request["name"], "args": {**request["args"], **changes}}
     return _decision(request, "edit", edited_action=action)
 
 
 def reject(request: Mapping[str, Any], reason: str = "", **signed: Unpack[Signed]) -> Decision:
-    """Go on without the call. The member is told the reason."""
+    """Decide to go on without the call.
+
+    Args:
+        request: One of `requests(paused)`.
+        reason: What the member is told.
+        **signed: `by`, the name of who decides, and a `comment` for the record.
+    """
     return _decision(request, "reject", message=reason, **signed)
 
 
 def respond(request: Mapping[str, Any], result: Any, **signed: Unpack[Signed]) -> Decision:
-    """Give the call's result, or a question's answer, in place of running anything."""
+    """Decide to answer a question, or to supply a call's result without running it.
+
+    Args:
+        request: One of `requests(paused)`.
+        result: What the member gets, as plain data.
+        **signed: `by`, the name of who decides, and a `comment` for the record.
+    """
     return _decision(request, "respond", message=result, **signed)
 
 

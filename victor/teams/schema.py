@@ -13,7 +13,16 @@ from victor.compat.messages import MessagesChannel
 
 
 class TeamState(TypedDict, total=False):
-    """A state with every key that a team reads or writes. Extend it with your own."""
+    """A graph state with every key that a team reads or writes. Extend it with your own.
+
+    Attributes:
+        task: Read. What the team is to do.
+        items: Read by `Parallel`, `Pipeline` and custom formations. A list to work through.
+        messages: Read when there is no `task`: the last human message is the task. The team's
+            answer is appended.
+        result: Written. The answer, as text.
+        team_output: Written. The outcome as plain data, with `status`, `members` and `usage`.
+    """
 
     task: str
     items: list[Any]

@@ -44,7 +44,15 @@ _CONFINED = (
 
 
 def shell_tool(root: Root = None, timeout: float = 120) -> BaseTool:
-    """A tool that runs a command for at most `timeout` seconds. By default it asks first."""
+    """Make the tool `shell`, which runs a command. It asks first, unless a rule says otherwise.
+
+    Args:
+        root: Where it works if the run has no `workspace`, by default the current folder.
+        timeout: Seconds after which a command is stopped.
+
+    Raises:
+        ConfigurationError: `timeout` is not a positive number.
+    """
     require_number("The shell's timeout", timeout, 0.001, whole=False)
 
     async def run(command: str, config: RunnableConfig, outside_sandbox: bool = False) -> str:

@@ -26,7 +26,13 @@ _changing = threading.Lock()
 
 
 def file_tools(root: Root = None) -> list[BaseTool]:
-    """The tools to read, list, search, write and edit. The last two ask first, with a diff."""
+    """Make `read_file`, `list_files`, `search_files`, `write_file` and `edit_file`.
+
+    The last two ask first, with a diff, unless the member's policy allows them.
+
+    Args:
+        root: Where they work if the run has no `workspace`, by default the current folder.
+    """
 
     def read_file(
         path: str, config: RunnableConfig, start_line: _Positive = 1, line_count: _Positive = 2000

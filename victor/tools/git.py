@@ -14,9 +14,10 @@ from victor.tools.surroundings import working_in
 
 
 def git_tools(root: Root = None) -> list[BaseTool]:
-    """The tools for git's status, diff and log. They only read, so none of them asks.
+    """Make `git_status`, `git_diff` and `git_log`. They only read, so none of them asks.
 
-    `root` is where they work if the run has no `workspace`, by default the current folder.
+    Args:
+        root: Where they work if the run has no `workspace`, by default the current folder.
     """
 
     def git_status(config: RunnableConfig) -> str:

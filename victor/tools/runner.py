@@ -28,19 +28,19 @@ def command_agent(
     allow_failure: bool = False,
     timeout: float = 600,
 ) -> Callable[[Any, MemberContext], Awaitable[Any]]:
-    """An `agent` that runs `command` in its workspace and answers with the output.
+    """Make an `agent` that runs one fixed command in its workspace, and answers with the output.
 
     Asked for a verdict, it accepts on exit code 0. In any other role, another code is a failure.
 
     Args:
+        command: A line for the shell.
         ask: Whether a person approves the command first, since it may run code that a model wrote.
-            An `Ask` also says who, and by when.
         sandbox: Run it unasked in the sandbox. Where there is none it asks, whatever `ask` says.
         allow_failure: Answer with the output whatever the exit code, for a later member to read.
         timeout: Seconds after which the command is stopped.
 
     Raises:
-        ConfigurationError: The command is empty, or it is to run both unasked and under an `Ask`.
+        ConfigurationError: The command is empty.
     """
     if not command.strip():
         raise ConfigurationError("A command must be given: an empty one would accept any work.")

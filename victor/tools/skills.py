@@ -41,11 +41,15 @@ class Skill(NamedTuple):
 
 
 def skill_tool(*folders: str | os.PathLike[str], root: Root = None) -> BaseTool:
-    """The tool `read_skill`. A member that has it is told each skill's name and description.
+    """Make the tool `read_skill`. A member that has it is told each skill's name and description.
 
-    Each of `folders` is a skill, or holds skills. Without any, they are looked for in the usual
-    places of the project and of the user's home. `root` is the project if the run has no
-    `workspace`. Raises `ConfigurationError` if one of `folders` does not exist.
+    Args:
+        *folders: Each is a skill, or holds skills. Without any, they are looked for in the usual
+            places of the project and of the user's home.
+        root: The project, if the run has no `workspace`. By default, the current folder.
+
+    Raises:
+        ConfigurationError: One of `folders` does not exist.
     """
     named = tuple(Path(folder).expanduser().resolve() for folder in folders)
     for folder in named:

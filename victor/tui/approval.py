@@ -52,11 +52,16 @@ class Choice(Static):
 
 
 class ApprovalModal(ModalScreen[None]):
-    """Shows the open requests of `state`, and closes when there are none.
+    """A Textual screen that shows a run's open requests, and closes when there are none.
 
-    `answer` is given a request and its decision, and `grant` a request for which its member is
-    to be allowed `request.record.question.offered` from now on. Either may raise a `VictorError`,
-    which is shown.
+    A `VictorError` that either function raises is shown.
+
+    Args:
+        state: The run.
+        answer: An async function of a request and the person's decision.
+        grant: An async function of a request, whose member is to be allowed
+            `request.record.question.offered` from now on. Without it, "Always allow" is not
+            offered.
     """
 
     GUARD = 0.7

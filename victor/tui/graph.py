@@ -19,9 +19,18 @@ if TYPE_CHECKING:
 
 
 async def awatch(graph: Pregel[Any, Any, Any, Any], input: Any, config: RunnableConfig) -> Any:
-    """Run `graph` with its teams on screen, and return its state when the person quits.
+    """Run a graph with its teams on screen. If its last attempt raised an error, so does this.
 
-    If the graph's last attempt raised, so does this. An `input` of None resumes the thread.
+    Args:
+        graph: A compiled graph with a checkpointer.
+        input: Its input, or None to resume the thread.
+        config: Its config, with a `thread_id`.
+
+    Returns:
+        The graph's state when the person quits.
+
+    Raises:
+        ConfigurationError: There is no checkpointer, or no `thread_id`.
     """
     app = GraphApp(graph, input, config)
     await app.run_async()
@@ -31,7 +40,7 @@ async def awatch(graph: Pregel[Any, Any, Any, Any], input: Any, config: Runnable
 
 
 def watch(graph: Pregel[Any, Any, Any, Any], input: Any, config: RunnableConfig) -> Any:
-    """`awatch`, from code that is not async."""
+    """The blocking form of `awatch`, with the same arguments and errors."""
     return asyncio.run(awatch(graph, input, config))
 
 

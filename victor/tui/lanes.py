@@ -43,7 +43,11 @@ _Plan: TypeAlias = _Tiles | _Listed | Lane
 
 
 class Lanes(Widget):
-    """A few members side by side, or many as a roster. Call `sync` to show what has changed."""
+    """A Textual widget with the lanes alone: a few members side by side, or many as a roster.
+
+    Args:
+        state: The run. Await `sync` after it has changed.
+    """
 
     DEFAULT_CSS = """
     Lanes { height: 1fr; content-align: center middle; }
@@ -87,6 +91,7 @@ class Lanes(Widget):
         return _BEFORE_LANES.get(self.state.status, "")
 
     async def sync(self) -> None:
+        """Redraw what has changed in the state."""
         async with self.lock:
             is_new = self._plan != (plan := self._arrange())
             self._plan = plan

@@ -80,7 +80,12 @@ class Header(Widget):
 
 
 class TeamView(Widget):
-    """Shows a `RunState`, and keeps up as events are applied to it."""
+    """A Textual widget with a run's header, timeline, lanes and answer. It redraws by itself.
+
+    Args:
+        state: The run. Apply its events to this as they come.
+        clock: Gives the time now, in Unix time.
+    """
 
     DEFAULT_CSS = """
     TeamView { height: 1fr; }

@@ -28,35 +28,50 @@ _WARNED = 10
 
 
 class Changes(Struct, frozen=True, kw_only=True):
-    """The work that the answer rests on or, until there is one, all finished work.
+    """What a run did to its isolated workspaces, to read, apply or discard.
 
-    The rest stays on disk as well, until `discard`.
+    It offers the work that the answer rests on or, until there is one, all finished work. The rest
+    stays on disk as well, until `discard`.
+
+    Attributes:
+        files: The first hundred changed paths.
+        file_count: How many there are in all.
+        conflicts: The files that members changed in ways that do not fit together.
+        members: Each member that changed something, with the snapshot of the files as it left them.
+        unfinished: Members with changes that are left out, because their assignment did not
+            complete.
+        unused: Members with finished work that is left out, such as those who were outvoted.
+        ignored: The first hundred files that commands made and git ignores, as paths into the
+            members' folders. They are in no diff, so copy what you want. Caches, such as
+            `node_modules` and virtual environments, are not listed.
+        accepted: False until the team has given its answer, and so also after a failure.
+        replaced: Files in which a command, such as `git reset`, undid what you had not committed.
+        replaced_aside: The same, in the work that is left out.
     """
 
     files: list[str]
-    """The first hundred changed paths."""
     file_count: int
     conflicts: list[Conflict]
     members: dict[str, str]
-    """Each member that changed something, with the snapshot of the files as it left them."""
     unfinished: list[str]
-    """Members with changes that are left out, because their assignment did not complete."""
     unused: list[str]
-    """Members with finished work that is left out, such as those who were outvoted."""
     ignored: list[str]
-    """The first hundred files that commands made and git ignores. They are in no diff."""
     snapshot: str
     layout: WorkspaceLayout
     accepted: bool = True
-    """False until the team has given its answer, and so also after a failure."""
     replaced: list[str] = []
-    """Files in which a command, such as `git reset`, undid what the user had not committed."""
     replaced_aside: list[str] = []
-    """The same, in the work that is left out."""
 
     @classmethod
     def of(cls, team_output: Mapping[str, Any]) -> "Changes":
-        """The changes that a `team_output`, or a `TeamError`'s outcome, reports."""
+        """Read the changes that a team reports.
+
+        Args:
+            team_output: That key of the graph's output, or the `outcome` of a `TeamError`.
+
+        Raises:
+            WorkspaceError: The team had no `WorkspaceIsolation`.
+        """
         if "workspace" not in team_output:
             raise WorkspaceError(
                 "This output has no workspace. Give the team a WorkspaceIsolation."
@@ -72,16 +87,29 @@ class Changes(Struct, frozen=True, kw_only=True):
         return replace(self, unfinished=[], replaced=replaced, **_summary(self.layout, work))
 
     def file_changes(self, member: str | None = None) -> list[FileChange]:
-        """Each file of `diff(member)`, with how it changed and whether it has been applied."""
+        """List every changed file, with how it changed and whether it has been applied.
+
+        Args:
+            member: As in `diff`.
+
+        Raises:
+            WorkspaceError: The member has no changes, or the run's files are not here.
+        """
         work = self._work(member)
         left = set(pending(self.layout, work))
         changes = self.layout.snapshots.file_changes(self.layout.base, work)
         return [replace(change, applied=change.path not in left) for change in changes]
 
     def diff(self, member: str | None = None, paths: Sequence[str] = ()) -> bytes:
-        """A patch for `git apply`: the team's, or one member's with all that it built on.
+        """Return the changes as a patch for `git apply`.
 
-        `paths` narrows it to some files or folders, named as in `files`.
+        Args:
+            member: A member's path, for the files as that member left them, with the work that it
+                built on and any that the team left out. By default, the team's changes.
+            paths: Only these files or folders, named as in `files`.
+
+        Raises:
+            WorkspaceError: The member or a path has no changes, or the run's files are not here.
         """
         work, options = self._work(member), ("-p", "-M", "--binary")
         self._chosen(work, paths)
@@ -97,15 +125,20 @@ class Changes(Struct, frozen=True, kw_only=True):
         markers: bool = False,
         force: bool = False,
     ) -> list[str]:
-        """Merge `diff(member, paths)` into the user's folder, all or nothing.
+        """Merge `diff(member, paths)` into your folder, all or nothing. It never stages or commits.
 
-        Without `paths`, it leaves out the files that were applied before, if there are others.
-        With `markers`, conflicts are written as they stand. Returns the paths written.
+        Args:
+            member: As in `diff`.
+            paths: As in `diff`. By default, the files that are not applied yet, or else all.
+            markers: Write the conflicts between members as they stand, with conflict markers.
+            force: Apply work that is not `accepted`, or has `replaced` files.
+
+        Returns:
+            The paths written.
 
         Raises:
-            UnsafeApplyError: The work is not `accepted` or has `replaced` files, and `force` is
-                not set.
-            WorkspaceError: A conflict remains, or the user's own changes are in the way.
+            UnsafeApplyError: `force` is needed.
+            WorkspaceError: A conflict remains, or your own changes are in the way.
         """
         layout, work = self.layout, self._work(member)
         chosen = self._chosen(work, paths) or pending(layout, work)

@@ -41,12 +41,20 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class WorkspaceIsolation:
-    """Members work on copies of `root`, and `Changes.of(team_output)` offers what they did.
+    """Members work on copies of a folder, and `Changes.of(team_output)` offers what they did.
 
-    `directory` is where runs keep their files, by default `.victor/workspaces` in `root`.
-    Relative paths start from the config's `workspace`, or else from the current folder.
-    `ignore` holds gitignore patterns of untracked files that are neither copied nor offered.
-    They outrank the project's own, so `!name` brings an ignored file along.
+    Give it to the outermost team as `workspace`. Relative paths start from the config's
+    `workspace`, or else from the current folder.
+
+    Args:
+        root: Your folder.
+        directory: Where runs keep their files, by default `.victor/workspaces` in `root`.
+        ignore: More gitignore patterns, relative to the top of the repository, for untracked files
+            that are neither copied nor offered. They outrank the project's own, so `!name` brings
+            an ignored file along.
+
+    Raises:
+        ConfigurationError: `ignore` is a string, and not a list.
     """
 
     root: str | Path = "."

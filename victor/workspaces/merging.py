@@ -10,7 +10,12 @@ from victor.workspaces.snapshots import Snapshots
 
 
 class Conflict(Data, frozen=True):
-    """A file that `members` changed in ways that do not fit together."""
+    """A file that members changed in ways that do not fit together.
+
+    Attributes:
+        path: The file.
+        members: The paths of those members.
+    """
 
     path: str
     members: tuple[str, ...]

@@ -32,10 +32,17 @@ class _Wanted(BaseModel):
 
 
 async def changed_files(team: RunContext, results: Sequence[Result], *, alone: bool = False) -> str:
-    """The files that `results` changed, one a line, or "". Every replay gets the same.
+    """List the files that some work changed, to show to a judge. Every resume gets the same.
 
-    That includes the work of this run which they built on, unless `alone` is set. Without
-    isolation it is what their own calls of `write_file` and `edit_file` did.
+    Without isolation it is what their own calls of `write_file` and `edit_file` did.
+
+    Args:
+        team: The formation's context.
+        results: The work.
+        alone: Leave out the earlier work of this run which they built on.
+
+    Returns:
+        Up to 50 files, one a line, or "".
     """
     runtime = runtime_of(team)
     run, keys = runtime.run, [result.key for result in results]
@@ -54,7 +61,15 @@ async def changed_files(team: RunContext, results: Sequence[Result], *, alone: b
 def diff_tool(
     team: RunContext, results: Sequence[Result] | Callable[[], Sequence[Result]]
 ) -> TeamTool:
-    """A tool to lend a member, with which it reads the diff behind `changed_files`."""
+    """Make the tool `read_diff`, with which a member reads the diff behind `changed_files`.
+
+    Args:
+        team: The formation's context.
+        results: The work, or a function that gives it at each call.
+
+    Returns:
+        A tool to lend, in the `tools` of `team.ask`.
+    """
     run = runtime_of(team).run
 
     async def read(ctx: AssignmentContext, step: str, wanted: _Wanted) -> str:

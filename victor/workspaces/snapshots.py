@@ -45,7 +45,15 @@ _ATTRIBUTES = "* -text -ident !eol !filter !working-tree-encoding !diff !merge\n
 
 
 class FileChange(Struct, frozen=True):
-    """One changed file. The numbers of lines `added` and `removed` are None if it is binary."""
+    """One changed file.
+
+    Attributes:
+        path: From the top of the repository.
+        status: "added", "modified" or "deleted".
+        added: The number of lines added, or None for a binary file.
+        removed: The number of lines removed, or None for a binary file.
+        applied: Whether the change has been applied to your folder.
+    """
 
     path: str
     status: Status

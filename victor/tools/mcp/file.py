@@ -33,11 +33,16 @@ class _File(msgspec.Struct, rename="camel"):
 def mcp_servers(
     file: str | os.PathLike[str] = MCP_FILE, *, only: Collection[str] | None = None
 ) -> list[MCPServer]:
-    """The servers that `file` lists, or those named in `only`. None is started yet.
+    """Read the servers of a `.mcp.json`. None is started yet.
 
-    A server's tools are named `SERVER_TOOL`, and its command runs in the file's folder. The file
-    can name any program, so give only one that you trust. Raises `ConfigurationError` if the file
-    cannot be read, or if a server is missing or wrong.
+    A server's tools are named `SERVER_TOOL`, and its command runs in the file's folder.
+
+    Args:
+        file: The file. It can name any program, so give only one that you trust.
+        only: The names of the servers to take. By default, all that are not disabled.
+
+    Raises:
+        ConfigurationError: The file cannot be read, or a server is missing or wrong.
     """
     try:
         listed = msgspec.json.decode(Path(file).read_text("utf-8-sig"), type=_File)
