@@ -49,7 +49,7 @@ install_locked() (
         "$python" -I -c 'import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)["dependency-groups"]["dev"], sep="\n")' \
             <pyproject.toml >"$venv/dev-requirements.txt"
-        packages+=(--editable '.[acp,anthropic,bedrock,cluster,gemini,mcp,ollama,openai,openrouter,otel]')
+        packages+=(--editable '.[acp,anthropic,bedrock,cluster,gemini,mcp,notify,ollama,openai,openrouter,otel]')
         packages+=(--requirement .venv/dev-requirements.txt)
     fi
     if command -v uv >/dev/null; then

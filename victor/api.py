@@ -46,6 +46,7 @@ from victor.runtime.signals import MemberApprovalPause, MemberFailed, OutcomeUnk
 from victor.storage.checkpointer import SqliteCheckpointer
 from victor.streaming.actions import RenderAction
 from victor.teams.answers import answer, approve, edit, reject, requests, respond
+from victor.teams.notices import RequestNotice
 from victor.teams.schema import TeamState
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
 from victor.workspaces import Changes
@@ -83,6 +84,7 @@ __all__ = [
     "Reflection",
     "Rejected",
     "RenderAction",
+    "RequestNotice",
     "Result",
     "Review",
     "RunBusyError",

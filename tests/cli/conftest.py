@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from tests.runs.projects import enter_project
 from victor.cli import main
+from victor.runs.approver import login
 
 _PATIENT = "from victor.cli import driving, main; driving.GRACE = {}; main.main()"
 _UNSTABLE = {
@@ -21,6 +22,7 @@ _UNSTABLE = {
     r"\d+ s ago": "<ago>",
     r"UPDATED +": "UPDATED  ",
     r"\d\d:\d\d:\d\d": "<time>",
+    rf"\({re.escape(login())}\)": "(<login>)",
 }
 
 

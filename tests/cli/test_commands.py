@@ -75,7 +75,7 @@ def test_a_bad_answer_changes_nothing(victor):
     assert (victor.request, victor.json("show")["grants"]) == (request, [])
 
     victor("reject", request)
-    assert "may have been answered" in victor("approve", request, code=2).stderr
+    assert "answered already, with 'reject', by" in victor("approve", request, code=2).stderr
 
 
 def test_always_and_revoke(victor):

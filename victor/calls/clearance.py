@@ -4,6 +4,8 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from victor.calls.current import Call
 from victor.calls.effect import Effect
 from victor.calls.history import awaited_inside, restart_warning, rule_for_repeat, unknown_outcome
@@ -19,8 +21,9 @@ from victor.journal.records import (
     CallSuspended,
     Decided,
     Question,
+    ToolCall,
 )
-from victor.journal.rules import Ask
+from victor.journal.rules import UNATTENDED, Ask
 from victor.runtime.assignment import Refusal
 from victor.runtime.assignment_context import AssignmentContext
 
@@ -75,7 +78,9 @@ class Clearance:
         except Refusal as refusal:
             return self._ended(str(refusal), "error")
         if verdict == "deny":
-            return self._ended(f"Policy forbids this call of {self.effect.name}.", "rejected")
+            ended = self._ended(f"Policy forbids this call of {self.effect.name}.", "rejected")
+            call = ToolCall("", self.effect.name, self.args)
+            return replace(ended, call=call) if self.effect.origin == "step" else ended
         if verdict == "sandbox":
             return await self._sandbox()
         self.is_sandboxed = False
@@ -92,7 +97,8 @@ class Clearance:
         if self._approval is None:
             return False
         asked_under, decision = self._approval
-        return rule == asked_under or rule.is_met_by(decision.names)
+        names = [each.by for each in decision.signatures if each.via not in UNATTENDED]
+        return rule == asked_under or rule.is_met_by(names)
 
     async def _sandbox(self) -> CallEnded | None:
         """Leave to repeat a call is no leave to run it unconfined, so that takes its own answer."""

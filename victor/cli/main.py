@@ -38,6 +38,7 @@ COMMANDS = {
         "reject": "answering:reject",
         "respond": "answering:respond",
         "revoke": "answering:revoke",
+        "audit": "audit:audit",
     },
     "Steer": {
         "say": "steering:say",

@@ -240,6 +240,8 @@ class CallEnded(Record, frozen=True, kw_only=True):
     """The class of the exception that code is to get, as `module:name`."""
     updates: Packed | None = None
     """The keys and values that a model member's tool gave for the graph's state."""
+    call: ToolCall | None = None
+    """For a call that code made and a policy denied, since no other record says what it was."""
 
 
 class Requested(Record, frozen=True, kw_only=True):
@@ -256,6 +258,10 @@ class Requested(Record, frozen=True, kw_only=True):
     @property
     def id(self) -> str:
         return str(self.step)
+
+    @property
+    def is_for_person(self) -> bool:
+        return self.question.kind in ("approval", "outcome_unknown")
 
     def is_overdue(self, now: float) -> bool:
         return self.deadline is not None and now >= self.deadline

@@ -9,6 +9,9 @@ from msgspec.structs import force_setattr
 
 from victor.errors import ConfigurationError
 
+UNATTENDED = ("grant", "--yes")
+"""The ways by which a person approves calls unseen, which meet no rule that needs names."""
+
 _LONGEST = timedelta(days=36500).total_seconds()
 
 

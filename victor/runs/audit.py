@@ -1,5 +1,6 @@
 """A run's gated calls, for an auditor: what was asked, who decided, and what came of it."""
 
+import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from victor.journal import records as r
-from victor.journal.decisions import moment
+from victor.journal.decisions import expiry_of, moment
 from victor.journal.inbox import Inbox, decision_on
 from victor.journal.journal import Journal
 from victor.runs.job import read_job
@@ -23,13 +24,24 @@ async def audit_of(run: RunSummary, journal: Journal) -> AsyncIterator[dict[str,
     for record in trail.gated:
         if isinstance(record, r.Requested):
             decided = await decision_on(journal, record)
-            signatures = decided.signatures if decided else await inbox.approvals(record)
+            if (
+                not decided
+                and record.id in journal.view.requests
+                and record.is_overdue(time.time())
+            ):
+                decided = expiry_of(record)
+            earlier = await inbox.approvals(record)
+            last = decided.signatures[-1:] if decided else ()
+            signatures = (
+                decided.signatures if decided and not decided.expired else (*earlier, *last)
+            )
             entry = trail.of_request(record, decided)
             entry["decision"]["signatures"] = [*map(_signature, signatures)]
         else:
             entry = trail.of_denial(record)
         yield to_builtins(
-            {"run": run.id, "thread": run.thread, "team": run.team, **entry}, enc_hook=str
+            {"run": run.id, "thread": run.thread, "team": run.team, "labels": run.labels, **entry},
+            enc_hook=str,
         )
 
 
@@ -122,7 +134,8 @@ class _Trail:
         name, args = (call.name, call.args) if call else ("", {})
         if started:
             return started.name or name, args if started.args is None else started.args
-        return name, args
+        ended = self._journal.get(r.CallEnded, key, step)
+        return (ended.call.name, ended.call.args) if ended and ended.call else (name, args)
 
     def _time(self, record: r.Record) -> str:
         return moment(self._times[id(record)], "milliseconds")

@@ -8,6 +8,7 @@ from victor.members.member import Member, Team
 from victor.runtime.broker import Approver
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits
+from victor.teams.notices import OnRequest
 from victor.teams.state import Keys
 
 
@@ -23,6 +24,9 @@ class TeamDefinition(Team, Protocol):
 
     @property
     def everyone(self) -> Mapping[str, Member]: ...
+
+    @property
+    def request_hooks(self) -> Mapping[str, OnRequest]: ...
 
     async def play(self, context: RunContext) -> Any:
         """Run the formation, and return its answer."""

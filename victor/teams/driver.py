@@ -34,6 +34,7 @@ from victor.teams.changes import require_fit
 from victor.teams.conversation import open_conversation
 from victor.teams.definition import TeamDefinition
 from victor.teams.identity.visit import require_standing, visited
+from victor.teams.notices import Notifier
 from victor.teams.outcome import Outcome
 from victor.teams.state import TeamInput
 from victor.text import describe, digest
@@ -69,11 +70,12 @@ class _Driver:
         self._journal = run.journal
         self._node = run.node
         self._limits = team.limits or Limits()
+        self._notifier = Notifier(run.journal, team.name, team.request_hooks)
 
     async def go(self) -> Returned:
         is_over = self._journal.view.is_over
         await self._enter()
-        with nullcontext(()) if is_over else traced(self._run) as hooks:
+        with nullcontext(()) if is_over else traced(self._run) as hooks, self._notifier.listening():
             return await self._work(hooks)
 
     async def _work(self, hooks: Sequence[AssignmentHook]) -> Returned:
@@ -151,6 +153,8 @@ class _Driver:
         parked = self._run.broker.take_parked()
         if not parked:
             raise ConfigurationError("Only a member or a tool can raise MemberApprovalPause.")
+        if await self._notifier.finish():
+            await self._run.broker.collect()
         await self._take_answers()
         waiting = [r for id, r in self._journal.view.requests.items() if id in parked]
         return waiting if len(waiting) == len(parked) else []
@@ -192,6 +196,8 @@ class _Driver:
         answers = node.answers_taken or 0
         by = node.visit if final and answers else None
         ended = RunEnded(status=status, text=text, final=final, by=by, answers=answers)
+        if status != "cancelled":
+            await self._notifier.finish()
         await self._run.steering.refresh()
         self._journal.append(ended)
         await self._journal.flush()

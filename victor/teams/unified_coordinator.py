@@ -27,6 +27,7 @@ from victor.runtime.node import NodeContext
 from victor.runtime.reads import Reads
 from victor.teams.driver import drive
 from victor.teams.nesting import everyone_in, map_member, with_middleware, work_nested
+from victor.teams.notices import OnRequest
 from victor.teams.state import Keys, values_of
 
 T = TypeVar("T")
@@ -42,7 +43,8 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
 
     It holds nothing of any run, so one instance serves many threads at once. `checkpointer` is
     used only when the team is called alone. `middleware` goes around that of each model member,
-    those of nested teams included.
+    those of nested teams included. `on_request` is called at least once for each request, after
+    it is stored.
     """
 
     name: str
@@ -57,6 +59,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         description: str = "",
         limits: Limits | None = None,
         approver: Approver | None = None,
+        on_request: OnRequest | None = None,
         on_failure: Literal["raise", "return"] = "raise",
         checkpointer: BaseCheckpointSaver[Any] | None = None,
         workspace: Workspace | None = None,
@@ -72,6 +75,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         self.description = description
         self.limits = limits
         self.approver = approver
+        self.on_request = on_request
         self.on_failure = on_failure
         self.checkpointer = checkpointer
         self.workspace = workspace
@@ -97,6 +101,12 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             *{id(f): f for member in self.members for f in member.adapter.input_filters}.values()
         ]
 
+    @property
+    def request_hooks(self) -> Mapping[str, OnRequest]:
+        """Each `on_request` by the path of its team, nested ones included."""
+        teams = {"": self} | {path: m.agent for path, m in self.everyone.items() if m.team}
+        return {path: team.on_request for path, team in teams.items() if team.on_request}
+
     def graph(
         self, checkpointer: BaseCheckpointSaver[Any] | None = None
     ) -> CompiledStateGraph[Any, Any, Any, Any]:
@@ -113,6 +123,7 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             description=self.description,
             limits=self.limits,
             approver=self.approver,
+            on_request=self.on_request,
             on_failure=self.on_failure,
             checkpointer=self.checkpointer,
             workspace=self.workspace,
@@ -195,8 +206,9 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
             raise ConfigurationError(f"job_keys must be a list of keys, not {self.job_keys!r}.")
         if not isinstance(self.limits, Limits | None):
             raise ConfigurationError(f"limits must be a Limits, not {self.limits!r}.")
-        if self.approver is not None and not callable(self.approver):
-            raise ConfigurationError(f"approver must be a function, not {self.approver!r}.")
+        for name, hook in (("approver", self.approver), ("on_request", self.on_request)):
+            if hook is not None and not callable(hook):
+                raise ConfigurationError(f"{name} must be a function, not {hook!r}.")
         if self._bounds_cost:
             self._require_prices()
         for member in self.everyone.values():
