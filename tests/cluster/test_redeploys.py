@@ -54,6 +54,7 @@ async def test_a_rolling_upgrade_fails_no_run(cluster):
     assert (await cluster.runs.wait(later)).text == "Safe."
 
 
+@pytest.mark.exhaustive
 async def test_a_run_that_no_worker_can_continue_waits_for_one_that_can(cluster):
     old = await cluster.worker("desk", folder=release(cluster, "old", FIRST))
     job, dropped = await waiting_runs(cluster, 2)

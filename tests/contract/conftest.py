@@ -12,6 +12,8 @@ def kind(request):
 
 @pytest.fixture
 def place(kind, request, tmp_path):
+    if kind == "victor-postgres":
+        return request.getfixturevalue("fresh_postgres_url")
     return request.getfixturevalue("postgres_url") if kind == "postgres" else tmp_path / "store.db"
 
 

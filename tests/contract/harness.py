@@ -1,5 +1,6 @@
 """Stops a run at each of its writes in turn, resumes it, and compares it with an unbroken run."""
 
+import copy
 import itertools
 import json
 import uuid
@@ -99,7 +100,7 @@ def counting_writes(on_write):
     """Pass each write of a team to `on_write(write)`, which may make it, or fail, or both."""
 
     def opened(saver, thread):
-        pages, plain = open_pages(saver, thread), open_pages(saver, thread)
+        pages = copy.copy(plain := open_pages(saver, thread))
         for name in ("put", "claim", "commit"):
             method = getattr(plain, name)
             setattr(pages, name, lambda *args, method=method: on_write(lambda: method(*args)))

@@ -10,10 +10,10 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-from victor import SqliteCheckpointer
+from victor import PostgresCheckpointer, SqliteCheckpointer
 from victor.runtime.savers import threaded
 
-KINDS = ("memory", "sqlite", "aiosqlite", "postgres", "victor")
+KINDS = ("memory", "sqlite", "aiosqlite", "postgres", "victor-postgres", "victor")
 
 
 @dataclass
@@ -47,6 +47,9 @@ async def open_store(kind, place):
             with PostgresSaver.from_conn_string(place) as saver:
                 saver.setup()
                 yield Store(saver, blocking=True)
+        case "victor-postgres":
+            async with PostgresCheckpointer(place) as saver:
+                yield Store(saver)
         case "victor":
             with SqliteCheckpointer(place) as saver:
                 yield Store(saver)

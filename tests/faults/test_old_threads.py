@@ -10,7 +10,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 
 from scripts.faults.old_store import STORES, config
 from scripts.faults.old_threads import ENDS, KINDS
-from victor import AnswerError, SqliteCheckpointer, answer, approve, requests
+from victor import AnswerError, PostgresCheckpointer, SqliteCheckpointer, answer, approve, requests
 from victor.runs import Runs
 
 
@@ -31,7 +31,7 @@ def copies(request, tmp_path_factory):
         url = stack.enter_context(request.getfixturevalue("postgres").database())
         with psycopg.connect(url) as connection:
             connection.execute(unpacked("sql"))
-        return PostgresSaver.from_conn_string(url)
+        return (PostgresCheckpointer if store == "adopted" else PostgresSaver.from_conn_string)(url)
 
     def copy(store, name):
         if (store, name) not in opened:
@@ -63,6 +63,8 @@ CONTINUATIONS = [
     ("postgres", "waiting", "answer"),
     ("postgres", "failed", "same input"),
     ("postgres", "killed", "none"),
+    ("adopted", "waiting", "answer"),
+    ("adopted", "killed", "same input"),
 ]
 
 

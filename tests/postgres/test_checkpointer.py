@@ -1,8 +1,10 @@
 """`PostgresCheckpointer` under a user's own graph, in a database that has no cluster."""
 
 import asyncio
+import gc
 import json
 import math
+import multiprocessing
 import subprocess
 import sys
 
@@ -186,6 +188,30 @@ def test_a_damaged_journal_hides_no_other(stock, saver, url):
         Bank(stock).graph.invoke(TASK, {"configurable": {"thread_id": thread}})
     sql(url, "UPDATE checkpoint_writes SET blob = 'x' WHERE thread_id = 'damaged' RETURNING 1")
     assert [run.thread for run in asyncio.run(Runs.on(saver).list())] == ["sound"]
+
+
+async def test_a_checkpointer_that_is_dropped_closes_its_connections(url):
+    await Bank(PostgresCheckpointer(url)).graph.ainvoke(TASK, CONFIG)
+
+    def is_alone():
+        gc.collect()
+        return (
+            len(sql(url, "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"))
+            == 1
+        )
+
+    await until(is_alone, patience=5)
+
+
+def test_a_forked_child_makes_connections_of_its_own(saver):
+    bank = Bank(saver)
+    click = approval(bank.graph.invoke(TASK, CONFIG))
+    child = multiprocessing.get_context("fork").Process(
+        target=bank.graph.invoke, args=(click, CONFIG), daemon=True
+    )
+    child.start()
+    child.join(30)
+    assert bank.graph.get_state(CONFIG).values["result"] == "Paid."
 
 
 def test_a_database_that_is_not_there_is_named_without_its_password(postgres):

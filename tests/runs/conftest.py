@@ -7,7 +7,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from tests.runs.projects import enter_project
-from victor import SqliteCheckpointer
+from victor import PostgresCheckpointer, SqliteCheckpointer
 from victor.runs import Runs
 
 
@@ -22,7 +22,7 @@ def runs(project):
         yield Runs.on(saver)
 
 
-@pytest.fixture(params=["own", "memory", "sqlite", "async sqlite", "postgres"])
+@pytest.fixture(params=["own", "memory", "sqlite", "async sqlite", "postgres", "own postgres"])
 async def saver(request, project):
     async with AsyncExitStack() as stack:
         match request.param:
@@ -34,6 +34,9 @@ async def saver(request, project):
                 yield stack.enter_context(SqliteSaver.from_conn_string("stock.db"))
             case "async sqlite":
                 yield await stack.enter_async_context(AsyncSqliteSaver.from_conn_string("stock.db"))
+            case "own postgres":
+                url = request.getfixturevalue("fresh_postgres_url")
+                yield stack.enter_context(PostgresCheckpointer(url))
             case "postgres":
                 url = request.getfixturevalue("fresh_postgres_url")
                 saver = stack.enter_context(PostgresSaver.from_conn_string(url))

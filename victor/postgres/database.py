@@ -1,9 +1,11 @@
 """The connections of one process, and its patience with an outage."""
 
 import asyncio
+import contextvars
 import logging
 import os
 import time
+import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -62,8 +64,7 @@ class Database:
     async def aclose(self) -> None:
         async def close() -> None:
             if connections := self._open.pop(os.getpid(), None):
-                await connections.session.close()
-                await connections.pool.close()
+                await connections.close()
 
         await on_loop(close(), self.loop)
 
@@ -94,19 +95,21 @@ class Database:
 
     async def _connect(self) -> None:
         if os.getpid() not in self._open:
-            self._open[os.getpid()] = _Connections(self.address)
+            made = self._open[os.getpid()] = _Connections(self.address)
+            weakref.finalize(self, made.abandon, os.getpid(), self.loop).atexit = False
         connections = self._open[os.getpid()]
         async with connections.opening:
             if not connections.is_open:
                 await schema.prepare(self.address)
-                await connections.pool.open()
+                # The pool's tasks outlive this caller, and must not keep its context alive.
+                await asyncio.Task(connections.pool.open(), context=contextvars.Context())
                 connections.is_open = True
 
     async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
-        await self._connect()
         delay, failed = 0.02, None
         with self.address.explained():
             while True:
+                await self._connect()
                 try:
                     return await call()
                 except psycopg.Error as error:
@@ -135,6 +138,15 @@ class _Connections:
         )
         self.opening = asyncio.Lock()
         self.is_open = False
+
+    async def close(self) -> None:
+        await self.session.close()
+        await self.pool.close()
+
+    def abandon(self, process: int, loop: asyncio.AbstractEventLoop) -> None:
+        """Close from any thread without waiting, as the garbage collector must."""
+        if process == os.getpid():
+            asyncio.run_coroutine_threadsafe(self.close(), loop)
 
 
 def _may_pass(error: psycopg.Error) -> bool:

@@ -83,7 +83,11 @@ async def claim(
 ) -> Lease | None:
     """None where the run has been stopped or taken over since `worker` dequeued `workflow`."""
     query = "SELECT epoch, queue, deaths, stop, proposal FROM victor_claim(%s, %s, %s, %s, %s)"
-    rows = await database.run((query, (thread, run, new_token(), worker, workflow)))
+    # An earlier entrant that was no worker may live on, and must not vouch for this one.
+    forget = f"UPDATE victor_runs SET session = NULL {OF_RUN} AND workflow = %s"
+    rows = await database.run(
+        (forget, (thread, run, workflow)), (query, (thread, run, new_token(), worker, workflow))
+    )
     return Lease(thread, run, *rows[0]) if rows else None
 
 

@@ -1,6 +1,7 @@
 """How others tell that this process is alive, and so that the runs which it holds are busy."""
 
 import asyncio
+import contextvars
 import secrets
 
 import psycopg
@@ -30,7 +31,7 @@ class Session:
 
     async def hold(self) -> int:
         """The lock's key, once it is held. Raises `OperationalError` while it cannot be."""
-        self._keeper = self._keeper or asyncio.Task(self._keep())
+        self._keeper = self._keeper or asyncio.Task(self._keep(), context=contextvars.Context())
         try:
             await asyncio.wait_for(self._is_held.wait(), _PATIENCE)
         except TimeoutError:
