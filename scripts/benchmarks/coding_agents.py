@@ -28,7 +28,7 @@ from victor import (
     WorkspaceIsolation,
 )
 
-CALLS = 8
+CALLS = 5
 LATENCY = 1.0
 """The seconds that each scripted reply takes."""
 COMMAND = "echo x >> log"

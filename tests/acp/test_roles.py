@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.acp.rig import end, run, until, use
+from tests.acp.rig import end, run, until, use, wait
 from victor import Hierarchical, TeamError, answer, approve, requests
 
 
@@ -89,3 +89,11 @@ async def test_an_agent_that_does_not_fetch_its_tools_is_given_no_work(script, t
     with pytest.raises(TeamError, match=r"did not fetch delegate.*trusted folder"):
         await thread(*members, formation="hierarchical")("Count.")
     assert not lead.prompts
+
+
+async def test_it_hands_a_conversation_off(script, thread):
+    desk = script(use("hand_off", {"to": "billing", "note": "Order 7."}), wait())
+    billing = script(end("Refunded."))
+    team = thread(desk.member("desk"), billing.member("billing"), formation="handoff")
+    assert (await team("Refund me."))["result"] == "Refunded."
+    assert "Order 7." in billing.prompts[0]

@@ -55,6 +55,7 @@ async def test_in_a_pair_the_tests_have_the_last_word(script, runs):
     assert "+wrong" in json.dumps(reviewer.logged("results")[0])
 
 
+@pytest.mark.exhaustive
 async def test_best_of_offers_only_the_diff_that_the_judge_has_read_and_picked(script, runs):
     solvers = [script(edit("a.txt", f"right {n}\n"), end(f"Done {n}.")) for n in (1, 2)]
     judge = script(use("read_diff_2", {}), end(tool="Choice", args={"candidate": 2}))
@@ -96,3 +97,15 @@ def test_a_mistaken_agent_is_reported_with_its_line(runs):
     Path("team.yaml").write_text(ALONE.replace("codex", "codx"))
     with pytest.raises(TeamFileError, match=r"team\.yaml:4.*Did you mean 'codex'"):
         load_team("team.yaml")
+
+
+@pytest.mark.exhaustive
+async def test_a_fork_does_not_take_over_the_session(script, runs):
+    agent = script(run("echo first"), end("Done."))
+    await drive(runs, job := job_of(ALONE, agent))
+    fork = await runs.fork(job, at=2)
+    assert (await drive(runs, fork)).data["status"] == "waiting"
+    assert (await approve_all(runs, fork)).text == "Done."
+    first, second = agent.logged("prompts")
+    assert first["session"] != second["session"]
+    assert "echo first" in second["text"]
