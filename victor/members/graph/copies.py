@@ -5,6 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.channels import DeltaChannel
@@ -89,7 +90,26 @@ def _linear(name: str, channel: Any) -> Any:
 
 
 def _add_all(messages: Any, updates: Sequence[Any]) -> Any:
-    return functools.reduce(add_messages, updates, messages)
+    return functools.reduce(add_messages, _joined(updates), messages)
+
+
+def _joined(updates: Sequence[Any]) -> Iterator[Any]:
+    """Neighbours that name different messages become one, since each costs a pass over them all."""
+    joined: list[BaseMessage] = []
+    ids: set[str | None] = set()
+    for update in updates:
+        parts = update if isinstance(update, list) else [update]
+        is_plain = all(isinstance(m, BaseMessage) and m.type != "remove" for m in parts)
+        if joined and (not is_plain or any(m.id in ids for m in parts if m.id)):
+            yield joined
+            joined, ids = [], set()
+        if is_plain and parts:
+            joined += parts
+            ids.update(message.id for message in parts)
+        else:
+            yield update
+    if joined:
+        yield joined
 
 
 def guarded(
