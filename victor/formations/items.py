@@ -1,6 +1,7 @@
 """What the formations that work through a list of items share."""
 
 from collections.abc import Awaitable, Callable
+from itertools import starmap
 from typing import Any, TypeVar
 
 from victor.journal.plain import as_data
@@ -23,6 +24,6 @@ async def each_item(team: RunContext, work: Callable[[int, Any], Awaitable[T]]) 
         team.report(f"items/{done}", f"{done} of {len(items)} items", done=done, of=len(items))
         return outcome
 
-    outcomes = await team.gather(counted(*numbered) for numbered in enumerate(items, 1))
+    outcomes = await runtime_of(team).gather(starmap(counted, enumerate(items, 1)), queued=True)
     team.details["items"] = [as_data(o.value) if isinstance(o, Result) else None for o in outcomes]
     return outcomes

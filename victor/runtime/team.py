@@ -1,7 +1,8 @@
 """What the assignments of one team share, and a formation of the user's has no need to see."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+import math
+from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from victor.journal.plain import as_data
@@ -28,6 +29,7 @@ T = TypeVar("T")
 # as a failed store, outranks them all. A person answers before a failure is reported, since only
 # a reported failure is retried.
 _PRECEDENCE = (Failure, TimedOut, MemberApprovalPause, Dismissed, Stop)
+_BATCH = 32
 
 
 class TeamRuntime:
@@ -71,19 +73,43 @@ class TeamRuntime:
     def path_of(self, id: str) -> str:
         return f"{self.path}/{id}" if self.path else id
 
-    async def gather(self, strands: Iterable[Awaitable[T]]) -> list[T]:
-        """Run all at once. One that fails or waits holds no other back, and none is abandoned."""
+    async def gather(self, strands: Iterable[Awaitable[T]], *, queued: bool = False) -> list[T]:
+        """Run all at once. One that fails or waits holds no other back, and none is abandoned.
+
+        They start in batches, so that the event loop stays responsive. If they are `queued`, a
+        batch also waits until nobody else wants a slot, so the caller must not hold one.
+        """
         strands = list(strands)
         if len(strands) == 1:
             return [await strands[0]]
-        tasks = [asyncio.ensure_future(strand) for strand in strands]
-        await asyncio.gather(*tasks, return_exceptions=True)
+        tasks: list[asyncio.Future[T]] = []
+        try:
+            for strand in strands:
+                if tasks and len(tasks) % _BATCH == 0:
+                    await self._make_room(queued)
+                tasks.append(asyncio.ensure_future(strand))
+        except asyncio.CancelledError:
+            for strand in strands[len(tasks) :]:
+                if isinstance(strand, Coroutine):
+                    strand.close()
+                else:
+                    tasks.append(asyncio.ensure_future(strand))
+            await asyncio.gather(*(t for t in tasks if t.cancel()), return_exceptions=True)
+            raise
+        await asyncio.gather(*(t for t in tasks if not t.done()), return_exceptions=True)
         if raised := [error for task in tasks if (error := task.exception())]:
             worst = max(raised, key=rank)
             if isinstance(worst, MemberFailed):
                 raise together([error for error in raised if isinstance(error, Failure)])
             raise worst
         return [task.result() for task in tasks]
+
+    async def _make_room(self, queued: bool) -> None:
+        with self.run.activity.working():
+            await asyncio.sleep(0)
+            for pool in self.pools if queued else ():
+                await pool.acquire(math.inf)
+                pool.release()
 
     def noted(self, key: str) -> Any:
         """The value noted at `key`, or None."""
