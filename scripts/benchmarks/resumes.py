@@ -28,10 +28,11 @@ def models(count: int, approvals: int) -> list[Member]:
 def function(approvals: int) -> list[Member]:
     async def work(task: str, ctx: Any) -> str:
         for page in range(approvals):
-            await ctx.use(f"page/{page}", "fetch", {"page": page})
+            await ctx.approve(f"page/{page}", {"page": page})
+            await ctx.step(f"page/{page}", lambda: "x" * 1000)
         return "Done."
 
-    return [Member("m", agent=work, tools=[fetcher(1000)], **_GATED)]
+    return [Member("m", agent=work)]
 
 
 def graph(approvals: int) -> list[Member]:
@@ -71,7 +72,8 @@ async def report(late: int) -> None:
     for name, (members, store, input) in CASES.items():
         costs = await resumes(members(late + 2 * _AROUND), store, input)
         first, last = (1000 * median(costs[n - _AROUND : n + _AROUND]) for n in (EARLY, late))
-        rows.append([name, first, last, last / first, TARGET, 1000 * (last - first) / (late - EARLY)])
+        each = 1000 * (last - first) / (late - EARLY)
+        rows.append([name, first, last, last / first, TARGET, each])
     header = ["", f"after {EARLY}", f"after {late}", "ratio", "target", "µs for each earlier one"]
     show("CPU of one resume, in ms", header, rows)
 

@@ -2,16 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from victor.errors import StoreError
 from victor.journal.codec import decode_commit, encode_commit
+from victor.journal.contents import Contents, keep, take
 from victor.journal.pages import Pages, commit_key, page_name
 from victor.journal.plain import encode
 from victor.journal.records import AnyRecord, Commit, Record, Replied, Step, ToolCall
 from victor.journal.view import RunView
+from victor.yielding import paced
 
 R = TypeVar("R", bound=Record)
 
@@ -28,14 +30,10 @@ class Journal:
         self.pages = pages
         self.run = run
         self.epoch = 0
-        self.commits: list[Commit] = []
-        self.records: list[AnyRecord] = []
-        """Every record so far in order, those that are yet to be stored included."""
-        self.view = RunView()
         self.listeners: list[Callable[[Commit], None]] = []
         """Told of each commit of this entrant, once it is stored."""
         self.active_time: Callable[[], float] = lambda: 0.0
-        self._index: dict[tuple[type, str, Step], Any] = {}
+        self._contents = Contents()
         self._records: list[AnyRecord] = []
         self._encoded: list[bytes] = []
         self._writer: asyncio.Task[None] | None = None
@@ -44,9 +42,27 @@ class Journal:
         self._current: list[asyncio.Future[None]] = []
         self._error: BaseException | None = StoreError("This journal has not been entered.")
 
+    @property
+    def commits(self) -> list[Commit]:
+        return self._contents.commits
+
+    @property
+    def records(self) -> list[AnyRecord]:
+        """Every record so far in order, those that are yet to be stored included."""
+        return self._contents.records
+
+    @property
+    def view(self) -> RunView:
+        return self._contents.view
+
+    @property
+    def derived(self) -> dict[object, Any]:
+        """What one replay leaves for the next. It may be gone, and the team may have changed."""
+        return self._contents.derived
+
     def get(self, kind: type[R], key: str, step: Step = "") -> R | None:
         """The latest record of this type at this place."""
-        return self._index.get((kind, key, step))
+        return self._contents.index.get((kind, key, step))
 
     def call_at(self, key: str, step: Step) -> ToolCall | None:
         """The call in a model's reply that `step` stands for, if it stands for one."""
@@ -59,21 +75,37 @@ class Journal:
 
         A result that begins at `seq` 1 replaces all that was returned before.
         """
-        cursor = commit_key(self.commits[-1]) if self.commits else ""
-        stored = await self.pages.read(page_name("run", self.run), cursor)
-        fresh = lineage([decode_commit(data) for data in stored.values()])
+        fresh = await self._read(after=self.commits)
         if fresh and (fresh[0].parent, fresh[0].seq - 1) != self._head:
             if not self.commits:
                 raise StoreError(f"Run {self.run} is damaged: it lacks commit {fresh[0].seq - 1}.")
             # What was read before ended in a late write of an entrant that had been replaced.
-            self.commits, self._index, self.view = [], {}, RunView()
-            self.records = []
+            self._contents = Contents()
             return await self.refresh()
-        self.commits += fresh
-        for commit in fresh:
-            for record in commit.records:
-                self._learn(record)
+        if self.commits:
+            for commit in fresh:
+                self._contents.add(commit)
+        elif fresh:
+            # A whole journal may be long, and nobody is to see a part of it meanwhile.
+            contents = Contents()
+            async for commit in paced(fresh):
+                contents.add(commit)
+            self._contents = contents
         return fresh
+
+    async def load(self) -> None:
+        """The first read of a caller that may go on to enter the run.
+
+        If the run came to wait in this process, what it held then saves reading it all again.
+        """
+        if kept := take(self.pages.thread, self.run):
+            unverified = len(kept.commits) - kept.verified
+            stored = await self._read(after=kept.commits[: kept.verified])
+            if kept.verify(stored):
+                self._contents = kept
+                if len(stored) == unverified:
+                    return
+        await self.refresh()
 
     @asynccontextmanager
     async def entered(self) -> AsyncIterator[None]:
@@ -88,6 +120,7 @@ class Journal:
             try:
                 if self._writer:
                     await asyncio.shield(self._writer)
+                self._keep_if_waiting()
             finally:
                 await self.pages.leave(self.run)
 
@@ -96,7 +129,7 @@ class Journal:
             raise self._error
         self._encoded.append(encode(record))
         self._records.append(record)
-        self._learn(record)
+        self._contents.learn(record)
         self._writer = self._writer or asyncio.Task(self._write())
 
     def defer(self, read: asyncio.Future[Any]) -> None:
@@ -137,10 +170,18 @@ class Journal:
     def _head(self) -> tuple[int, int]:
         return (self.commits[-1].epoch, self.commits[-1].seq) if self.commits else (0, 0)
 
-    def _learn(self, record: AnyRecord) -> None:
-        self._index[type(record), record.key, record.step] = record
-        self.records.append(record)
-        self.view.apply(record)
+    async def _read(self, after: Sequence[Commit]) -> list[Commit]:
+        """The stored commits that follow these."""
+        cursor = commit_key(after[-1]) if after else ""
+        stored = await self.pages.read(page_name("run", self.run), cursor)
+        return lineage([decode_commit(data) async for data in paced(stored.values())])
+
+    def _keep_if_waiting(self) -> None:
+        """After a failed write, the contents hold records that the store lacks."""
+        ended = self.view.ended
+        is_stored = self.commits and self.commits[-1].records[-1] is self.records[-1]
+        if ended and ended.status == "waiting" and is_stored:
+            keep(self.pages.thread, self.run, self._contents)
 
 
 def lineage(commits: list[Commit]) -> list[Commit]:

@@ -211,7 +211,7 @@ class Loop:
             Outcome(end, tools.is_lent(call), (ctx.key, f"{turn}/{index}") in answered)
             for index, (call, end) in enumerate(pairs)
         ]
-        self._add(self._writer.calls(reply, outcomes, self._hint(turn, verdict.warning, is_past)))
+        self._add(self._entries(reply, outcomes, self._hint(turn, verdict.warning, is_past)))
         for index, outcome in enumerate(outcomes):
             # The call's own record holds only the start of what a team's tool returns.
             step, result = f"{turn}/{index}", outcome.ended.result
@@ -229,6 +229,16 @@ class Loop:
             if end.status == "ok" and tools.ends_work(call) and (takes_any or tools.is_lent(call)):
                 return Answer(as_text(end.result), hands_on=tools.is_lent(call))
         return None
+
+    def _entries(self, reply: Replied, outcomes: list[Outcome], hint: str) -> list[Entry]:
+        """An earlier replay's, if it had the same to word, since their messages are built."""
+        derived, place = self._ctx.journal.derived, (Entry, reply.key, reply.step)
+        basis = self._config.chat.author, self._config.chat.context_tokens, reply, outcomes, hint
+        earlier, entries = derived.get(place, (None, []))
+        # Cutting a text also tells this run of the whole, for `read_more`.
+        if earlier != basis or any(entry.cut_texts for entry in entries):
+            derived[place] = basis, (entries := self._writer.calls(reply, outcomes, hint))
+        return [*entries]
 
     def _hint(self, turn: int, warning: str, is_past: bool) -> str:
         """What is added to the turn's last result. It is recorded, since it must stay there."""

@@ -90,7 +90,8 @@ async def journal_of(pages: Pages, pointer: Pointer | Taken) -> Journal:
     """The run that `pointer` leads to. In a copied thread, that is a fork of the inherited one."""
     is_own = pointer.thread == pages.thread
     journal = Journal(pages, pointer.run if is_own else copy_id(pages.thread, pointer.run))
-    if not await journal.refresh() and not is_own:
+    await journal.load()
+    if not journal.commits and not is_own:
         inherited = Journal(pages, pointer.run)
         await inherited.refresh()
         async with journal.entered():

@@ -48,7 +48,7 @@ async def visited(
     pages = node.pages
     if node.named_run is not None:
         journal = Journal(pages, node.named_run)
-        await journal.refresh()
+        await journal.load()
         yield journal, job
         return
     with _counting:
