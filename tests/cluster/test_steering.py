@@ -3,8 +3,6 @@ import pytest
 from victor.runs import Job
 
 TEAMS = """
-from teams import *
-
 def echo(messages):
     return " | ".join(message.text for message in messages)
 
@@ -15,7 +13,7 @@ listening = team(member("walker", WAIT, echo, echo, echo))
 @pytest.mark.exhaustive
 async def test_messages_orders_and_a_follow_up_reach_a_run_on_any_worker(cluster):
     runs = cluster.runs
-    (cluster.folder / "more.py").write_text(TEAMS)
+    (cluster.folder / "more.py").write_text((cluster.folder / "teams.py").read_text() + TEAMS)
     job = Job.new("more.py:listening", "Go.", folder=cluster.folder)
     await runs.submit(job)
     await runs.send(job, "queued")
