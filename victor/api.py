@@ -17,6 +17,7 @@ from victor.errors import (
     TeamChangedError,
     TeamError,
     VictorError,
+    WaitTimeout,
 )
 from victor.formations import (
     BestOf,
@@ -38,6 +39,7 @@ from victor.members.function import MemberContext
 from victor.members.member import Member
 from victor.portfolio.formation import Portfolio
 from victor.postgres.checkpointer import PostgresCheckpointer
+from victor.runs.waking import Resumed, aresume_due, resume_due
 from victor.runtime.assignment import Result
 from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
@@ -86,6 +88,7 @@ __all__ = [
     "RenderAction",
     "RequestNotice",
     "Result",
+    "Resumed",
     "Review",
     "RunBusyError",
     "RunContext",
@@ -101,9 +104,11 @@ __all__ = [
     "Unresolved",
     "Verdict",
     "VictorError",
+    "WaitTimeout",
     "WorkspaceIsolation",
     "answer",
     "approve",
+    "aresume_due",
     "current_call",
     "edit",
     "idempotent",
@@ -111,4 +116,5 @@ __all__ = [
     "reject",
     "requests",
     "respond",
+    "resume_due",
 ]

@@ -32,7 +32,7 @@ class AnswerError(VictorError, ValueError):
 
 
 class TooLateError(VictorError):
-    """The run was over before a member could read a message. Send it as a follow-up."""
+    """The run was over before it could take a signal, or a member could read a message."""
 
 
 class DataError(VictorError, ValueError):
@@ -61,6 +61,10 @@ class Blocked(VictorError):
 
 class StepFailed(VictorError):
     """A step of a function member raised an error, which is on record."""
+
+
+class WaitTimeout(VictorError):
+    """The event that a function member waited for did not come in time."""
 
 
 class TeamError(VictorError):

@@ -70,7 +70,8 @@ async def test_spending_is_counted_and_found_in_a_store_from_before_the_count(
     priced, unpriced = Replied(step=1, tokens=(7, 3), cost=0.25), Replied(step=2, tokens=(4, 1))
     with monkeypatch.context() as earlier:
         earlier.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:2])
-        earlier.setattr(index, "note", lambda *_: None)
+        for name in ("note", "note_entry"):
+            earlier.setattr(index, name, lambda *_: None)
         with Database(tmp_path / "runs.db") as database:
             await drive(database.pages("t"), "old", STARTED, priced, priced, COMPLETED)
     with Database(tmp_path / "runs.db") as database:

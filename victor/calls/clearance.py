@@ -1,6 +1,6 @@
 """Decides whether a call may make another attempt: by its policy, or by asking a person."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from victor.calls.history import awaited_inside, restart_warning, rule_for_repea
 from victor.calls.results import ToolOutput
 from victor.calls.shell.programs import patterns_for
 from victor.calls.traits import Args, Ruling, verdict_of
+from victor.errors import ConfigurationError
 from victor.journal.plain import plain
 from victor.journal.records import (
     SHELL,
@@ -24,6 +25,7 @@ from victor.journal.records import (
     ToolCall,
 )
 from victor.journal.rules import UNATTENDED, Ask
+from victor.journal.waits import Condition, until
 from victor.runtime.assignment import Refusal
 from victor.runtime.assignment_context import AssignmentContext
 
@@ -67,8 +69,29 @@ class Clearance:
             self.attempt += 1
             started = self.ctx.get(CallStarted, self.step)
             if started is None or started.attempt < self.attempt:
-                return await self._gate()
+                ended, waits = await self._gate(), self.effect.traits.waits
+                return await self._wait(waits) if waits and not ended else ended
         return ended
+
+    async def _wait(self, waits: Callable[[Args], Condition]) -> CallEnded:
+        """The code around the call runs again after a long wait, and nobody would have agreed."""
+        if enclosing := self.effect.enclosing:
+            reason = f"A wait would make {enclosing[-1]} run again, and it is not idempotent."
+            return self._ended(reason, "error")
+        try:
+            condition = waits(self.args)
+            ended = await self.ctx.wait(self.step, condition, call=self.step)
+        except ConfigurationError as error:
+            return self._ended(str(error), "error")
+        if ended.signal:
+            return self._ended("The event came." if ended.message is None else ended.message, "ok")
+        lasted = until(self.ctx.journal.view.asked[str(ended.step)].deadline or 0)
+        text = (
+            f"Waited {lasted}, and the event did not come."
+            if condition.event
+            else f"Slept {lasted}."
+        )
+        return self._ended(text, "ok")
 
     async def _gate(self) -> CallEnded | None:
         """Apply today's policy. An approval satisfies "ask" and never overrides "deny"."""

@@ -14,6 +14,7 @@ from victor.compat.tools import function_tool, mended
 from victor.errors import ConfigurationError
 from victor.journal.records import DecisionType
 from victor.journal.rules import Ask
+from victor.journal.waits import Condition
 from victor.runtime.bridge import call_user
 
 Args: TypeAlias = dict[str, Any]
@@ -39,6 +40,8 @@ class Traits:
     """The answers that a request for approval takes."""
     sandbox: Callable[[Args, RunnableConfig], str | None] | None = None
     """For a tool that confines itself when its call `is_sandboxed`: why it cannot, if so."""
+    waits: Callable[[Args], Condition] | None = None
+    """For a tool that never runs, and whose call waits at its gate instead: what it waits for."""
 
     async def obstacle(self, args: Args, config: RunnableConfig) -> str | None:
         """Why this call cannot run in the sandbox, if so."""

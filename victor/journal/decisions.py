@@ -19,6 +19,7 @@ from victor.journal.records import (
     Signature,
 )
 from victor.journal.rules import is_name
+from victor.journal.waits import Wait
 from victor.text import nearest, shorten
 
 ANSWER_FORM = '{"decisions": [{"id": "<request id>", "type": "approve"}]}'
@@ -71,9 +72,12 @@ def action_request(request: Requested, approvals: Sequence[Signature] = ()) -> A
 def interrupt_value(
     requests: Iterable[tuple[Requested, Sequence[Signature]]], errors: list[str]
 ) -> dict[str, Any]:
-    """A `HITLRequest`, with `errors` where the last answer was refused."""
+    """A `HITLRequest`, with any `waits`, and `errors` where the last answer was refused."""
     value: dict[str, Any] = {"action_requests": [], "review_configs": []}
     for request, approvals in requests:
+        if request.is_wait:
+            value.setdefault("waits", []).append(plain(Wait.of(request)))
+            continue
         question = request.question
         review = {"action_name": question.name, "allowed_decisions": list(question.allowed)}
         value["action_requests"].append(action_request(request, approvals))

@@ -10,7 +10,7 @@ from victor.errors import AnswerError
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, numbered, page_name
 from victor.journal.plain import decode, encode
-from victor.journal.records import Data, Decided, Ordered, Requested, Sent, Signature
+from victor.journal.records import Data, Decided, Ordered, Requested, Sent, Signalled, Signature
 from victor.journal.rules import is_same_person
 
 StopRequest: TypeAlias = Literal["paused", "cancelled"]
@@ -90,12 +90,12 @@ class Inbox:
     async def set_grant(self, member: str, name: str, on: bool, by: str = "") -> None:
         await self._append(self._grants, encode(Grant(member, name, on, by, time.time())))
 
-    async def send(self, record: Sent | Ordered) -> None:
+    async def send(self, record: Sent | Ordered | Signalled) -> None:
         await self._append(self._mail, encode(record))
 
-    async def posted(self, after: int = 0) -> list[Sent | Ordered]:
-        """The messages and orders that follow the first `after`."""
-        kinds: Any = Sent | Ordered
+    async def posted(self, after: int = 0) -> list[Sent | Ordered | Signalled]:
+        """The messages, orders and signals that follow the first `after`."""
+        kinds: Any = Sent | Ordered | Signalled
         stored = await self._pages.read(self._mail, numbered(after))
         return [decode(data, kinds) for data in stored.values()]
 

@@ -15,7 +15,7 @@ DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
 Packed: TypeAlias = tuple[str, str]
 """A value as the checkpointer serialises it: its format, and its bytes in base64."""
 ReplyEnding: TypeAlias = Literal["done", "cut_off", "refused", "malformed", "paused", "unfinished"]
-RequestKind: TypeAlias = Literal["approval", "outcome_unknown"]
+RequestKind: TypeAlias = Literal["approval", "outcome_unknown", "wait"]
 CallStatus: TypeAlias = Literal["ok", "error", "rejected"]
 Ending: TypeAlias = Literal[
     "completed",
@@ -76,6 +76,8 @@ class RunStarted(Record, frozen=True, kw_only=True):
     """In a copied thread, the inherited run whose records this one begins with."""
     original: str = ""
     """A digest of the task as it was given, where middleware has redacted `task`."""
+    context: tuple[str, ...] = ()
+    """The names of what the runtime context held, such as `context.user`."""
     labels: dict[str, str] = {}
 
     def has_task(self, text: str) -> bool:
@@ -100,6 +102,8 @@ class RunEnded(Record, frozen=True, kw_only=True):
     text: str = ""
     final: bool = False
     waiting: tuple[str, ...] = ()
+    waits: tuple[str, ...] = ()
+    """The ids of the open waits, as `waiting` has those of the open requests."""
     by: Visit | None = None
     answers: int = 0
     abandoned: bool = False
@@ -266,6 +270,11 @@ class Requested(Record, frozen=True, kw_only=True):
     def is_overdue(self, now: float) -> bool:
         return self.deadline is not None and now >= self.deadline
 
+    @property
+    def is_wait(self) -> bool:
+        """Whether it waits for its deadline, or for the event that its question names."""
+        return self.question.kind == "wait"
+
     def is_granted(self, grants: Collection[tuple[str, str]]) -> bool:
         """Whether these standing grants, each a member and a name, approve the request."""
         question = self.question
@@ -291,6 +300,8 @@ class Decided(Record, frozen=True, kw_only=True):
     signatures: tuple[Signature, ...] = ()
     """The last is this decision's own. Those before it are approvals that did not suffice."""
     expired: bool = False
+    signal: str = ""
+    """The id of the signal that has ended a wait. Without one, a wait has `expired`."""
 
     @property
     def names(self) -> list[str]:
@@ -323,6 +334,14 @@ class Ordered(Posted, frozen=True, kw_only=True):
     action: Literal["stop", "retry"]
     member: str
     keys: tuple[str, ...] = ()
+
+
+class Signalled(Posted, frozen=True, kw_only=True):
+    """An event for one wait, sent `at` that Unix time."""
+
+    event: str
+    at: float
+    payload: Any = None
 
 
 class Delivered(Record, frozen=True, kw_only=True):
@@ -363,6 +382,7 @@ AnyRecord: TypeAlias = (
     | Withdrawn
     | Sent
     | Ordered
+    | Signalled
     | Delivered
     | Charged
     | Noted

@@ -16,6 +16,7 @@ from victor.journal.records import (
     RunStarted,
     Sent,
     Shape,
+    Signalled,
 )
 
 ACCEPTED = "failure accepted"
@@ -41,7 +42,7 @@ class SteeringView:
 
     def __init__(self) -> None:
         self.taken: dict[str, int] = {}
-        """By id, the place in line of each message and order that is on record."""
+        """By id, the place in line of each message, order and signal that is on record."""
         self.at_work: dict[str, str] = {}
         """The member of each assignment that has begun and not ended."""
         self.stopped: set[str] = set()
@@ -72,6 +73,8 @@ class SteeringView:
             case Sent():
                 self.taken[record.id] = len(self.taken)
                 self._sent[record.id] = self._unread[record.id] = record
+            case Signalled():
+                self.taken[record.id] = len(self.taken)
             case Delivered():
                 self._deliver(record)
             case Ordered():

@@ -25,6 +25,7 @@ from victor.journal.records import (
     Withdrawn,
 )
 from victor.journal.steering import SteeringView, lineage
+from victor.journal.waits import Signals
 
 _RETRIED = ("failed", "no_consensus", "not_accepted")
 
@@ -83,8 +84,13 @@ class RunView:
         self.has_waited = False
         self.requests: dict[str, Requested] = {}
         """The requests that wait for an answer, by id."""
+        self.waits: dict[str, Requested] = {}
+        """The open waits for a time or an event, by id."""
+        self.signals = Signals()
+        self.due: float | None = None
+        """From when the run is to be resumed, if nobody drives it. See `RunSummary.due`."""
         self.asked: dict[str, Requested] = {}
-        """Every request so far, by id."""
+        """Every request and wait so far, by id."""
         self.answered: set[tuple[str, str]] = set()
         """The key and step of each call for which a person gave a reason or a response."""
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
@@ -106,12 +112,17 @@ class RunView:
         """Whether the run has ended for good, so that it cannot be resumed."""
         return bool(self.ended and self.ended.final)
 
+    def open(self, id: str) -> Requested | None:
+        """The request or the wait with this id, unless it has ended."""
+        return self.requests.get(id) or self.waits.get(id)
+
     def generation_of(self, key: str) -> int:
         """Grows each time that a failure of this assignment earns a retry."""
         return self.generation + self.steering.retries[key]
 
     def apply(self, record: AnyRecord) -> None:
         self.steering.apply(record)
+        self.signals.apply(record)
         match record:
             case ModelStarted() | Replied() | CallStarted() | Charged():
                 self._count(record)
@@ -124,18 +135,22 @@ class RunView:
                 self._members[record.key] = record.member
                 self._payers[record.key] = [self.usage[path] for path in lineage(record.member)]
             case Requested():
-                self.requests[record.id] = self.asked[record.id] = record
+                kept = self.waits if record.is_wait else self.requests
+                kept[record.id] = self.asked[record.id] = record
+                self.due = 0.0 if record.is_wait else self.due
             case Decided() | Withdrawn():
                 self._close(record)
             case RunStarted():
                 self.started, self.shape, self.ended = record, record.shape, None
             case RunEntered():
+                self.due = 0.0 if self.ended and self.ended.status == "waiting" else self.due
                 self.shape, self.ended = record.shape or self.shape, None
             case RunEnded():
                 self._end(record)
 
     def _close(self, record: Decided | Withdrawn) -> None:
         self.requests.pop(id := str(record.step), None)
+        self.waits.pop(id, None)
         if isinstance(record, Decided) and record.message and (request := self.asked.get(id)):
             self.answered.add((request.key, request.call.partition("#")[0]))
 
@@ -166,11 +181,12 @@ class RunView:
     def _end(self, record: RunEnded) -> None:
         if record.status == "limit_reached":
             self.uncounted.clear()
-        self.ended = record
+        self.ended, self.due = record, record.due
         self.generation += record.status in _RETRIED and not record.final
         self.has_waited |= record.status == "waiting"
         if record.final or record.status == "waiting":
             self.requests = {id: self.requests[id] for id in record.waiting}
+            self.waits = {id: self.waits[id] for id in record.waits}
 
 
 def _charge(usage: Usage, record: ModelStarted | Replied | CallStarted | Charged) -> None:

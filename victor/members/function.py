@@ -19,11 +19,12 @@ from victor.calls.policy import Policy
 from victor.calls.results import ToolOutput, class_of, settled
 from victor.calls.traits import Args, Traits, traits_of
 from victor.compat.interception import interceptor
-from victor.errors import Blocked, ConfigurationError, Rejected, StepFailed, StoreError
+from victor.errors import Blocked, ConfigurationError, Rejected, StepFailed, StoreError, WaitTimeout
 from victor.journal.encoding import Unstorable
 from victor.journal.plain import as_data, as_text, plain
 from victor.journal.records import CallEnded, Noted, Question
 from victor.journal.rules import Ask
+from victor.journal.waits import Condition, When
 from victor.members.settings import MemberSettings
 from victor.members.structured import parse
 from victor.members.toolbox import use_lent
@@ -140,7 +141,7 @@ class MemberContext:
         self._keys: set[str] = set()
         self._failed: list[str] = []
         """The steps that have failed since the last one began."""
-        self._errors: dict[str, StepFailed] = {}
+        self._errors: dict[str, Exception] = {}
         self._open: set[asyncio.Task[Any]] = set()
         self._signals: list[BaseException] = []
         self._caller = caller
@@ -200,6 +201,22 @@ class MemberContext:
         """Return a person's answer to `question`, or raise `Rejected`."""
         return self._wait(self._ask(Question(key, {}, question, allowed=("respond", "reject"))))
 
+    def sleep(self, key: str, time: When) -> Any:
+        """Go on after `time`: seconds, a `timedelta`, or a `datetime` with a time zone.
+
+        The deadline is fixed when the function first gets here, and outlasts the process.
+        """
+        condition = Condition.of_time(time)
+        return self._wait(self._until(self._claim("wait", key), condition))
+
+    def wait_for(self, key: str, event: str, timeout: When | None = None) -> Any:
+        """Return the payload of the oldest signal of `event` that no other wait has taken.
+
+        Raises `WaitTimeout` if none is sent within `timeout`, which is a time as for `sleep`.
+        """
+        condition = Condition.of_event(event, timeout)
+        return self._wait(self._until(self._claim("wait", key), condition))
+
     def messages(self, key: str) -> Any:
         """Return the texts that a person has sent since the last look, oldest first.
 
@@ -253,6 +270,14 @@ class MemberContext:
         if decision.type == "respond":
             return plain(decision.message)
         return plain(question.args if decision.args is None else decision.args)
+
+    async def _until(self, place: str, condition: Condition) -> Any:
+        step = current_try(self._ctx, place)
+        ended = await self._ctx.wait(step, condition)
+        if condition.event and not ended.signal:
+            self._errors[step] = WaitTimeout(f"The event {condition.event!r} did not come in time.")
+            raise self._errors[step]
+        return plain(ended.message)
 
     async def _messages(self, step: str) -> list[str]:
         ctx = self._ctx

@@ -41,6 +41,7 @@ async def _index(database: Database, thread: str, run: str, seen: str) -> None:
             view.apply(record)
         statements += Index(thread, run, view).changes()
         statements.append((_TIMES, (commits[0].at, commits[-1].at, *place)))
+        statements.append(("SELECT victor_wake(%s, %s)", place))
     statements.append((f"UPDATE victor_runs SET unread = NULL {OF_RUN}", place))
     # A journal that has moved on in the meantime is left to the next listing, or to its entrant.
     with suppress(RunBusyError):

@@ -46,16 +46,16 @@ class Index:
         """What the index lacks of `view`. The first time, that is all of it."""
         view = self.view
         started, ended = view.started, view.ended
-        if (started, ended) == self._written and view.requests.keys() == self._requests:
+        if (started, ended, view.due) == self._written and view.requests.keys() == self._requests:
             return
         about: tuple[object, ...] = (None,) * 4
         if started:
             shape = started.shape
             about = title(shape.id), shape.kind, title(started.task), Jsonb(started.labels)
-        ending = (ended.status, ended.final, ended.due) if ended else (None, False, None)
-        yield _SUMMARY, (*about, *ending, *self._place)
+        ending = (ended.status, ended.final) if ended else (None, False)
+        yield _SUMMARY, (*about, *ending, view.due, *self._place)
         yield _KEEP, (*self._place, [named(id) for id in view.requests])
         for id, request in view.requests.items():
             if id not in self._requests:
                 yield _ADD, (*self._place, named(id), encode(request))
-        self._written, self._requests = (started, ended), set(view.requests)
+        self._written, self._requests = (started, ended, view.due), set(view.requests)

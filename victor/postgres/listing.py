@@ -1,5 +1,6 @@
 """Lists runs and open requests, without reading a journal."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,13 +43,13 @@ async def runs(
         "id >= %(prefix)s AND id < %(prefix)s || '~'": bool(prefix),
         "NOT final": unfinished,
         f"EXISTS (SELECT {_REQUESTS})": waiting,
-        "due <= now()": due,
+        f"due <= to_timestamp(%(now)s) AND {_IS_LIVE} IS NOT TRUE": due,
         "labels @> %(labels)s": bool(labels),
         f"(updated, id) < {_PLACE}": bool(after),
     }
     query = f"""SELECT {_SUMMARY} FROM victor_runs r WHERE {_all(conditions)}
         ORDER BY updated DESC, id DESC LIMIT %(limit)s"""
-    values = {"thread": thread, "prefix": prefix, **_page(labels, after, limit)}
+    values = {"thread": thread, "prefix": prefix, "now": time.time(), **_page(labels, after, limit)}
     await catch_up(database, thread)
     return [_summary(row) for row in await database.run((query, values))]
 

@@ -52,7 +52,7 @@ BEGIN
         RAISE USING ERRCODE = 'VIC02', MESSAGE = run;
     END IF;
     e := victor_enter(t, run, mine);
-    UPDATE victor_runs SET session = caller WHERE thread = t AND id = run;
+    UPDATE victor_runs SET session = caller, nudged = false WHERE thread = t AND id = run;
     RETURN e;
 END $$;
 
@@ -72,6 +72,19 @@ BEGIN
             app_version => '{version}'
         )
     WHERE thread = t AND id = run;
+END $$;
+
+-- A waiting run that has something to take in is due at once, and on a cluster queued.
+CREATE OR REPLACE FUNCTION victor_wake(t text, id text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE r victor_runs := victor_lock(t, id);
+BEGIN
+    IF r.ending = 'waiting' AND (
+        r.nudged OR r.stop IS NOT NULL
+        OR EXISTS (SELECT FROM victor_answered a WHERE a.thread = t AND a.run = id)
+    ) THEN
+        UPDATE victor_runs w SET due = to_timestamp(0) WHERE w.thread = t AND w.id = r.id;
+        PERFORM victor_enqueue(t, id);
+    END IF;
 END $$;
 
 -- Move a run from workflow `flow` to the queue of one version of its team. Nobody serves ''.

@@ -168,7 +168,9 @@ def _settled(records: Sequence[r.AnyRecord]) -> Iterator[r.AnyRecord]:
     ended = {(x.key, x.step) for x in records if isinstance(x, r.CallEnded | r.Replied)}
     decided = {x.step for x in records if isinstance(x, r.Decided)}
     spent = decided & {
-        x.step for x in records if isinstance(x, r.Requested) and (x.key, x.call) in ended
+        x.step
+        for x in records
+        if isinstance(x, r.Requested) and (x.is_wait or (x.key, x.call) in ended)
     }
     for record in records:
         match record:
@@ -181,7 +183,7 @@ def _settled(records: Sequence[r.AnyRecord]) -> Iterator[r.AnyRecord]:
             case r.Noted():
                 keep = record.event != "grant"
             case r.RunEnded():
-                keep, record = True, replace(record, waiting=())
+                keep, record = True, replace(record, waiting=(), waits=(), due=None)
             case _:
                 keep = True
         if keep:

@@ -30,11 +30,17 @@ async def events(
     saver: BaseCheckpointSaver[Any],
     job: Job,
     control: RunControl | None = None,
+    attended: bool = False,
 ) -> AsyncGenerator[RenderAction]:
     """`team_end` says how the run ended, so an ending is no error here."""
     team = copy.copy(team)
     team.keys = Keys()
-    own = {"victor_run": job.id, "victor_labels": job.labels, "workspace": job.folder}
+    own: dict[str, Any] = {
+        "victor_run": job.id,
+        "victor_labels": job.labels,
+        "workspace": job.folder,
+    }
+    own |= {"victor_attended": attended}
     config: RunnableConfig = {"configurable": {"thread_id": job.thread, **own}}
     turns = await earlier_turns(open_pages(saver, job.thread), job)
     earlier = [message for turn in turns for message in _messages(*turn)]

@@ -18,6 +18,7 @@ from victor.journal.pages import page_name
 from victor.journal.records import Requested, RunEnded, Signature
 from victor.journal.steering import Message
 from victor.journal.superseding import refusal_of, supersede
+from victor.journal.waits import Wait
 from victor.runs import steering
 from victor.runs.approver import InteractiveApprover
 from victor.runs.audit import audit_of
@@ -134,6 +135,28 @@ class Runs(RunReader):
             TooLateError: The run is over.
         """
         return await steering.send(await self._known(run), text, to or "", interrupt)
+
+    async def signal(
+        self, run: RunRef, event: str, payload: object = None, *, id: str | None = None
+    ) -> None:
+        """Store an event for one wait of `run`: the oldest that is open, or else the next.
+
+        A live run takes it up by itself, and any other on resuming.
+
+        Args:
+            payload: Plain data, which the wait returns.
+            id: Makes a repeat of this call harmless: of one event and id, only the first counts.
+
+        Raises:
+            ConfigurationError: There is no such run, or an argument does not fit.
+            DataError: The payload is not plain data.
+            TooLateError: The run is over.
+        """
+        await steering.signal(await self._known(run), event, payload, id)
+
+    async def waits(self, run: RunRef) -> Sequence[Wait]:
+        """The sleeps and the waits for events that `run` has yet to end, oldest first."""
+        return [*map(Wait.of, (await self.journal(run)).view.waits.values())]
 
     async def stop_member(self, run: RunRef, member: str) -> None:
         """Have what `member` is at work on fail, while the others go on.
@@ -305,7 +328,7 @@ class Runs(RunReader):
     ) -> AsyncGenerator[RenderAction]:
         """Start or resume a run in this process, and yield its new events up to `team_end`.
 
-        An `attended` run stays live while all its members wait, for answers given to `answer`.
+        An `attended` run stays live while all its members wait, for answers, signals and time.
         Where workers may have gone on with the run, events are new after the first `seen`.
         """
         from langgraph.runtime import RunControl
@@ -325,7 +348,7 @@ class Runs(RunReader):
         control = self._controls[job.thread, job.id] = RunControl()
         try:
             while True:
-                async with aclosing(events(team, self.saver, job, control)) as actions:
+                async with aclosing(events(team, self.saver, job, control, attended)) as actions:
                     async for action in actions:
                         yield action
                 if control.drain_requested or not await self._was_answered_late(job):
@@ -335,13 +358,8 @@ class Runs(RunReader):
 
     async def _was_answered_late(self, job: Job) -> bool:
         """Whoever posts just as a run is leaving sees it live, and will not resume it."""
-        run = await self.get(job)
-        if run.state != "waiting":
-            return False
-        if len(await self.requests(job)) < run.waiting:
-            return True
-        posted = {record.id for record in await self._inbox(job).posted()}
-        return bool(posted and posted - (await self.journal(job)).view.steering.taken.keys())
+        is_waiting = (await self.get(job)).state == "waiting"
+        return is_waiting and await steering.has_news(await self.journal(job))
 
     async def _known(self, run: RunRef) -> Journal:
         """The journal of a run that is in the store, though it may not have begun."""

@@ -1,15 +1,19 @@
-"""Checks a person's messages and orders, and posts them to a run from any process."""
+"""Checks messages, orders and signals, and posts them to a run from any process."""
 
+import math
 import secrets
+import time
 from collections.abc import Iterable
 from typing import Literal
 
 from victor.errors import ConfigurationError, TooLateError
 from victor.journal.inbox import Inbox
 from victor.journal.journal import Journal
-from victor.journal.records import Ordered, Sent
+from victor.journal.plain import as_data, as_text
+from victor.journal.records import Noted, Ordered, Sent, Signalled
 from victor.journal.steering import Message, paths_in
-from victor.text import nearest
+from victor.journal.waits import event_name
+from victor.text import digest, nearest
 
 LONGEST_MESSAGE = 100_000
 
@@ -51,6 +55,36 @@ async def order(journal: Journal, action: Literal["stop", "retry"], member: str)
         raise ConfigurationError(f"{member!r} {problem}, so there is nothing to {action}.")
     record = Ordered(step=secrets.token_hex(6), action=action, member=member, keys=tuple(keys))
     await Inbox(journal.pages, journal.run).send(record)
+
+
+async def signal(journal: Journal, event: str, payload: object, id: str | None) -> None:
+    if id is not None and not (isinstance(id, str) and id):
+        raise ConfigurationError(f"A signal's id is some text, not {id!r}.")
+    id, data = id or secrets.token_hex(6), as_data(payload)
+    if len(as_text(data)) > LONGEST_MESSAGE:
+        raise ConfigurationError(
+            f"A payload holds up to {LONGEST_MESSAGE:,} characters. Send a reference to the rest."
+        )
+    # The same id may serve each event once.
+    step = digest(event_name(event), id, length=12)
+    record = Signalled(step=step, event=event, at=time.time(), payload=data)
+    if step not in journal.view.steering.taken:
+        if journal.view.is_over:
+            raise TooLateError(f"Run {journal.run} is over, so nothing waits for {event!r}.")
+        await Inbox(journal.pages, journal.run).send(record)
+
+
+async def has_news(journal: Journal) -> bool:
+    """Whether a run has an answer, a grant, a message, an order or a signal to act on."""
+    view, inbox = journal.view, Inbox(journal.pages, journal.run)
+    decisions, _ = await inbox.collect(view.requests)
+    grants = len(await inbox.grant_changes())
+    return bool(
+        decisions
+        or (grants and not journal.get(Noted, "", f"grant/{grants - 1}"))
+        or any(record.id not in view.steering.taken for record in await inbox.posted())
+        or any(view.signals.outcome(wait, -math.inf) for wait in view.waits.values())
+    )
 
 
 def with_unread(task: str, messages: Iterable[Message]) -> str:

@@ -7,8 +7,10 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, runtime_checkable
 
+from victor.journal.journal import Journal
 from victor.journal.pages import Pages, open_pages
 from victor.runs.scan import scan
+from victor.runs.steering import has_news
 from victor.storage.cursors import Cursor
 from victor.storage.runs import RunSummary, Waiting
 
@@ -26,7 +28,7 @@ class Conditions(TypedDict, total=False):
     waiting: bool
     """Only runs with a request that the journal holds no answer for."""
     due: bool
-    """Only waiting runs whose time to go on has come."""
+    """Only runs that nobody drives, and that are due, answered or signalled."""
     labels: Mapping[str, str] | None
     """Only runs that have each of these."""
     after: str | None
@@ -92,12 +94,18 @@ class SaverStore:
         if conditions.get("waiting"):
             found = [run for run in found if run.waiting]
         if conditions.get("due"):
-            found = [run for run in found if run.due is not None and run.due <= time.time()]
+            found = [run for run in found if run.state == "waiting" and await self._is_due(run)]
         if labels := conditions.get("labels"):
             found = [run for run in found if labels.items() <= run.labels.items()]
         if cursor := Cursor.of(conditions.get("after")):
             found = [run for run in found if (run.updated, run.id) < cursor[:2]]
         return found[: conditions.get("limit")]
+
+    async def _is_due(self, run: RunSummary) -> bool:
+        if run.due is not None and run.due <= time.time():
+            return True
+        await (journal := Journal(self.pages(run.thread), run.id)).refresh()
+        return await has_news(journal)
 
     async def delete(self, thread: str) -> None:
         await self.saver.adelete_thread(thread)

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 from langchain_core.runnables import RunnableConfig
 from msgspec.structs import replace
 
+from victor.errors import ConfigurationError
 from victor.journal.records import (
     Decided,
     Noted,
@@ -17,6 +18,7 @@ from victor.journal.records import (
     Step,
 )
 from victor.journal.view import Usage
+from victor.journal.waits import Condition
 from victor.runtime.mail import Mail
 from victor.runtime.signals import Dismissed, Failure, Scope, TimedOut
 from victor.runtime.slots import SlotLease
@@ -116,6 +118,27 @@ class AssignmentContext:
         """A person's decision on `question`, asked at most once."""
         return await self.decision(self.request(step, question, call))
 
+    async def wait(self, step: str, condition: Condition, *, call: str = "") -> Decided:
+        """How the wait at `step` ends. Its deadline is the one that it first had.
+
+        Unlike a request's, its id holds in a fork too, where no signal would come a second time.
+        """
+        if condition.event and not self.run.node.durable:
+            raise ConfigurationError(
+                f"{self.path!r} waits for {condition.event!r}, which nobody could signal. "
+                "Give the graph a checkpointer."
+            )
+        id = digest(self.key, step, condition.event, length=12)
+        wait = Requested(
+            key=self.key,
+            step=id,
+            member=self.path,
+            question=condition.question,
+            call=call,
+            deadline=condition.deadline,
+        )
+        return await self.decision(wait)
+
     async def decision(self, request: Requested) -> Decided:
         """The decision on `request`, or on the last of those to which it escalates."""
         decided = await self._decision(request)
@@ -134,7 +157,8 @@ class AssignmentContext:
             self.run.broker.withdraw(request.id)
         self.scope.check()
         with self.lease.idle():
-            return await self.run.broker.wait(request, self.scope, self.team.approver)
+            approver = None if request.is_wait else self.team.approver
+            return await self.run.broker.wait(request, self.scope, approver)
 
     def give_up(self, step: str, reason: str, cause: str = "stuck") -> None:
         """Fail at `step`. Returns instead where this failure has since earned a retry."""

@@ -66,6 +66,17 @@ class RequestBroker:
         """Whether an approver has yet to reply."""
         return any(w.approver and not w.approver.done() for w in self._waiters.values())
 
+    @property
+    def waits(self) -> list[Requested]:
+        """The waits in which a member is now, oldest first. No other may take a signal."""
+        return [wait for id, wait in self._journal.view.waits.items() if id in self._waiters]
+
+    def end_waits(self, now: float) -> None:
+        """End those that are signalled or due. Take in the signals sent until `now` first."""
+        for wait in self.waits:
+            if outcome := self._journal.view.signals.outcome(wait, now):
+                self._deliver(outcome)
+
     def take_parked(self) -> set[str]:
         """The ids of the requests whose members were unwound since the last call."""
         parked, self._parked = self._parked, set()
@@ -73,9 +84,9 @@ class RequestBroker:
 
     async def wait(self, request: Requested, scope: Scope, approver: Approver | None) -> Decided:
         """Store the request unless it is stored, and wait for its decision."""
-        if request.id not in self._journal.view.requests:
+        if not self._journal.view.open(request.id):
             self._journal.append(self._with_deadline(request))
-        request = self._journal.view.requests[request.id]
+        request = self._journal.view.asked[request.id]
         waiter = _Waiter(asyncio.get_running_loop().create_future(), scope)
         self._waiters[request.id] = waiter
         if approver:
@@ -159,7 +170,7 @@ class RequestBroker:
                 self._wake(id, signal)
 
     def withdraw(self, id: str) -> None:
-        if request := self._journal.view.requests.get(id):
+        if request := self._journal.view.open(id):
             self._journal.append(Withdrawn(key=request.key, step=id))
 
     async def _apply_grants(self) -> None:
@@ -192,7 +203,7 @@ class RequestBroker:
             self.errors.append(str(error))
 
     def _deliver(self, decision: Decided | None) -> None:
-        if decision and (request := self._journal.view.requests.get(str(decision.step))):
+        if decision and (request := self._journal.view.open(str(decision.step))):
             decision = replace(decision, key=request.key)
             self._journal.append(decision)
             self._wake(request.id, decision)

@@ -160,8 +160,10 @@ class Steering:
                 continue
             if isinstance(record, Sent):
                 self.journal.append(replace(record, text=self._screen(record.text)))
-            else:
+            elif isinstance(record, Ordered):
                 self._obey(record)
+            else:
+                self.journal.append(record)
         for listener in [*self.listeners] if posted else ():
             listener()
 

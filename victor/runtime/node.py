@@ -67,6 +67,8 @@ class NodeContext:
         self.named_run: str | None = self.settings.pop("victor_run", None)
         """The run that the caller wants, in place of the one that its input leads to."""
         self.labels = checked_labels(self.settings.pop("victor_labels", None))
+        self.is_attended: bool = self.settings.pop("victor_attended", False)
+        """Whether the caller stays for as long as any wait lasts."""
         self._shared = self.settings | runtime | {"checkpoint_ns": conf["checkpoint_ns"]}
         if isinstance(saver, SqliteCheckpointer):
             self._shared["victor_store"] = str(saver.database.path)

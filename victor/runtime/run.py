@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import cached_property
@@ -11,6 +12,7 @@ from cachetools import TTLCache
 
 from victor.journal.journal import Journal
 from victor.journal.records import Commit
+from victor.journal.waits import earliest
 from victor.memory.conversation import Conversation
 from victor.runtime.broker import RequestBroker
 from victor.runtime.events import EventWriter
@@ -26,6 +28,8 @@ T = TypeVar("T")
 _POLL_WAITING = 0.1
 _POLL_WORKING = 1.0
 _SETTLE = 0.002
+_SHORT_WAIT = 5.0
+"""A run stays in its process for a wait that ends within this many seconds."""
 _STALL = 1.5
 """The seconds that a formation has to end or to start new work, once members were unwound."""
 
@@ -77,7 +81,7 @@ class Run:
             self.halt(Stop("paused", self.node.runtime.drain_reason or "shutdown"))
 
     async def drive(self, formation: Coroutine[Any, Any, T]) -> T:
-        """Run a formation to its end, or until every member that is left waits for a person."""
+        """Run a formation to its end, or until every member that is left waits."""
         work = asyncio.Task(self.steering.with_retries("", formation))
         watches = [asyncio.Task(self._watch()), asyncio.Task(self.steering.watch())]
         for watch in watches:
@@ -120,9 +124,20 @@ class Run:
                 case "paused":
                     self.halt(Stop("paused", "paused on request"))
             self.heed_drain()
-            if not activity.count and activity.changes == changes and not broker.is_asking:
+            if broker.waits:
+                now = time.time()
+                await self.steering.refresh()
+                broker.end_waits(now)
+            if not activity.count and activity.changes == changes and not self._stays():
                 broker.park()
                 self._end_if_stalled()
+
+    def _stays(self) -> bool:
+        """Whether the run is to stay in its process, although every member waits."""
+        waits, node = self.broker.waits, self.node
+        if self.broker.is_asking or (waits and (node.is_attended or not node.durable)):
+            return True
+        return (due := earliest(waits)) is not None and due <= time.time() + _SHORT_WAIT
 
     def _end_if_stalled(self) -> None:
         """A strand may wait for an event or a queue that an unwound member was to fill.

@@ -8,7 +8,7 @@ from victor.errors import StoreError
 from victor.journal.codec import decode_commit
 from victor.journal.copies import without_inherited
 from victor.journal.journal import lineage
-from victor.journal.pages import commit_key, page_name
+from victor.journal.pages import commit_key, named, page_name
 from victor.journal.records import (
     AnyRecord,
     Commit,
@@ -45,6 +45,28 @@ def note(connection: Connection, thread: str, run: str, commit: Commit) -> None:
             f"UPDATE victor_runs SET tokens = tokens + ?, cost = cost + ? {_OF_RUN}",
             [(sum(reply.tokens), reply.known_cost, thread, run) for reply in replies],
         )
+
+
+def note_post(connection: Connection, thread: str, page: str) -> None:
+    """Make a waiting run due, if `page` is one on which others post to it."""
+    _, kind, run = page.split(".", 2)
+    if kind in ("grants", "mail"):
+        connection.execute(f"UPDATE victor_runs SET nudged = TRUE {_OF_RUN}", (thread, run))
+    if kind in ("inbox", "grants", "mail"):
+        _wake(connection, (thread, run))
+
+
+def note_entry(connection: Connection, thread: str, run: str) -> None:
+    """The entrant is going to read all that has been posted."""
+    connection.execute(f"UPDATE victor_runs SET nudged = FALSE {_OF_RUN}", (thread, run))
+
+
+def _wake(connection: Connection, run: tuple[str, str]) -> None:
+    query = f"SELECT request_id FROM victor_requests {_OF_RUN}"
+    keys = [named(id) for (id,) in connection.execute(query, run)]
+    is_answered = bool(rows.pick(connection, run[0], page_name("inbox", run[1]), keys))
+    query = f"UPDATE victor_runs SET due = 0 {_OF_RUN} AND ending = 'waiting' AND (nudged OR ?)"
+    connection.execute(query, (*run, is_answered))
 
 
 def catch_up(connection: Connection, thread: str, run: str) -> None:
@@ -93,23 +115,24 @@ def _apply(connection: Connection, run: tuple[str, str], record: AnyRecord, at: 
                 [(*run, *label) for label in record.labels.items()],
             )
         case RunEntered():
-            _set_ending(connection, run, None)
+            query = f"""UPDATE victor_runs SET ending = NULL, final = FALSE,
+                due = CASE ending WHEN 'waiting' THEN 0 ELSE due END {_OF_RUN}"""
+            connection.execute(query, run)
         case RunEnded():
-            _set_ending(connection, run, record)
+            query = f"UPDATE victor_runs SET ending = ?, final = ?, due = ? {_OF_RUN}"
+            connection.execute(query, (record.status, record.final, record.due, *run))
             if record.final or record.status == "waiting":
                 connection.execute(f"DELETE FROM victor_requests {_OF_RUN}", run)
                 _add_requests(connection, run, record.waiting)
+            if record.status == "waiting":
+                _wake(connection, run)
+        case Requested(is_wait=True):
+            connection.execute(f"UPDATE victor_runs SET due = 0 {_OF_RUN}", run)
         case Requested():
             _add_requests(connection, run, [record.id])
         case Decided() | Withdrawn():
             query = f"DELETE FROM victor_requests {_OF_RUN} AND request_id = ?"
             connection.execute(query, (*run, str(record.step)))
-
-
-def _set_ending(connection: Connection, run: tuple[str, str], ended: RunEnded | None) -> None:
-    query = f"UPDATE victor_runs SET ending = ?, final = ?, due = ? {_OF_RUN}"
-    ending = (ended.status, ended.final, ended.due) if ended else (None, False, None)
-    connection.execute(query, (*ending, *run))
 
 
 def _add_requests(connection: Connection, run: tuple[str, str], ids: Iterable[str]) -> None:

@@ -40,6 +40,7 @@ class SqlitePages:
     async def claim(self, page: str, key: str, value: bytes) -> bytes:
         def claim(connection: Connection) -> bytes:
             rows.put(connection, self.thread, page, key, value)
+            index.note_post(connection, self.thread, page)
             return rows.pick(connection, self.thread, page, [key])[key]
 
         return await self._database.writer.arun(claim)
@@ -78,6 +79,7 @@ class SqlitePages:
             raise busy(run)
         connection.execute("INSERT OR REPLACE INTO victor_holds VALUES (?, ?, ?)", hold)
         index.catch_up(connection, self.thread, run)
+        index.note_entry(connection, self.thread, run)
         page = page_name("epoch", run)
         epoch = rows.count(connection, self.thread, page) + 1
         rows.put(connection, self.thread, page, numbered(epoch), secrets.token_bytes(8))

@@ -68,7 +68,9 @@ class RunSummary(Struct, frozen=True):
         tokens: None where the store's index does not count them, as on Postgres.
         cost: None where any part of it is unknown.
         labels: The caller's, from the run's start.
-        due: When a waiting run can go on without an answer, in Unix time.
+        due: From when it is to be resumed unless it is live, in Unix time. For a waiting run that
+            is its first deadline, or 0 once it has been answered or signalled. It is also 0
+            while a run works after a wait, so that the run is resumed if its process dies.
     """
 
     thread: str
@@ -141,7 +143,7 @@ class RunIndex:
             _HAS_PREFIX: bool(prefix),
             "NOT final": unfinished,
             f"EXISTS (SELECT 1 {_REQUESTS})": waiting,
-            "due <= :now": due,
+            f"due <= :now AND NOT {_LIVE}": due,
             _HAS_LABELS: bool(labels),
             "(updated, run_id) < (:at, :run)": bool(after),
         }

@@ -68,7 +68,12 @@ def run_labels(db: sqlite_utils.Database) -> None:
     db.table("victor_runs").add_column("due", float).create_index(["due"])
 
 
-MIGRATIONS = (langgraph_tables, run_index, run_spending, run_labels)
+def run_nudges(db: sqlite_utils.Database) -> None:
+    """`nudged` says that a message, a signal or a grant has come since the run was last entered."""
+    db.table("victor_runs").add_column("nudged", bool)
+
+
+MIGRATIONS = (langgraph_tables, run_index, run_spending, run_labels, run_nudges)
 """Append only: a store records the names of those applied to it."""
 
 

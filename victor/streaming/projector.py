@@ -10,6 +10,7 @@ from victor.journal import records as r
 from victor.journal.content import thinking_of
 from victor.journal.decisions import action_request
 from victor.journal.plain import as_text, plain
+from victor.journal.waits import Wait
 from victor.streaming.actions import RenderAction
 
 _ENDINGS = {
@@ -44,13 +45,15 @@ class EventProjector:
         self._assignments: defaultdict[str, _AssignmentNotes] = defaultdict(_AssignmentNotes)
         self._messages: dict[str, r.Sent] = {}
         self._unread: dict[str, r.Sent] = {}
+        self._waits: dict[r.Step, Wait] = {}
         self._is_over = False
 
     def project(self, commit: r.Commit) -> Iterator[RenderAction]:
         for record in commit.records:
             assignment = self._assignments[record.key]
             told = (
-                self._of_team(record)
+                self._of_wait(record)
+                or self._of_team(record)
                 or self._of_steering(record)
                 or _of_member(record, assignment)
                 or _of_call(record, assignment)
@@ -109,6 +112,22 @@ class EventProjector:
                 return f"member_{record.action}", text, data
         return None
 
+    def _of_wait(self, record: r.AnyRecord) -> _Told | None:
+        match record:
+            case r.Requested() if record.is_wait:
+                self._waits[record.id] = wait = Wait.of(record)
+                return "wait_start", wait.text, plain(wait)
+            case r.Decided() | r.Withdrawn() if record.step in self._waits:
+                wait, ending = self._waits[record.step], {"outcome": "withdrawn"}
+                if isinstance(record, r.Decided):
+                    outcome = "signalled" if record.signal else "due"
+                    ending = {"outcome": outcome, "payload": plain(record.message)}
+                return "wait_end", wait.ending(ending["outcome"]), plain(wait) | ending
+            case r.Signalled():
+                data = {"id": record.id, "event": record.event, "payload": plain(record.payload)}
+                return "signal", f"The event {record.event!r} was signalled.", data
+        return None
+
     def _of_team(self, record: r.AnyRecord) -> _Told | None:
         match record:
             case r.RunStarted():
@@ -119,7 +138,11 @@ class EventProjector:
                 return "team_resume", "", {"limits": record.limits}
             case r.RunEnded():
                 data = {"status": record.status, "waiting": record.waiting, "final": record.final}
-                return "team_end", record.text, data
+                return (
+                    "team_end",
+                    record.text,
+                    data | ({"waits": record.waits} if record.waits else {}),
+                )
             case r.Requested():
                 question = record.question
                 review: dict[str, Any] = {"allowed": question.allowed, "schema": question.schema}

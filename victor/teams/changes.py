@@ -117,7 +117,7 @@ def _member_at(path: str, members: Mapping[str, Member]) -> Member | None:
 
 def _lost(journal: Journal, members: Mapping[str, Member]) -> Iterator[str]:
     """The tools that a request waits for and that their member no longer has."""
-    for request in journal.view.requests.values():
+    for request in (journal.view.requests | journal.view.waits).values():
         member = _member_at(request.member, members)
         names = member.adapter.tool_names if member else None
         call = journal.call_at(request.key, request.call)

@@ -13,15 +13,19 @@ from msgspec.structs import replace
 from victor.calls.screening import shown
 from victor.calls.updates import state_update
 from victor.errors import (
+    AnswerError,
     ApprovalUnavailableError,
     ConfigurationError,
     StoreError,
     TeamError,
 )
-from victor.journal.decisions import decisions_among, interrupt_value
+from victor.journal.decisions import check_decision, decisions_among, interrupt_value
+from victor.journal.inbox import Inbox
+from victor.journal.journal import Journal
 from victor.journal.plain import packable
 from victor.journal.records import Noted, Requested, RunEnded, RunEntered, RunStarted
 from victor.journal.superseding import refusals
+from victor.journal.waits import earliest
 from victor.runtime.assignment import AssignmentHook, render
 from victor.runtime.context import RunContext
 from victor.runtime.limits import Limits
@@ -33,6 +37,7 @@ from victor.runtime.team import TeamRuntime
 from victor.teams.changes import require_fit
 from victor.teams.conversation import open_conversation
 from victor.teams.definition import TeamDefinition
+from victor.teams.identity.facts import context_names
 from victor.teams.identity.visit import require_standing, visited
 from victor.teams.notices import Notifier
 from victor.teams.outcome import Outcome
@@ -51,6 +56,7 @@ async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Retu
     await team.prepare()
     async with visited(team, node, job) as (journal, job):
         require_fit(journal, team)
+        await _require_context(journal, node)
         async with journal.entered():
             require_standing(team.name, journal)
             driver = _Driver(team, Run(journal, node, partial(shown, team.input_filters)), job)
@@ -60,6 +66,25 @@ async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Retu
                 with suppress(StoreError):
                     journal.append(RunEnded(status="paused", text="it was interrupted."))
                 raise
+
+
+async def _require_context(journal: Journal, node: NodeContext) -> None:
+    """An approved call that failed for want of the context would have spent its approval."""
+    view, held = journal.view, context_names(node)
+    had = view.started.context if view.started and not view.is_over else ()
+    if not (missing := [name for name in had if name not in held]):
+        return
+    # LangGraph would not hand this call's answers to a subgraph a second time.
+    inbox = Inbox(journal.pages, journal.run)
+    for decision in decisions_among(node.offered_answers):
+        if request := view.requests.get(decision["id"]):
+            with suppress(AnswerError):
+                await inbox.offer(request, check_decision(request, decision, "resume"))
+    raise ConfigurationError(
+        f"Run {journal.run} began with a runtime context, and this call lacks "
+        f"{', '.join(missing)}. Nothing was spent, and every answer still holds. Call the graph "
+        "again with `context=`, or give the run up with Runs.abandon."
+    )
 
 
 class _Driver:
@@ -101,6 +126,7 @@ class _Driver:
             task, items, shape = render(job.task), len(job.items or ()), self._team.shape
             labels = self._node.labels
             started = RunStarted(task=task, items=items, shape=shape, limits=limits, labels=labels)
+            started = replace(started, context=context_names(self._node))
             if (kept := self._run.screen(task)) != task:
                 started = replace(started, task=kept, original=digest(task))
             self._journal.append(started)
@@ -156,7 +182,8 @@ class _Driver:
         if await self._notifier.finish():
             await self._run.broker.collect()
         await self._take_answers()
-        waiting = [r for id, r in self._journal.view.requests.items() if id in parked]
+        view = self._journal.view
+        waiting = [r for id, r in (view.requests | view.waits).items() if id in parked]
         return waiting if len(waiting) == len(parked) else []
 
     async def _take_answers(self) -> None:
@@ -181,9 +208,9 @@ class _Driver:
                 "request can wait, or give the team an `approver`."
             )
         shown = [(request, await self._run.broker.approvals(request)) for request in waiting]
-        due = min((r.deadline for r in waiting if r.deadline is not None), default=None)
-        ids = tuple(r.id for r in waiting)
-        self._journal.append(RunEnded(status="waiting", waiting=ids, due=due))
+        asked = tuple(r.id for r in waiting if not r.is_wait)
+        waits, due = tuple(r.id for r in waiting if r.is_wait), earliest(waiting)
+        self._journal.append(RunEnded(status="waiting", waiting=asked, waits=waits, due=due))
         await self._journal.flush()
         self._node.pause(packable(interrupt_value(shown, errors)))
 

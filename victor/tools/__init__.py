@@ -1,4 +1,4 @@
-"""Built-in tools: files, git, a shell, skills, MCP servers, and questions for the user.
+"""Built-in tools: files, git, a shell, skills, MCP servers, waits, and questions for the user.
 
 They work in the run's `workspace`, else in the root they were built with, else in the current
 folder.
@@ -11,6 +11,7 @@ from victor.tools.git import git_tools
 from victor.tools.mcp import MCPServer, mcp_servers
 from victor.tools.runner import command_agent
 from victor.tools.skills import skill_tool
+from victor.tools.waiting import sleep, wait_for_event
 
 __all__ = [
     "MCPServer",
@@ -30,6 +31,8 @@ __all__ = [
     "shell",
     "shell_tool",
     "skill_tool",
+    "sleep",
+    "wait_for_event",
     "write_file",
 ]
 

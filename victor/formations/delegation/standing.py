@@ -148,9 +148,10 @@ class Standing:
 
     @property
     def working(self) -> int:
-        """How many members are busy, and do not wait for a person."""
+        """How many members are busy, and do not wait for a person, a time or an event."""
         runtime = runtime_of(self._team)
-        asking = [f"{request.member}/" for request in runtime.run.journal.view.requests.values()]
+        view = runtime.run.journal.view
+        asking = [f"{request.member}/" for request in (view.requests | view.waits).values()]
         paths = (f"{runtime.path_of(member)}/" for member in self.busy)
         return sum(not any(asker.startswith(path) for asker in asking) for path in paths)
 

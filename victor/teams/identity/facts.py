@@ -25,13 +25,29 @@ def facts_of(node: NodeContext, keys: Keys, salt: str) -> dict[str, str]:
     """Fingerprints under names such as `customer`, `context.user` and `configurable.region`."""
     compared_apart = {keys.task, keys.items, keys.messages, *node.task.managed_keys}
     values = {k: v for k, v in values_of(node.state).items() if k not in compared_apart}
-    if (context := node.task.runtime.context) is not None:
-        entries = fields_of(context)
-        values |= {f"{_CONTEXT}.{k}": v for k, v in (entries or {}).items()} or {_CONTEXT: context}
+    values |= _context_of(node)
     for key, value in node.settings.items():
         if not key.startswith(_PER_CALL) and isinstance(value, str | int | float | list | dict):
             values[f"{_SETTING}.{key}"] = value
     return {str(name): fingerprint(salt, value) for name, value in values.items()}
+
+
+def context_names(node: NodeContext) -> tuple[str, ...]:
+    """What the runtime context holds. The values may be secret, or change from call to call."""
+    return tuple(
+        name
+        for name, value in _context_of(node).items()
+        if value is not None
+        and not (name == _CONTEXT and fields_of(value) is not None)
+        and not name.removeprefix(f"{_CONTEXT}.").startswith(_PER_CALL)
+    )
+
+
+def _context_of(node: NodeContext) -> dict[str, Any]:
+    if (context := node.task.runtime.context) is None:
+        return {}
+    entries = fields_of(context) or {}
+    return {f"{_CONTEXT}.{key}": value for key, value in entries.items()} or {_CONTEXT: context}
 
 
 def differing(then: Mapping[str, str] | None, now: Mapping[str, str]) -> list[str]:
