@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import os
+import pty
 from pathlib import Path
 
 import pytest
 
+from tests.cli.test_processes import Terminal
 from victor import SqliteCheckpointer
 from victor.cli import running
 from victor.runs import Runs
@@ -72,6 +75,24 @@ def test_yes_leaves_a_request_that_names_people_waiting(victor, monkeypatch):
     assert "is left for those" in victor("run", "team.yaml", "Go.", code=3).stderr
     free, named = (json.loads(line)["decision"] for line in victor("audit").stdout.splitlines())
     assert (free["signatures"][0]["via"], named["type"]) == ("--yes", "pending")
+
+
+@pytest.mark.exhaustive
+def test_the_prompt_signs_and_leaves_the_rest_to_someone_else(victor, spawn):
+    write("{approvals: 2}")
+    ours, theirs = pty.openpty()
+    streams, terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs), Terminal(ours)
+    child = spawn("run", "team.yaml", "Go.", "--plain", env={"TERM": "xterm"}, **streams)
+    for menu in ("[a]lways, or Ctrl-C for later?", "[n]o, or Ctrl-C for later?"):
+        terminal.expect(menu)
+        terminal.type("y\n")
+    terminal.expect("is left for those")
+    assert child.wait() == 3
+    os.close(ours)
+    os.close(theirs)
+    decision = json.loads(victor("audit").stdout.splitlines()[1])["decision"]
+    [signature] = decision["signatures"]
+    assert (decision["type"], signature["by"], signature["via"]) == ("pending", login(), "prompt")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 
-from victor import Member, UnifiedTeamCoordinator, idempotent
+from victor import Ask, Member, UnifiedTeamCoordinator, idempotent
 from victor.testing import ScriptedModel, call
 from victor.tools import shell, write_file
 from victor.workspaces.isolation import WorkspaceIsolation
@@ -74,6 +74,13 @@ NOTE, SEND, WAIT = call("note", what="noted"), call("send", to="a"), call("wait"
 WRITE = call("write_file", path="made.txt", content="made")
 
 mail = team(member("sender", NOTE, SEND, "Sent.", SEND, "Sent again."), name="mail")
+_RULE = Ask(by=["nobody"], expires=0.5, escalate=Ask(approvals=2))
+escalating = team(
+    Member(
+        "sender", model=ScriptedModel.by_turn(SEND, "Sent."), tools=[send], policy={"send": _RULE}
+    ),
+    on_request=lambda request: note(f"told of {request['id']}"),
+)
 doomed = team(member("sender", SEND, ValueError("No reply.")))
 hanger = team(member("hanger", call("hang"), tools=[hang]))
 gated = team(member("walker", NOTE, WAIT, SEND, "Done."))

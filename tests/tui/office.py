@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator, WorkspaceIsolation
+from victor import Ask, Member, SqliteCheckpointer, UnifiedTeamCoordinator, WorkspaceIsolation
 from victor.runs import Job, Runs
 from victor.testing import ScriptedModel, call
 from victor.tools import ask_person, edit_file, shell, write_file
@@ -31,9 +31,9 @@ def sent():
     )
 
 
-def sender(*recipients):
+def sender(*recipients, rule="ask"):
     model = ScriptedModel.by_turn(*(call("send", to=to) for to in recipients), "Mail is out.")
-    return Member("sender", model=model, tools=[send], policy={"send": "ask"})
+    return Member("sender", model=model, tools=[send], policy={"send": rule})
 
 
 def together(*members):
@@ -54,6 +54,7 @@ def _echo(messages):
 
 holder = Member("holder", model=ScriptedModel.by_turn(call("hold"), "Held on."), tools=[hold])
 mail = together(sender("ops", "sales"))
+jointly = together(sender("ops", rule=Ask(approvals=2)))
 busy = together(sender("ops\r\u202e"), holder)
 slow = together(holder)
 patient = together(
