@@ -4,7 +4,9 @@ import pytest
 
 from tests.approvals.kit import Ticket, signers, yes
 from tests.teams.kit import TASK, team_of
-from victor import AnswerError, Ask, Member, Rejected
+from victor import AnswerError, Ask, Member, Rejected, aresume_due
+from victor.testing import ScriptedModel, call
+from victor.tools import sleep
 
 MINUTE = Ask(expires=60)
 
@@ -56,3 +58,15 @@ async def test_a_live_run_expires_a_request_that_its_approver_sits_on(clock):
 
     output = await team_of(Member("m", agent=agent), approver=approver).ainvoke(TASK)
     assert output["result"] == "Nobody answered plan before its request expired."
+
+
+async def test_the_sweeper_escalates_and_a_timer_is_no_request(saver, mail, clock):
+    heard = []
+    model = ScriptedModel.by_turn(call("sleep", seconds=10), call("send_mail", to="a"), "Done.")
+    policy = {"send_mail": Ask(expires=60, escalate=Ask(by=["lead"]))}
+    member = Member("m", model=model, tools=[sleep, mail.send_mail], policy=policy)
+    ticket = await Ticket(team_of(member, on_request=heard.append), saver).start()
+    for clock.ahead, resumed in [(11, 1), (40, 0), (75, 1)]:
+        assert len(await aresume_due(ticket.app)) == resumed
+    assert [notice["rule"].get("by") for notice in heard] == [None, ["lead"]]
+    assert [entry["decision"]["type"] for entry in await ticket.audit()] == ["expired", "pending"]

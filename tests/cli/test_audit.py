@@ -64,7 +64,7 @@ def test_two_people_approve_a_command_and_the_export_says_who(victor):
     signed = [(s["by"], s["via"], s["comment"]) for s in entry["decision"]["signatures"]]
     assert signed == [(me, "command", "Seen."), ("ops-2", "api", None)]
     assert (entry["outcome"]["status"], Path("made").exists()) == ("ok", True)
-    assert victor("audit", "--label", "tenant=other").stdout == ""
+    assert victor("audit", victor.run["id"], "--label", "tenant=other").stdout == ""
 
 
 def test_yes_leaves_a_request_that_names_people_waiting(victor, monkeypatch):

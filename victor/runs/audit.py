@@ -64,7 +64,7 @@ class _Trail:
     def _apply(self, record: r.AnyRecord) -> None:
         place = record.key, record.step
         match record:
-            case r.Requested() if record.id not in self.requests:
+            case r.Requested(is_wait=False) if record.id not in self.requests:
                 self.requests[record.id] = record
                 self.gated.append(record)
                 self._calls[record.id] = record.call

@@ -107,9 +107,11 @@ class Runs(RunReader):
     ) -> AsyncGenerator[dict[str, Any]]:
         """Each request with its decision and its call's outcome, and each call that was denied.
 
-        It covers `run`, or else the runs that meet the conditions of `list`, the oldest first.
+        It covers the runs that meet the conditions of `list`, the oldest first, or only `run`.
         """
-        found = [await self.get(run)] if run else await self.list(**conditions)
+        if run:
+            conditions = {**conditions, "thread": run.thread, "prefix": run.id}
+        found = await self.list(**conditions)
         for each in sorted(found, key=lambda each: each.created):
             async for entry in audit_of(each, await self.journal(each)):
                 yield entry

@@ -70,7 +70,7 @@ class Notifier:
 
     def _hear(self, commit: Commit) -> None:
         for request in commit.records:
-            if isinstance(request, Requested):
+            if isinstance(request, Requested) and not request.is_wait:
                 for path in self._hooks.keys() & lineage(request.member):
                     self._start(request, f"notified/{request.id}/{path}", self._hooks[path])
 
