@@ -19,7 +19,10 @@ class TeamChangedError(ConfigurationError):
 class AmbiguousRetryError(ConfigurationError):
     """An unfinished input came again, with other values that members can have read.
 
-    `keys` names those values. Nothing was spent, and the earlier run is intact.
+    Nothing was spent, and the earlier run is intact. The team's `job_keys` settles it.
+
+    Attributes:
+        keys: The names of the values that differ.
     """
 
     def __init__(self, message: str, keys: Sequence[str] = ()) -> None:
@@ -68,9 +71,11 @@ class WaitTimeout(VictorError):
 
 
 class TeamError(VictorError):
-    """The team ended as anything but completed. Its work is kept.
+    """The team ended as anything but completed. Its work is kept, for a resume to go on from.
 
-    `outcome` is the partial `team_output`.
+    Attributes:
+        outcome: The partial `team_output`.
+        status: How it ended, such as "failed", "limit_reached" or "not_accepted".
     """
 
     def __init__(self, outcome: Mapping[str, Any]) -> None:

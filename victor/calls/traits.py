@@ -77,12 +77,26 @@ class Toolset(Protocol):
 
 
 def idempotent(tool: F) -> F:
-    """Declare that a tool or function is safe to run again when its outcome is unknown."""
+    """Declare that a call may run again unasked when a crash leaves its outcome unknown.
+
+    Args:
+        tool: A LangChain tool or a function, which is left as it is.
+
+    Returns:
+        A marked copy, so this works as a decorator.
+    """
     return declared(tool, replace(traits_of(tool), idempotent=True))
 
 
 def read_only(tool: F) -> F:
-    """Declare that a tool or function changes nothing, so that a review outlasts its calls."""
+    """Declare that a tool changes nothing. It is idempotent, and a review outlasts its calls.
+
+    Args:
+        tool: A LangChain tool or a function, which is left as it is.
+
+    Returns:
+        A marked copy, so this works as a decorator.
+    """
     return declared(tool, replace(traits_of(tool), idempotent=True, read_only=True))
 
 

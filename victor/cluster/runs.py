@@ -48,6 +48,8 @@ def served_name(team: str, folder: str | Path) -> str:
 
 
 class ClusterRuns(Runs):
+    """The `Runs` that `open_runs` gives. Workers drive them, so an answer alone resumes one."""
+
     has_workers = True
 
     def __init__(self, database: Database) -> None:
@@ -65,7 +67,17 @@ class ClusterRuns(Runs):
         concurrency: int = 16,
         grace: float = 25.0,
     ) -> None:
-        """Be a worker for `teams`, by the names that jobs give, until cancelled."""
+        """Be a worker until cancelled.
+
+        Args:
+            teams: The teams to drive, by the names that jobs give.
+            concurrency: The most runs at once.
+            grace: Seconds that steps under way get to finish at shutdown.
+
+        Raises:
+            ConfigurationError: There is no team, `concurrency` is below 1, or the extra `cluster`
+                is not installed.
+        """
         schema.require_dbos()
         from victor.cluster.worker import Worker
 
@@ -89,7 +101,15 @@ class ClusterRuns(Runs):
         await self._database.run((query, row))
 
     async def submit(self, job: Job) -> None:
-        """Have a worker start or resume a run. A changed job counts once a worker accepts it."""
+        """Have a worker start or resume a run, without waiting for it.
+
+        Args:
+            job: What to run. A changed job counts once a worker accepts it.
+
+        Raises:
+            ConfigurationError: The run is over.
+            RunBusyError: The job has changed, and its run is live.
+        """
         await self.check(job)
         stored = await read_job(self.pages(job.thread), job.id)
         proposal = encode(job) if stored and encode(stored) != encode(job) else None
@@ -108,7 +128,7 @@ class ClusterRuns(Runs):
         )
 
     async def unserved(self, job: Job) -> str | None:
-        """A warning, where no live worker has the job's team."""
+        """Return a warning if no live worker has the team of `job`, or else None."""
         query = "SELECT DISTINCT unnest(teams) FROM victor_workers WHERE expires > now()"
         served = sorted(team for (team,) in await self._database.run((query, ())))
         if (name := served_name(job.team, job.folder)) in served:

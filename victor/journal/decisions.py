@@ -26,6 +26,21 @@ ANSWER_FORM = '{"decisions": [{"id": "<request id>", "type": "approve"}]}'
 
 
 class ActionRequest(TypedDict):
+    """Something that waits for a person, as a plain dict.
+
+    Attributes:
+        id: What a decision names.
+        member: The path of the member that waits.
+        kind: "approval", or "outcome_unknown" for a call that may or may not have taken effect.
+        name: The tool, step or question.
+        args: The call's arguments.
+        description: More for the person to read, such as a diff.
+        rule: The arguments of its `Ask`, if that has any.
+        deadline: The Unix time at which it expires, if it does.
+        escalates: The id of the expired request whose place it takes, if any.
+        approved_by: Who has approved so far, where several must.
+    """
+
     id: str
     member: str
     kind: RequestKind
@@ -33,13 +48,23 @@ class ActionRequest(TypedDict):
     args: dict[str, Any]
     description: str
     rule: NotRequired[dict[str, Any]]
-    """The arguments of its `Ask`, if that has any."""
     deadline: NotRequired[float]
     escalates: NotRequired[str]
     approved_by: NotRequired[list[str]]
 
 
 class Decision(TypedDict):
+    """The answer to a request, as a plain dict. `approve` and its siblings build one.
+
+    Attributes:
+        type: "approve", "edit", "reject" or "respond".
+        id: The request's id. An `approver` and `Runs.answer` need none.
+        edited_action: For an edit, the call's `name` and all of its `args`.
+        message: The reason for a rejection, or the response.
+        by: Who decides. The application vouches for the name.
+        comment: A remark for the record.
+    """
+
     type: DecisionType
     id: NotRequired[str]
     edited_action: NotRequired[dict[str, Any]]

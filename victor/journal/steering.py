@@ -26,8 +26,13 @@ ACCEPTED = "failure accepted"
 class Message(Struct, frozen=True):
     """A person's message to a run.
 
-    It is `sent` until a member has it, and `undelivered` if the run ended for good before that.
-    `readers` has the path of the member of each assignment that got it.
+    Attributes:
+        id: Names it in events.
+        text: What was sent.
+        to: The path of a member or nested team, or empty for the team.
+        state: "sent" until a member has it, then "delivered". It is "undelivered" if the run ended
+            for good before that.
+        readers: The path of the member of each assignment that got it.
     """
 
     id: str

@@ -126,9 +126,17 @@ async def run_body(
 
 
 class MemberContext:
-    """The second argument of a function member.
+    """The second argument of a function member, through which its work is recorded.
 
-    Await its methods in an async function, and just call them in a blocking one.
+    The function runs again from its start on each resume, so everything with a cost or an effect
+    belongs in a `step`. Await the methods in an async function, and just call them in a blocking
+    one. Using a key twice with one method raises `ConfigurationError`.
+
+    Attributes:
+        member: The member's path, such as `research/reader`.
+        assignment: What it is to do: `task`, `given` (others' work by label), `role`, `history`
+            (the conversation's messages) and `output` (the type of the answer).
+        config: Its `RunnableConfig`.
     """
 
     def __init__(self, caller: Caller, assignment: Assignment, task: asyncio.Task[Any]) -> None:
@@ -170,10 +178,21 @@ class MemberContext:
         ask: bool | Ask = False,
         idempotent: bool = False,
     ) -> Any:
-        """Call `function(**args)` once, and return its result as plain data.
+        """Call `function(**args)` once, however often the member is resumed. This is a tool call.
 
-        With `ask`, a person approves the call first, under these conditions if it is an `Ask`.
-        Raises `Rejected` or `StepFailed`.
+        Args:
+            key: The step's name, the same on every resume.
+            function: A blocking or async function.
+            args: Its keyword arguments, as plain data.
+            ask: Whether a person approves the call first. An `Ask` also sets conditions.
+            idempotent: Whether it may run again unasked if a crash leaves its outcome unknown.
+
+        Returns:
+            The function's result as plain data, which is stored whole.
+
+        Raises:
+            Rejected: The call was refused.
+            StepFailed: The function raised an error.
         """
 
         traits = traits_of(function)
@@ -192,13 +211,37 @@ class MemberContext:
         *,
         rule: Ask | None = None,
     ) -> Any:
-        """Return `args` as a person approved or edited them under `rule`, or raise `Rejected`."""
+        """Wait for a person to approve some values, or to edit them.
+
+        Args:
+            key: The request's name.
+            args: The values, as plain data.
+            description: What the person is told.
+            rule: Who must approve, and by when.
+
+        Returns:
+            `args`, as approved or edited.
+
+        Raises:
+            Rejected: A person rejected the request, or it expired.
+        """
         allowed: Any = ("approve", "edit", "reject")
         question = Question(key, as_data(args or {}), description, allowed=allowed)
         return self._wait(self._ask(question.under(rule or Ask())))
 
     def ask(self, key: str, question: str) -> Any:
-        """Return a person's answer to `question`, or raise `Rejected`."""
+        """Wait for a person to answer a question.
+
+        Args:
+            key: The request's name.
+            question: What the person is asked.
+
+        Returns:
+            The answer.
+
+        Raises:
+            Rejected: The person declined to answer.
+        """
         return self._wait(self._ask(Question(key, {}, question, allowed=("respond", "reject"))))
 
     def sleep(self, key: str, time: When) -> Any:
@@ -218,14 +261,27 @@ class MemberContext:
         return self._wait(self._until(self._claim("wait", key), condition))
 
     def messages(self, key: str) -> Any:
-        """Return the texts that a person has sent since the last look, oldest first.
+        """Return the texts that a person has sent since the last look, oldest first, at once.
 
-        It does not wait. When the function runs again, the same `key` gives the same texts.
+        Args:
+            key: The name of this look. When the function runs again, it gives the same texts.
         """
         return self._wait(self._messages(self._claim("messages", key)))
 
     def use(self, key: str, tool: str, args: Mapping[str, Any]) -> Any:
-        """Return the text of a tool that the formation lends, such as `delegate`."""
+        """Call a tool that the formation lends, such as `delegate`. Any other fails the member.
+
+        Args:
+            key: The call's name, the same on every resume.
+            tool: The tool's name.
+            args: Its arguments.
+
+        Returns:
+            The tool's text.
+
+        Raises:
+            StepFailed: The tool refused the call.
+        """
         return self._wait(self._use(self._claim("use", key), tool, as_data(args)))
 
     def release_failed_steps(self, error: Exception) -> None:

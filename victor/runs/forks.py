@@ -23,7 +23,16 @@ CHANGING = ("write_file", "edit_file", "shell")
 
 
 class Step(Struct, frozen=True):
-    """A model's reply, a finished call or a function's result, numbered from 1 as recorded."""
+    """A recorded step of a run, at which it can be forked.
+
+    Attributes:
+        number: From 1, in the order of the record.
+        member: The member's path.
+        key: The place of its assignment in the formation.
+        kind: A model's "reply", a finished "call", or a function's "result".
+        text: What happened, in words.
+        at: When, in Unix time.
+    """
 
     number: int
     member: str

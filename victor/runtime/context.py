@@ -52,6 +52,14 @@ class RunContext:
         return outer.reader if outer else "the user"
 
     def member(self, id: str) -> Participant:
+        """Look a member up.
+
+        Args:
+            id: The member's id.
+
+        Raises:
+            ConfigurationError: The team has no such member.
+        """
         if id not in self._by_id:
             raise ConfigurationError(f"There is no member {id!r}. {nearest(id, self._by_id)}")
         return self._by_id[id]
@@ -59,10 +67,21 @@ class RunContext:
     async def ask(
         self, member: Participant, task: Any, *, key: str | None = None, **options: Any
     ) -> Result:
-        """Have `member` work on `task`, or raise `MemberFailed`. `options` are `Assignment`'s.
+        """Give a member an assignment and wait for its answer. On a resume, recorded steps return.
 
-        `key` is the assignment's place in the formation, such as `round/2/critic`. It defaults to
-        the member's id, and must be the same on every replay.
+        Args:
+            member: One of `members`.
+            task: Text, or plain data.
+            key: The assignment's place in the formation, such as `round/2/critic`. It defaults to
+                the member's id, and must be the same on every resume.
+            **options: Chiefly `given` (texts by label), `role` (added to the instructions),
+                `briefing` (a `Briefing`), `output` (a Pydantic class for the answer), `remember`
+                (carry on the member's transcript), `follow_on` (the whole prompt for a member that
+                remembers) and `after` (the results whose files it needs).
+
+        Raises:
+            MemberFailed: The assignment failed.
+            ConfigurationError: Another assignment has this key.
         """
         place = f"{self._runtime.key}/{key or member.id}".lstrip("/")
         if place in self._keys:
@@ -93,7 +112,16 @@ class RunContext:
     async def attempt(
         self, member: Participant, task: Any, **options: Any
     ) -> Result | MemberFailed | None:
-        """Like `ask`, but a failure is returned, and so is None for a dismissed member."""
+        """Like `ask`, but return a failure in place of raising it.
+
+        Args:
+            member: One of `members`.
+            task: Text, or plain data.
+            **options: Those of `ask`, with `key`.
+
+        Returns:
+            The result, the failure, or None if the member was dismissed.
+        """
         try:
             return await self.ask(member, task, **options)
         except MemberFailed as failure:
@@ -104,9 +132,12 @@ class RunContext:
             return None
 
     def tolerate(self, outcomes: Iterable[object], *, need: int = 0) -> None:
-        """Go on without the failures among `outcomes`, which are then never tried again.
+        """Go on without some failures for good. Call this before you build on their absence.
 
-        Raises if fewer than `need` succeeded. Resuming then tries the failed ones again.
+        Args:
+            outcomes: What `attempt` returned. The failures among them are never tried again.
+            need: How many must have succeeded. With fewer, this raises the failures, and a resume
+                tries them again.
         """
         outcomes = list(outcomes)
         failures = [outcome for outcome in outcomes if isinstance(outcome, MemberFailed)]
@@ -119,7 +150,14 @@ class RunContext:
                 self._runtime.run.journal.append(Noted(key=failure.key, step=ACCEPTED, value=True))
 
     async def gather(self, strands: Iterable[Awaitable[T]]) -> list[T]:
-        """Run all at once. One that fails or waits holds no other back, and none is abandoned."""
+        """Run all at once. Unlike `asyncio.gather`, it abandons none when one fails or waits.
+
+        Args:
+            strands: Awaitables, such as calls of `ask`.
+
+        Returns:
+            Their results, in the order given.
+        """
         return await self._runtime.gather(strands)
 
     def group(self) -> "RunContext":
@@ -135,15 +173,40 @@ class RunContext:
         self._runtime.run.broker.unwind_closed()
 
     def note(self, key: str, value: T, *, event: str = "") -> T:
-        """Record plain data that depends on timing. On replay, the recorded value is returned."""
+        """Record a value that depends on time, chance or the order of completion.
+
+        Args:
+            key: Its name, the same on every resume.
+            value: Plain data.
+            event: If given, watchers get an event of this kind.
+
+        Returns:
+            The value that was first recorded under `key`.
+        """
         return self._runtime.note(key, value, event=event)
 
     def report(self, key: str, text: str, **progress: Any) -> None:
-        """Tell watchers how the formation stands, once. `text` says it in a line."""
+        """Tell watchers how the formation stands, with a `progress` event.
+
+        Args:
+            key: The report's name. Each is sent once, however often the run is resumed.
+            text: One line.
+            **progress: More plain data for the event.
+        """
         self.note(f"progress/{key}", {"text": text, **progress}, event="progress")
 
     async def step(self, key: str, function: Callable[..., Any], /, *args: Any) -> Any:
-        """Call a function that is safe to repeat, and record its result as plain data."""
+        """Call a function and record its result, so that a resume returns that.
+
+        Args:
+            key: The step's name, the same on every resume.
+            function: Blocking or async. It must be safe to repeat, since a crash may come before
+                the record.
+            *args: Its arguments.
+
+        Returns:
+            Its result, as plain data.
+        """
         if noted := self._runtime.run.journal.get(Noted, self._runtime.key, key):
             return noted.value
         self._runtime.scope.check()
@@ -151,7 +214,11 @@ class RunContext:
             return self.note(key, await call_user(function, *args))
 
     async def last_note(self, prefix: str) -> Any:
-        """The last value that an earlier turn of the conversation noted under `prefix`, or None."""
+        """Return the last value that an earlier turn of the conversation noted, or None.
+
+        Args:
+            prefix: How the note's key begins.
+        """
         if conversation := self._runtime.run.conversation:
             with self._runtime.run.activity.working():
                 return await conversation.last_note(self._runtime.key, prefix)

@@ -41,10 +41,31 @@ class Workspace(Protocol):
 class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     """A durable team: a graph's node, a member of another team, or a graph of its own.
 
-    It holds nothing of any run, so one instance serves many threads at once. `checkpointer` is
-    used only when the team is called alone. `middleware` goes around that of each model member,
-    those of nested teams included. `on_request` is called at least once for each request, after
-    it is stored.
+    It holds nothing of any run, so one instance serves many threads at once.
+
+    Args:
+        formation: How the members share the work: a name such as "pipeline" in any letter case, an
+            object such as `Consensus(quorum=2)`, or an async function of a `RunContext`.
+        members: `Member` objects. A function, graph or team may stand for itself, under its own
+            name.
+        name: The team's name in events and errors.
+        description: What a supervisor is told about this team, where it is nested in another.
+        limits: Bounds on the whole run. By default, those of `Limits()`.
+        approver: An async function that is asked about each `ActionRequest` while the run goes on.
+            It returns a `Decision`, or None to let the request wait.
+        on_request: Called at least once with a `RequestNotice` for each request, after it is
+            stored.
+        on_failure: Whether a team that does not complete raises `TeamError`, or returns with its
+            status in `team_output`, which ends the run for good.
+        checkpointer: Used only when the team is called alone. In a graph it uses the graph's.
+        workspace: A `WorkspaceIsolation`, to give each member a copy of the project.
+        keys: Other names for state keys, such as `{"task": "question"}`. None leaves a key alone.
+        job_keys: The keys of the state or context that tell another job from a retry.
+        middleware: LangChain middleware around that of each model member, in nested teams too.
+
+    Raises:
+        ConfigurationError: An argument is invalid, two members share an id, the members do not fit
+            the formation, or a limit could not be kept.
     """
 
     name: str
@@ -110,12 +131,22 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
     def graph(
         self, checkpointer: BaseCheckpointSaver[Any] | None = None
     ) -> CompiledStateGraph[Any, Any, Any, Any]:
-        """A graph over `TeamState` with this team as its one node."""
+        """Return a graph over `TeamState` with this team as its one node.
+
+        Args:
+            checkpointer: Where the graph and the team keep their records. Without one, a run cannot
+                be resumed, and no request can wait.
+        """
         builder = StateGraph(self.keys.schema()).add_node("team", self).add_edge(START, "team")
         return builder.compile(checkpointer=checkpointer, name=self.name)
 
     def map_members(self, change: Callable[[str, Member], Member], _path: str = "") -> Self:
-        """A copy with `change(path, member)` in place of each member that is not a team."""
+        """Return a copy of the team with other members, in nested teams too.
+
+        Args:
+            change: Given the path of each member that is not a team, and the member, it returns the
+                one to take its place.
+        """
         return type(self)(
             self.formation,
             [map_member(member, change, _path) for member in self.members],
@@ -132,6 +163,26 @@ class UnifiedTeamCoordinator(Runnable[Any, dict[str, Any]]):
         )
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """Run the team until it answers or waits. Called alone, it runs in a graph of one node.
+
+        `ainvoke`, `stream` and `astream` take the same arguments.
+
+        Args:
+            input: A state such as `{"task": ...}`, None to resume the thread, or an `answer(...)`.
+            config: LangGraph's config. With a checkpointer it needs a `thread_id`.
+            **kwargs: Those of a compiled graph, such as `context` or `stream_mode`.
+
+        Returns:
+            The state, with `result` and `team_output`. If the team waits, `requests` reads it.
+
+        Raises:
+            TeamError: The team did not complete.
+            ConfigurationError: The input cannot work, or a key or package is missing.
+            TeamChangedError: The team no longer fits the thread's unfinished run.
+            AmbiguousRetryError: The input may be a retry, or another job.
+            ApprovalUnavailableError: A request must wait, and there is no checkpointer.
+            StoreError: The store failed, or another caller drives the run (`RunBusyError`).
+        """
         if not is_node(full := ensure_config(config)):
             return self._alone.invoke(_checked(input), config, **kwargs)
         return block_on(self._visit(NodeContext(full, input, blocking=True), config is not None))
