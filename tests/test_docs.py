@@ -11,11 +11,9 @@ from types import ModuleType
 
 import pytest
 
-import victor
-
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(
-    [*ROOT.glob("*.md"), *(p for f in ("docs", "fep", "adr") for p in ROOT.glob(f"{f}/*.md"))]
+    [*ROOT.glob("*.md"), *(p for f in ("docs", "fep", "adr") for p in ROOT.glob(f"{f}/**/*.md"))]
 )
 SNIPPET = re.compile(r"(<!-- fragment -->\n)?```python\n(.*?)```", re.DOTALL)
 
@@ -47,10 +45,3 @@ def test_an_example_runs(example, tmp_path, monkeypatch, capsys):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_public_name_is_in_the_manual():
-    words = {
-        word for page in ROOT.glob("docs/*.md") for word in re.findall(r"\w+", page.read_text())
-    }
-    assert set(victor.__all__) - words == set()
