@@ -245,17 +245,28 @@ class MemberContext:
         return self._wait(self._ask(Question(key, {}, question, allowed=("respond", "reject"))))
 
     def sleep(self, key: str, time: When) -> Any:
-        """Go on after `time`: seconds, a `timedelta`, or a `datetime` with a time zone.
+        """Go on after some time. The deadline is fixed at the first call, and outlasts the process.
 
-        The deadline is fixed when the function first gets here, and outlasts the process.
+        Args:
+            key: The wait's name, the same on every resume.
+            time: Seconds, a `timedelta`, or a `datetime` with a time zone.
         """
         condition = Condition.of_time(time)
         return self._wait(self._until(self._claim("wait", key), condition))
 
     def wait_for(self, key: str, event: str, timeout: When | None = None) -> Any:
-        """Return the payload of the oldest signal of `event` that no other wait has taken.
+        """Wait for an event, which `Runs.signal` sends.
 
-        Raises `WaitTimeout` if none is sent within `timeout`, which is a time as for `sleep`.
+        Args:
+            key: The wait's name, the same on every resume.
+            event: The event's name.
+            timeout: A time as for `sleep`. By default it waits for ever.
+
+        Returns:
+            The payload of the oldest signal of `event` that no other wait has taken.
+
+        Raises:
+            WaitTimeout: None was sent in time.
         """
         condition = Condition.of_event(event, timeout)
         return self._wait(self._until(self._claim("wait", key), condition))

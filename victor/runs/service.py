@@ -43,7 +43,11 @@ _POLL = 0.1
 
 
 class Runs(RunReader):
-    """The runs of one store. Get one with `Runs.on(saver)`."""
+    """Lists, follows, answers and steers the runs of one store, from any process.
+
+    Get one with `Runs.on(saver)`. Wherever a method takes `run`, that is a `RunRef`, such as a
+    `RunSummary` or a `Job`. Any method raises `StoreError` if the store fails.
+    """
 
     has_workers = False
     """Whether other processes drive the runs, so that an answer alone resumes one."""
@@ -56,7 +60,12 @@ class Runs(RunReader):
 
     @staticmethod
     def on(saver: BaseCheckpointSaver[Any]) -> Runs:
-        """The best way into `saver`, be it ours, blocking or async."""
+        """Return the runs in a checkpointer.
+
+        Args:
+            saver: Any LangGraph checkpointer, blocking or async. Victor's own have an index. On
+                another, each listing reads every journal.
+        """
         from victor.runs.sqlite import store_on
 
         return Runs(store_on(saver))
@@ -67,15 +76,17 @@ class Runs(RunReader):
         """Store a decision. A live run takes it up by itself, and any other on resuming.
 
         Args:
-            decision: Its `by` is recorded as it is given, so the caller vouches for the name.
+            request: The request's id.
+            decision: A `Decision`. Its `by` is recorded as given, so the caller vouches for the
+                name.
             via: What the answer came through, for the record.
 
         Returns:
             How many more people must approve. It is 0 once the request is decided.
 
         Raises:
-            AnswerError: The decision does not fit the request or its rule, the request has
-                expired, or another answer counted. The message says whose.
+            AnswerError: The decision does not fit the request or its rule, the request has expired,
+                or another answer counted. The message says whose.
         """
         journal, inbox = await self.journal(run), self._inbox(run)
         view = journal.view
@@ -99,15 +110,21 @@ class Runs(RunReader):
         return 0
 
     def defer(self, request: str) -> None:
-        """Have an attended run stop staying live for this request, which nobody here can answer."""
+        """Have an attended run stop staying live for a request that nobody here can answer.
+
+        Args:
+            request: The request's id.
+        """
         self._approver.defer(request)
 
     async def audit(
         self, run: RunRef | None = None, **conditions: Unpack[Conditions]
     ) -> AsyncGenerator[dict[str, Any]]:
-        """Each request with its decision and its call's outcome, and each call that was denied.
+        """Iterate over each request with its decision and its call's outcome, and each denied call.
 
-        It covers the runs that meet the conditions of `list`, the oldest first, or only `run`.
+        Args:
+            run: Only this run. By default, all that meet the conditions, the oldest first.
+            **conditions: Those of `list`.
         """
         if run:
             conditions = {**conditions, "thread": run.thread, "prefix": run.id}
@@ -117,7 +134,7 @@ class Runs(RunReader):
                 yield entry
 
     async def approvals(self, run: RunRef, request: Requested) -> Sequence[Signature]:
-        """The approvals so far of a request that waits for several people."""
+        """Return the approvals so far of a `request` of `run` that waits for several people."""
         return await self._inbox(run).approvals(request)
 
     async def send(
@@ -128,6 +145,7 @@ class Runs(RunReader):
         A run that is not live keeps it until it is resumed or followed up.
 
         Args:
+            text: The message.
             to: The path of a member or of a nested team. By default the message is for the
                 supervisor, or else for those at work.
             interrupt: Cut short a model call that is under way. A tool always runs to its end.
@@ -161,27 +179,41 @@ class Runs(RunReader):
         return [*map(Wait.of, (await self.journal(run)).view.waits.values())]
 
     async def stop_member(self, run: RunRef, member: str) -> None:
-        """Have what `member` is at work on fail, while the others go on.
+        """Have what one member is at work on fail, while the others go on.
 
         Its model call is cut short and its requests are withdrawn. A tool runs to its end.
-        Raises `ConfigurationError` if the member is not at work.
+
+        Args:
+            member: The member's path.
+
+        Raises:
+            ConfigurationError: The member is not at work.
         """
         await steering.order(await self._known(run), "stop", member)
 
     async def retry_member(self, run: RunRef, member: str) -> None:
         """Have a member that failed or was stopped go on from there, while the others go on.
 
-        Raises `ConfigurationError` if it has not failed, or the team has gone on without it.
+        Args:
+            member: The member's path.
+
+        Raises:
+            ConfigurationError: It has not failed, or the team has gone on without it.
         """
         await steering.order(await self._known(run), "retry", member)
 
     async def grant(
         self, run: RunRef, member: str, tool: str, on: bool = True, *, by: str = ""
     ) -> None:
-        """Approve, or stop approving, every call of `tool` by `member` in this run.
+        """Approve a member's calls of one tool for the rest of `run`.
 
-        The approvals are recorded as given `by` this person. A request whose rule names people,
-        or needs several, takes none.
+        A request whose rule names people, or needs several, takes no such approval.
+
+        Args:
+            member: The member's path.
+            tool: The tool's name, or a pattern that a request offered, such as `shell(pytest *)`.
+            on: False withdraws the grant.
+            by: The person in whose name the approvals are recorded.
         """
         await self._inbox(run).set_grant(member, tool, on, by)
 
@@ -192,7 +224,11 @@ class Runs(RunReader):
         await self._request_stop(run, "paused")
 
     async def cancel(self, run: RunRef) -> None:
-        """Stop a live run at once, or mark an idle one. Its work is kept, and it can resume."""
+        """Stop a live run at once, or mark an idle one. Its work is kept, and it can resume.
+
+        Raises:
+            ConfigurationError: The run is over.
+        """
         journal = Journal(self.pages(run.thread), run.id)
         if (await self.get(run)).is_live:
             return await self._request_stop(run, "cancelled")
@@ -229,7 +265,11 @@ class Runs(RunReader):
                 await asyncio.sleep(_POLL)
 
     async def job(self, run: RunRef) -> Job:
-        """What `drive` needs to resume `run`."""
+        """Return the job that `drive` needs to resume `run`.
+
+        Raises:
+            ConfigurationError: The run is in a graph of your own. Invoke that graph to resume it.
+        """
         if job := await self.stored_job(run):
             folder = relocated(job.folder, self.name)
             return replace(job, thread=run.thread, id=run.id, folder=folder)
@@ -245,10 +285,15 @@ class Runs(RunReader):
         await write_job(self.pages(job.thread), job)
 
     async def follow_up(self, run: RunRef, task: str = "") -> Job:
-        """A further run on the same thread, whose members remember the turns up to `run`.
+        """Return the job of a further run on the thread, whose members remember up to `run`.
 
-        The messages that nobody in `run` has read come before `task`, which may then be empty.
-        Raises `ConfigurationError` if `run` is live, waiting or paused.
+        Args:
+            task: What to do next. The messages that nobody in `run` has read come before it, and it
+                may then be empty.
+
+        Raises:
+            ConfigurationError: The run is live, waiting, paused or in a graph of your own, or there
+                is nothing to do.
         """
         job, view = await self.job(run), (await self.journal(run)).view
         if not (view.started and view.ended) or view.ended.status in ("waiting", "paused"):
@@ -268,9 +313,20 @@ class Runs(RunReader):
         instructions: Mapping[str, str] | None = None,
         current_files: bool = False,
     ) -> Job:
-        """A paused run on a new thread, with the steps up to `at`. Step 0 is the task alone.
+        """Copy `run` up to a step, as a paused run on a new thread.
 
-        With `current_files`, a team without isolation may find files that later steps changed.
+        Args:
+            at: The `number` of the last step to keep. Step 0 is the task alone.
+            model: A `"provider:model"` in place of every member's.
+            instructions: By member path, in place of that member's own.
+            current_files: Let a team without isolation find files that later steps changed.
+
+        Returns:
+            The fork's job, for `drive`.
+
+        Raises:
+            ConfigurationError: There is no such step, the run cannot be forked there, or it is in a
+                graph of your own.
         """
         source, id = await self.journal(run), new_id()
         job = (await self.job(run)).changed(model=model, instructions=instructions)
@@ -291,9 +347,17 @@ class Runs(RunReader):
     async def prune(
         self, *, older_than: float = 0.0, cancelled: bool = False, dry_run: bool = False
     ) -> Sequence[RunSummary]:
-        """Delete the threads whose runs all ended for good over `older_than` seconds ago.
+        """Delete the threads whose runs have all ended for good, with their workspaces.
 
-        Spares changes that the user has not taken, and the threads of a user's own graph.
+        It spares changes that you have not taken, and the threads of your own graphs.
+
+        Args:
+            older_than: Spare the runs that ended within this many seconds.
+            cancelled: Count a cancelled run as ended for good.
+            dry_run: Delete nothing.
+
+        Returns:
+            The runs that were deleted, or would be.
         """
         before = time.time() - older_than
         pruned: list[RunSummary] = []

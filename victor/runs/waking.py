@@ -33,7 +33,13 @@ _LEASES = page_name("wake", "leases")
 
 @dataclass(frozen=True)
 class Resumed:
-    """`run` as it stood before, and what its graph then returned or raised."""
+    """What came of resuming one thread.
+
+    Attributes:
+        run: The run as it stood before.
+        output: What the graph returned, unless it raised an error.
+        error: What it raised, if anything.
+    """
 
     run: RunSummary
     output: Any = None
@@ -79,7 +85,7 @@ async def aresume_due(
     labels: Mapping[str, str] | None = None,
     concurrency: int = 8,
 ) -> list[Resumed]:
-    """`resume_due`, through the graph's async methods."""
+    """The async form of `resume_due`, with the same arguments and errors."""
     sweep = _Sweep(graph, _runs_of(graph), graph.aget_state, graph.ainvoke, context, config)
     return await sweep.run(labels, concurrency)
 

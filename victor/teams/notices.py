@@ -22,7 +22,15 @@ _log = logging.getLogger("victor")
 
 
 class RequestNotice(ActionRequest):
-    """What `on_request` is given. `is_open` is false if the request was settled meanwhile."""
+    """What `on_request` is given: an `ActionRequest` with further keys.
+
+    Attributes:
+        run: The run's id.
+        thread: The run's thread.
+        team: The team's name.
+        allowed: The types of decision that the request takes.
+        is_open: False if the request was settled meanwhile.
+    """
 
     run: str
     thread: str
