@@ -164,6 +164,7 @@ class Runs(RunReader):
         A live run takes it up by itself, and any other on resuming.
 
         Args:
+            event: The event's name.
             payload: Plain data, which the wait returns.
             id: Makes a repeat of this call harmless: of one event and id, only the first counts.
 
@@ -392,10 +393,20 @@ class Runs(RunReader):
     async def drive(
         self, job: Job, *, attended: bool = False, seen: int | None = None
     ) -> AsyncGenerator[RenderAction]:
-        """Start or resume a run in this process, and yield its new events up to `team_end`.
+        """Start or resume a run in this process. Cancelling the consumer leaves it resumable.
 
-        An `attended` run stays live while all its members wait, for answers, signals and time.
-        Where workers may have gone on with the run, events are new after the first `seen`.
+        Args:
+            job: From `Job.new`, `job`, `follow_up` or `fork`.
+            attended: Stay live while all members wait, for answers, signals and time. Otherwise the
+                run then ends as `waiting`.
+            seen: Where workers drive the run, how many of its events you have read already.
+
+        Yields:
+            Its new events, tokens included, up to `team_end`, however the team fared.
+
+        Raises:
+            ConfigurationError: The run is over, its team cannot be loaded, or a key is missing.
+            RunBusyError: Another process drives it.
         """
         from langgraph.runtime import RunControl
 
