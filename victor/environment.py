@@ -9,6 +9,9 @@ from urllib.parse import unquote
 
 from victor.errors import ConfigurationError
 
+ENV_FILE = re.compile(r"(?i)\.env(?!.*\.(example|sample|template)$).*|.*\.env")
+"""The names of files that hold variables, and so may hold secrets."""
+
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(
@@ -81,7 +84,7 @@ def command_environment() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not (is_secret(name) or (name, value) in from_files or _secrets_in(value))
+        if not (is_secret(name) or (name, value) in from_files or secrets_in(value))
         and (name in ("PATH", "HOME") or not any(secret in value for secret in secrets))
     }
     return kept | _UNATTENDED
@@ -121,7 +124,7 @@ def environment_secrets() -> Iterator[str]:
     """The texts by which the environment's secrets can be recognised in other text."""
     for name, raw in os.environ.items():
         value = raw.encode(errors="surrogateescape").decode(errors="replace")
-        parts = _secrets_in(value)
+        parts = secrets_in(value)
         # The path of a file that holds a credential is not itself one.
         is_named = is_secret(name) and not (value.startswith("/") and os.path.lexists(raw))
         # A password that is a plain word is recognised only together with what surrounds it.
@@ -129,7 +132,8 @@ def environment_secrets() -> Iterator[str]:
         yield from filter(is_distinctive, [*whole, *parts, *map(unquote, parts)])
 
 
-def _secrets_in(value: str) -> list[str]:
+def secrets_in(value: str) -> list[str]:
+    """The parts of `value` whose form marks them as credentials, such as a URL's password."""
     return [part for pattern in _SECRET_PARTS for part in pattern.findall(value)]
 
 

@@ -104,6 +104,43 @@ def test_it_sees_no_store_dotenv_or_secret_in_the_home_folder(team, root, home, 
 
 
 @needs_sandbox
+@pytest.mark.parametrize("workspace", [None, WorkspaceIsolation()])
+def test_it_sees_dotenv_files_as_far_as_they_are_committed(team, root, put, workspace):
+    put(".gitignore", "data\n")
+    put(".env.test", "A=shown-text\n")
+    put(".env.development", "A=\n")
+    subprocess.run(COMMIT, shell=True, cwd=root, check=True)
+    for name in (".env.development", ".envrc", "api/prod.env"):
+        put(name, "A=hidden-text\n")
+    look = "git diff; git log -p --format= -- . :!.env.test; cat .env* api/*"
+    done, _ = team(coder("cp .env.test .env", look), workspace=workspace)
+    assert done["result"].count("shown-text") == 2
+    assert "hidden-text" not in done["result"]
+    assert (root / ".env.development").read_text() == "A=hidden-text\n"
+
+
+@needs_sandbox
+def test_a_copy_has_the_dotenv_file_that_the_user_negates(team, root, put):
+    put(".gitignore", "data\n")
+    subprocess.run(COMMIT, shell=True, cwd=root, check=True)
+    put("api/.env.test", "A=shown-text\n")
+    done, _ = team(coder("cat api/.env.test"), workspace=WorkspaceIsolation(ignore=["!.env.test"]))
+    assert "shown-text" in done["result"]
+
+
+@needs_sandbox
+def test_git_knows_the_users_name_and_shows_no_token(team, root, home):
+    write(home / ".gitconfig", '[user]\nname = "A #1"\nemail = a@b.c\n[hub]\nkey = hidden-text')
+    remote = "git init -q; git remote add origin https://me:hidden-text@example.com/a"
+    subprocess.run(remote, shell=True, cwd=root, check=True)
+    commit = "git init -q /tmp/a; cd /tmp/a; git commit -qm a --allow-empty; git log; git config -l"
+    result = team(coder("git remote -v", commit))[0]["result"]
+    assert "https://me:[redacted]@example.com/a" in result
+    assert "Author: A #1 <a@b.c>" in result
+    assert "hidden-text" not in result
+
+
+@needs_sandbox
 @pytest.mark.parametrize(("rule", "reached"), [("sandbox", 0), ("allow", 2)])
 def test_it_reaches_no_listener(team, put, home, rule, reached):
     with socket.create_server(("127.0.0.1", 0)) as port, socket.socket(socket.AF_UNIX) as local:

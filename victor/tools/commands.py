@@ -8,20 +8,23 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
 from victor.calls.current import running
 from victor.calls.traits import Args, Ruling, Traits, as_tool, declared
-from victor.environment import command_environment
+from victor.environment import command_environment, secrets_in
 from victor.runtime.assignment import Refusal
 from victor.runtime.bridge import block_on, in_thread
 from victor.runtime.limits import require_number
 from victor.text import redact
 from victor.tools.folder import Folder, Root
+from victor.tools.repository import SECONDS
 from victor.tools.sandbox import Sandbox
 from victor.tools.surroundings import working_in
+from victor.workspaces.git import Git, WorkspaceError
 
 KEPT = 9000
 """Bytes kept of the output's start, and again of its end, where a test run has its verdict."""
@@ -110,8 +113,8 @@ async def run_command(
     if not is_sandboxed():
         return await _run(arguments, folder, environment, seconds)
     sandbox = await in_thread(Sandbox, folder, config)
-    with tempfile.NamedTemporaryFile(prefix="victor-empty-") as empty:
-        prefix = await in_thread(sandbox.prefix, environment, empty.name)
+    with tempfile.TemporaryDirectory(prefix="victor-sandbox-") as scratch:
+        prefix = await in_thread(sandbox.prefix, environment, Path(scratch))
         try:
             status, output = await _run([*prefix, *arguments], folder, environment, seconds)
         finally:
@@ -141,7 +144,17 @@ async def _run(
             await asyncio.wait([process.closed], timeout=_DRAIN_SECONDS)
         finally:
             transport.close()
-    return status, process.output()
+    return status, await in_thread(_redacted, process.output(), folder)
+
+
+def _redacted(output: str, folder: Folder) -> str:
+    """`git remote -v` prints the token that a person has put into a remote's URL."""
+    urls = ""
+    if secrets_in(output):
+        with suppress(WorkspaceError):
+            git = Git(folder.original.root, seconds=SECONDS)
+            urls = git.text("config", "--get-regexp", "url", may_fail=True)
+    return redact(output, secrets_in(urls))
 
 
 class _Process(asyncio.SubprocessProtocol):
@@ -166,5 +179,5 @@ class _Process(asyncio.SubprocessProtocol):
 
     def output(self) -> str:
         gap = f"\n[{self._dropped:,} bytes left out.]\n".encode() if self._dropped else b""
-        text = redact((self._kept[:KEPT] + gap + self._kept[KEPT:]).decode(errors="replace"))
+        text = (self._kept[:KEPT] + gap + self._kept[KEPT:]).decode(errors="replace")
         return text if not text or text.endswith("\n") else f"{text}\n"

@@ -14,6 +14,10 @@ from glob import escape
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from victor.environment import ENV_FILE
+from victor.tools.repository import SECONDS
+from victor.workspaces.git import Git, WorkspaceError
+
 _Access: TypeAlias = Literal["read", "write", "hidden"]
 
 _SYSTEM = (
@@ -30,7 +34,7 @@ _IN_HOME = (
 )
 _PACKAGES = (".venv", "venv", "node_modules")
 _UNSEARCHED = {*_PACKAGES, ".git", ".victor", "__pycache__", "site-packages"}
-_ENV_FILE = re.compile(r"(?i)\.env(?!.*\.(example|sample|template)$).*|.*\.env")
+_LARGEST_COMPARED = 100_000
 _MOST_LINKS = 10
 _SETTLING = 2 * 10**9
 """Nanoseconds within which a folder may change again and, on some disks, keep its time stamp."""
@@ -56,9 +60,9 @@ class View:
 
         guarded += [entry for top in project if top in root.parents for entry in search(top)]
         around = Path.cwd(), *root.parents
-        self._hide(*(entry for entry in guarded if entry.name != ".git"))
+        guarded += filter(Path.is_file, (place / ".env" for place in around))
+        self._hide(*(entry for entry in guarded if entry.name != ".git" and not _is_known(entry)))
         self._hide(*(place / ".victor" for place in around))
-        self._hide(*filter(Path.is_file, (place / ".env" for place in around)))
         self._hide(*(Path("/etc", name) for name in _SYSTEM_SECRETS))
         if store:
             self._hide(store, *store.parent.glob(f"{escape(store.name)}-*"))
@@ -97,6 +101,21 @@ def git_entries(entries: Iterable[Path]) -> set[tuple[Path, Path]]:
     return {(git, git.readlink() if git.is_symlink() else git) for git in gits}
 
 
+def _is_known(file: Path) -> bool:
+    """Whether git would show the file's content anyway. Tests may need such a `.env.test`."""
+    with suppress(OSError, WorkspaceError):
+        if file.is_file() and file.stat().st_size <= _LARGEST_COMPARED:
+            return _is_committed(file.parent, file.read_bytes())
+    return False
+
+
+@lru_cache(maxsize=1000)
+def _is_committed(folder: Path, content: bytes) -> bool:
+    git = Git(folder, seconds=SECONDS)
+    blobs = git.text("ls-tree", "HEAD", may_fail=True).split()
+    return git.text("hash-object", "--stdin", feed=content) in blobs
+
+
 def _option(path: Path, access: str, empty: str) -> tuple[str, ...]:
     if access != "hidden":
         return "--bind" if access == "write" else "--ro-bind", str(path), str(path)
@@ -129,7 +148,7 @@ def _list(folder: str) -> tuple[list[Path], list[str]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
-            if name in (".git", ".victor") or (_ENV_FILE.fullmatch(name) and not entry.is_dir()):
+            if name in (".git", ".victor") or (ENV_FILE.fullmatch(name) and not entry.is_dir()):
                 found.append(Path(entry))
             elif name not in _UNSEARCHED and entry.is_dir(follow_symlinks=False):
                 more.append(entry.path)

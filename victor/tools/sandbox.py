@@ -1,9 +1,11 @@
 """Confines a command with bubblewrap: its own files, processes and network."""
 
+import json
 import os
 import shutil
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from victor.runtime.assignment import Refusal
 from victor.tools.folder import Folder
 from victor.tools.mounts import View, git_entries, search
+from victor.workspaces.git import Git, WorkspaceError
 
 _ISOLATION = (
     *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
@@ -37,12 +40,17 @@ class Sandbox:
             return "the workspace holds your home folder"
         return _probe(self._program) if self._program else "bubblewrap is not installed"
 
-    def prefix(self, environment: Mapping[str, str], empty: str) -> list[str]:
-        """What goes before a command's arguments. The file `empty` stands in for hidden ones."""
+    def prefix(self, environment: Mapping[str, str], scratch: Path) -> list[str]:
+        """What goes before a command's arguments. It needs files that it makes in `scratch`."""
         if not self._program:
             raise Refusal("The command did not run, since bubblewrap is gone.")
         view = View(self._folder.root, environment, self._store)
-        options, self._repositories = view.options(empty), view.repositories
+        empty, identity = scratch / "empty", scratch / "gitconfig"
+        empty.touch()
+        identity.write_bytes(_git_identity(Path.home()))
+        options, self._repositories = view.options(str(empty)), view.repositories
+        # At ~/.gitconfig, it would keep a command from writing settings of its own.
+        options += "--ro-bind", str(identity), str(Path.home() / ".config/git/config")
         place = ("--chdir", str(self._folder.root), "--setenv", "TMPDIR", "/tmp")
         return [self._program, *_ISOLATION, *options, "--remount-ro", "/", *place, "--"]
 
@@ -71,6 +79,21 @@ def _bubblewrap(workspace: Path) -> str | None:
         if not (folder.is_relative_to(workspace) or folder.resolve().is_relative_to(workspace))
     ]
     return shutil.which("bwrap", path=os.pathsep.join(apart))
+
+
+@cache
+def _git_identity(home: Path) -> bytes:
+    """The part of the user's git settings without which a test cannot commit in /tmp."""
+    text = ""
+    with suppress(WorkspaceError):
+        wanted = "--get-regexp", r"^(user\.(name|email)|init\.defaultbranch)$"
+        for entry in Git(home).names(
+            "config", "--global", "--includes", "-z", *wanted, may_fail=True
+        ):
+            key, _, value = entry.partition("\n")
+            section, name = key.split(".")
+            text += f"[{section}]\n{name} = {json.dumps(value, ensure_ascii=False)}\n"
+    return os.fsencode(text)
 
 
 @cache

@@ -4,11 +4,14 @@ A member's tests would otherwise run the user's files, and pass or fail whatever
 """
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from victor.environment import command_environment
 
 # Most editable installs are on `sys.path`. Setuptools may leave a finder with a map instead.
 _PLACES = """
@@ -21,12 +24,14 @@ _PATIENCE = 10
 
 def python_path(top: Path, copy: Path) -> dict[str, str]:
     """A PYTHONPATH with the twin in `copy` of each folder of `top` that Python imports from."""
-    inside = (place.relative_to(top) for place in _places(top) if place.is_relative_to(top))
+    environment = command_environment()
+    places = (Path(name).resolve() for name in (*_asked(top, environment), *_recorded(top)) if name)
+    inside = (place.relative_to(top) for place in places if place.is_relative_to(top))
     own = dict.fromkeys(place for place in inside if place.name != "site-packages")
     twins = [str(copy / place) for place in own if (copy / place).is_dir()]
     if not twins:
         return {}
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [*twins, os.environ.get("PYTHONPATH")]))}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [*twins, environment.get("PYTHONPATH")]))}
 
 
 def link_node_packages(top: Path, copy: Path) -> None:
@@ -39,13 +44,27 @@ def link_node_packages(top: Path, copy: Path) -> None:
                 twin.symlink_to(copy / package.relative_to(top))
 
 
-def _places(top: Path) -> Iterator[Path]:
-    pythons = shutil.which("python") or shutil.which("python3"), top / ".venv/bin/python"
-    for python in dict.fromkeys(map(str, filter(None, pythons))):
-        with suppress(OSError, subprocess.SubprocessError):
-            said = subprocess.run(
-                [python, "-c", _PLACES], input=b"", cwd=top, capture_output=True, timeout=_PATIENCE
-            )
-            yield from (
-                Path(os.fsdecode(line)).resolve() for line in said.stdout.splitlines() if line
-            )
+def _asked(top: Path, environment: dict[str, str]) -> list[str]:
+    """Where the Python on the user's PATH imports from."""
+    python = shutil.which("python") or shutil.which("python3") or "python"
+    with suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.check_output(
+            [python, "-c", _PLACES],
+            input=b"",
+            stderr=subprocess.DEVNULL,
+            cwd=top,
+            env=environment,
+            timeout=_PATIENCE,
+        )
+        return os.fsdecode(said).splitlines()
+    return []
+
+
+def _recorded(top: Path) -> Iterator[str]:
+    """The same for the project's `.venv`. It is read and not run, since a clone may bring one."""
+    for packages in top.glob(".venv/lib/*/site-packages"):
+        for file in filter(Path.is_file, packages.glob("*.pth")):
+            yield from re.findall(r"(?m)^/.*", os.fsdecode(file.read_bytes()))
+        for file in filter(Path.is_file, packages.glob("__editable__*.py")):
+            for mapping in re.findall(r"(?m)^MAPPING\b.*", os.fsdecode(file.read_bytes())):
+                yield from map(os.path.dirname, re.findall(r"""['"](/[^'"]*)""", mapping))

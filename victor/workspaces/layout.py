@@ -5,12 +5,14 @@ import re
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from victor.environment import ENV_FILE
 from victor.journal.records import Data
 from victor.workspaces.git import Git, WorkspaceError, file_errors, slug, terminated
 from victor.workspaces.history import History, git_path, link_or_copy, object_format
@@ -117,8 +119,12 @@ def create_layout(
             _check_size(top, files)
             if user and head:  # A file that is as it was committed then needs no object of its own.
                 history.copy_objects(user)
-            index.record(list(files))
-            base = snapshots.commit(index.git.text("write-tree"), "start")
+            private = _private(files, ignore)
+            index.record([path for path in files if path not in private])
+            tree = index.git.text("write-tree")
+            if head and private:
+                tree = snapshots.copy_paths(tree, head, private)
+            base = snapshots.commit(tree, "start")
         checkout = ""
         # A member's git commands would otherwise find the repository around its folder.
         if user or Git(home).text("rev-parse", "--git-dir", may_fail=True):
@@ -133,6 +139,16 @@ def create_layout(
             head=head,
             checkout=checkout,
         )
+
+
+def _private(paths: Iterable[str], ignore: Sequence[str]) -> set[str]:
+    """The `.env` files, of which a copy gets only what is committed, unless `ignore` negates them.
+
+    Hiding them in the copy would not do, since its git shows whatever it was given.
+    """
+    wanted = [f"*/{rule[1:].lstrip('/')}" for rule in ignore if rule.startswith("!")]
+    named = (path for path in paths if ENV_FILE.fullmatch(path.rpartition("/")[2]))
+    return {path for path in named if not any(fnmatchcase(f"/{path}", x) for x in wanted)}
 
 
 def _fence(home: Path) -> None:
