@@ -12,17 +12,16 @@ from victor.tools.folder import Root
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSettings:
+    """The docstring of `MCPServer` explains each field."""
+
     command: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     cwd: Root = None
     url: str | None = field(default=None, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     sse: bool = False
-    """The `url` speaks the older transport, with server-sent events."""
     prefix: str = ""
-    """Put before each tool's name, to tell it from another tool of that name."""
     timeout: float = 300
-    """Seconds to wait for one call."""
 
     def __post_init__(self) -> None:
         if bool(self.command) == bool(self.url):
