@@ -53,6 +53,8 @@ class Entry:
     """By their place among its messages, the results that a stub may stand for."""
     request_tokens: int = 0
     """For a reply, the size that the provider reported for the request that it answered."""
+    whole: "Entry | None" = field(default=None, repr=False, compare=False)
+    """The entry of which this is the `cleared` form."""
 
     @cached_property
     def messages(self) -> list[BaseMessage]:
@@ -72,10 +74,17 @@ class Entry:
         def build() -> list[BaseMessage]:
             return [
                 message.model_copy(update={"content": stubs[place]}) if place in stubs else message
-                for place, message in enumerate(self.messages)
+                for place, message in enumerate(self.build())
             ]
 
-        return replace(self, size=self.size - saved, build=build, results={}) if stubs else self
+        size = self.size - saved
+        return replace(self, size=size, build=build, results={}, whole=self) if stubs else self
+
+    def release(self) -> None:
+        """Free what was built to send it, which takes several times the memory of its texts."""
+        vars(self).pop("messages", None)
+        if self.whole:
+            vars(self.whole).pop("cleared", None)
 
     @classmethod
     def of_prompt(cls, content: str | list[Any], id: str = "", **fields: Any) -> "Entry":
@@ -89,25 +98,12 @@ class Entry:
     @classmethod
     def of_reply(cls, reply: Replied, results: Sequence[Told], reader: str, id: str) -> "Entry":
         pairs = [*zip(reply.calls, results, strict=True)]
-
-        def build() -> list[BaseMessage]:
-            answers = [
-                ToolMessage(
-                    told.content,
-                    tool_call_id=call.id,
-                    name=call.name,
-                    status="success" if told.is_ok else "error",
-                )
-                for call, told in pairs
-            ]
-            return [message_of(reply, reader), *answers]
-
         contents = [told.content for told in results]
         size = len(as_text(reply.content)) + len(as_text(reply.calls)) + _OVERHEAD
         said = [f"On {c.name}: {text_of(t.content)}" for c, t in pairs if t.is_from_person]
         return cls(
             size + sum(map(_size, contents)),
-            build,
+            partial(_reply_messages, reply, results, reader),
             id,
             cut_texts=_cut(contents),
             said=said,
@@ -198,6 +194,19 @@ def retold(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
             has_thought = has_thought and message.type == "tool"
             told.append(message)
     return told
+
+
+def _reply_messages(reply: Replied, results: Sequence[Told], reader: str) -> list[BaseMessage]:
+    answers = [
+        ToolMessage(
+            told.content,
+            tool_call_id=call.id,
+            name=call.name,
+            status="success" if told.is_ok else "error",
+        )
+        for call, told in zip(reply.calls, results, strict=True)
+    ]
+    return [message_of(reply, reader), *answers]
 
 
 def _plain_reply(text: str) -> list[BaseMessage]:

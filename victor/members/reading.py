@@ -52,7 +52,7 @@ def read_more(limit: int, history: Callable[[bool], Awaitable[Sequence[Entry]]])
 
 def _rendered(entries: Sequence[Entry], excerpts: Excerpts) -> Iterator[str]:
     """What `read_more` itself gave is left out, or each search would find the one before it."""
-    for message in (message for entry in entries for message in entry.messages):
+    for message in (message for entry in entries for message in entry.build()):
         if message.name != NAME and (text := words_in(message)):
             whole = excerpts.uncut(text) if message.type == "tool" else text
             yield f"[{_LABELS.get(message.type, message.type)}]\n{whole}"

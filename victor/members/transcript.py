@@ -98,7 +98,12 @@ class Transcript:
         ends = {entry.id: end for end, entry in enumerate(self.entries, 1)}
         # The entry may have been forgotten, or not read back.
         if end := ends.get(compaction.through):
-            self.entries[:end] = _compacted(self.entries[:end], compaction.summary)
+            old = self.entries[:end]
+            self.entries[:end] = new = _compacted(old, compaction.summary)
+            staying = {*map(id, new)}
+            for entry in old:
+                if id(entry) not in staying:
+                    entry.release()
             self.size = sum(entry.size for entry in self.entries)
             self._messages, self._built = [], 0
 
