@@ -1,5 +1,6 @@
 """A resume in the process where the run came to wait does what one in a new process would."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ from langgraph.types import Command
 from tests.teams.kit import CONFIG, TASK, Mail, graph_of, team_of
 from victor import Member, SqliteCheckpointer, TeamChangedError, approve, reject, requests
 from victor.journal import contents, journal
+from victor.streaming.projector import EventProjector
 from victor.testing import ScriptedModel, call
 
 
@@ -124,3 +126,21 @@ def test_a_run_that_has_ended_or_is_too_large_is_not_kept(saver, mail, monkeypat
     monkeypatch.setattr(contents, "_RECORD_BYTES", contents.KEPT_BYTES)
     assert requests(after(graph_of(mail.team(to="ab"), InMemorySaver()), 1))
     assert not contents._kept
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_events_are_numbered_on_through_resumes_that_nobody_watched(saver, mail, is_kept):
+    app = graph_of(mail.team(to="abcde"), saver)
+    input, events = TASK, []
+    for is_watched in (True, True, False, False, True, True):
+        if not is_kept:
+            contents._kept.clear()
+        modes = ["values", "custom"] if is_watched else ["values"]
+        parts = [*app.stream(input, CONFIG, stream_mode=modes)]
+        events += [part for mode, part in parts if mode == "custom" and part.seq]
+        input = Command(resume={"decisions": [*map(approve, requests(parts[-1][1]))]})
+    commits = asyncio.run(journal.Journal(saver.pages("t"), run := events[0].run).refresh())
+    projector = EventProjector(run)
+    stored = [event for commit in commits for event in projector.project(commit)]
+    assert events[-1].data["final"]
+    assert events == [stored[event.seq - 1] for event in events]

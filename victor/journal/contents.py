@@ -1,6 +1,7 @@
 """What a process holds of a run's journal, and keeps for the resume when the run comes to wait."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -28,7 +29,7 @@ class Contents:
     def __init__(self) -> None:
         self.commits: list[Commit] = []
         self.records: list[AnyRecord] = []
-        self.index: dict[tuple[type, str, Step], Any] = {}
+        self.index: defaultdict[type, dict[tuple[str, Step], Any]] = defaultdict(dict)
         self.view = RunView()
         self.derived: dict[object, Any] = {}
         self.verified = 0
@@ -37,7 +38,7 @@ class Contents:
         self._verified_bytes = 0
 
     def learn(self, record: AnyRecord) -> None:
-        self.index[type(record), record.key, record.step] = record
+        self.index[type(record)][record.key, record.step] = record
         self.records.append(record)
         self.view.apply(record)
 

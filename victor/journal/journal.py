@@ -62,7 +62,7 @@ class Journal:
 
     def get(self, kind: type[R], key: str, step: Step = "") -> R | None:
         """The latest record of this type at this place."""
-        return self._contents.index.get((kind, key, step))
+        return self._contents.index[kind].get((key, step))
 
     def call_at(self, key: str, step: Step) -> ToolCall | None:
         """The call in a model's reply that `step` stands for, if it stands for one."""
@@ -116,11 +116,14 @@ class Journal:
             self._error = None
             yield
         finally:
-            self._error = self._error or StoreError(f"Run {self.run} has ended here.")
+            closed = StoreError(f"Run {self.run} has ended here.")
+            self._error = self._error or closed
             try:
                 if self._writer:
                     await asyncio.shield(self._writer)
-                self._keep_if_waiting()
+                # After a failed write, the contents hold records that the store lacks.
+                if self._error is closed and (end := self.view.ended) and end.status == "waiting":
+                    keep(self.pages.thread, self.run, self._contents)
             finally:
                 await self.pages.leave(self.run)
 
@@ -175,13 +178,6 @@ class Journal:
         cursor = commit_key(after[-1]) if after else ""
         stored = await self.pages.read(page_name("run", self.run), cursor)
         return lineage([decode_commit(data) async for data in paced(stored.values())])
-
-    def _keep_if_waiting(self) -> None:
-        """After a failed write, the contents hold records that the store lacks."""
-        ended = self.view.ended
-        is_stored = self.commits and self.commits[-1].records[-1] is self.records[-1]
-        if ended and ended.status == "waiting" and is_stored:
-            keep(self.pages.thread, self.run, self._contents)
 
 
 def lineage(commits: list[Commit]) -> list[Commit]:

@@ -33,8 +33,11 @@ SHELL = "shell"
 """The name of a call whose argument `command` is run by a shell."""
 
 
-class Data(Struct, frozen=True, omit_defaults=True):
-    """Immutable plain data whose default values take no space."""
+class Data(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Immutable plain data whose default values take no space.
+
+    It is never part of a cycle, so the garbage collector need not walk through a long journal.
+    """
 
 
 class Record(Data, frozen=True, kw_only=True, tag=True, tag_field="is"):
@@ -389,7 +392,7 @@ AnyRecord: TypeAlias = (
 )
 
 
-class Commit(Struct, frozen=True):
+class Commit(Struct, frozen=True, gc=False):
     """Records that reached the store together.
 
     `parent` is the epoch of commit `seq - 1`, and `active` the run's working time so far.

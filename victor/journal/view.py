@@ -104,8 +104,9 @@ class RunView:
         """By member path, as `usage` is. It is emptied when a limit stops the run, so that the
         run can go on once the model is mended.
         """
-        self._members: dict[str, str] = {}
+        self._members: dict[str, str] = {"": ""}
         self._payers: dict[str, list[Usage]] = {"": [self.usage[""]]}
+        """By member path."""
 
     @property
     def is_over(self) -> bool:
@@ -133,7 +134,7 @@ class RunView:
                 self.calls[record.key] += 1
             case MemberStarted():
                 self._members[record.key] = record.member
-                self._payers[record.key] = [self.usage[path] for path in lineage(record.member)]
+                self._payers[record.member] = [self.usage[path] for path in lineage(record.member)]
             case Requested():
                 kept = self.waits if record.is_wait else self.requests
                 kept[record.id] = self.asked[record.id] = record
@@ -155,7 +156,7 @@ class RunView:
             self.answered.add((request.key, request.call.partition("#")[0]))
 
     def _count(self, record: ModelStarted | Replied | CallStarted | Charged) -> None:
-        for usage in self._payers[record.key]:
+        for usage in self._payers[self._members[record.key]]:
             _charge(usage, record)
         if isinstance(record, CallStarted) and not (record.free or record.read_only):
             self._changing.add((record.key, record.step))
@@ -166,7 +167,7 @@ class RunView:
             self._note_uncounted(record)
 
     def _refund(self, key: str) -> None:
-        for usage in self._payers[key]:
+        for usage in self._payers[self._members[key]]:
             usage.model_calls -= 1
         self.model_calls.subtract(lineage(key))
 

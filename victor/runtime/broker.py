@@ -117,7 +117,8 @@ class RequestBroker:
         Refusals are logged too, since the run may end with no further interrupt to carry them.
         `late` has one for each request of a superseded run that the caller has tried to answer.
         """
-        for answer in answers:
+        view = self._journal.view
+        for number, answer in enumerate(answers, 1):
             self.errors = []
             try:
                 decisions = decisions_in(answer)
@@ -125,11 +126,12 @@ class RequestBroker:
                 self.errors.append(str(error))
                 continue
             for decision in decisions:
-                if request := self._journal.view.requests.get(decision["id"]):
+                if request := view.requests.get(decision["id"]):
                     await self._decide(request, decision, "resume")
-                elif decision["id"] not in self._journal.view.asked and decision["id"] not in late:
+                elif decision["id"] not in view.asked and decision["id"] not in late:
                     self.errors.append(f"This run has no request {decision['id']!r}.")
-                self._notice_overruled(decision)
+                if number == len(answers):  # The errors of the others are dropped.
+                    self._notice_overruled(decision)
         self.errors += late.values()
         for refusal in self.errors:
             _log.warning("%s", refusal)

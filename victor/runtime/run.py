@@ -22,6 +22,7 @@ from victor.runtime.node import NodeContext
 from victor.runtime.signals import Parked, Scope, Stop
 from victor.runtime.slots import Activity
 from victor.streaming.projector import EventProjector
+from victor.yielding import paced
 
 T = TypeVar("T")
 
@@ -53,14 +54,19 @@ class Run:
         self.activity = Activity(journal.commits[-1].active if journal.commits else 0.0)
         self.broker = RequestBroker(journal, nudge=self.activity.stir)
         self.steering = Steering(journal, self.broker, self.activity, screen, durable=node.durable)
-        self._projector = EventProjector(journal.run)
+        self._projector: EventProjector = journal.derived.setdefault(
+            EventProjector, EventProjector(journal.run)
+        )
         self._events = EventWriter(node.write)
         journal.active_time = self.activity.seconds
         journal.listeners.append(lambda _: node.runtime.heartbeat())
-        if node.is_watched:
-            for commit in journal.commits:
+
+    async def start_events(self) -> None:
+        """Tell the node's watchers, if any, of each commit from now on. Await it before any."""
+        if self.node.is_watched:
+            async for commit in paced(self.journal.commits[self._projector.commits :]):
                 list(self._projector.project(commit))
-            journal.listeners.append(self._tell)
+            self.journal.listeners.append(self._tell)
 
     @cached_property
     def api_keys(self) -> list[str]:

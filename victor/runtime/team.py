@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Coroutine, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from victor.journal.plain import as_data
@@ -82,27 +83,29 @@ class TeamRuntime:
         strands = list(strands)
         if len(strands) == 1:
             return [await strands[0]]
-        tasks: list[asyncio.Future[T]] = []
-        try:
-            for strand in strands:
-                if tasks and len(tasks) % _BATCH == 0:
+        tasks: dict[int, asyncio.Future[T]] = {}
+        results: dict[int, T] = {}
+
+        def keep_result_only(place: int, task: asyncio.Future[T]) -> None:
+            if not task.cancelled() and not task.exception():
+                results[place] = tasks.pop(place).result()
+
+        for place, strand in enumerate(strands):
+            if place and place % _BATCH == 0:
+                try:
                     await self._make_room(queued)
-                tasks.append(asyncio.ensure_future(strand))
-        except asyncio.CancelledError:
-            for strand in strands[len(tasks) :]:
-                if isinstance(strand, Coroutine):
-                    strand.close()
-                else:
-                    tasks.append(asyncio.ensure_future(strand))
-            await asyncio.gather(*(t for t in tasks if t.cancel()), return_exceptions=True)
-            raise
-        await asyncio.gather(*(t for t in tasks if not t.done()), return_exceptions=True)
-        if raised := [error for task in tasks if (error := task.exception())]:
+                except asyncio.CancelledError:
+                    await _cancel([*tasks.values(), *strands[place:]])
+                    raise
+            tasks[place] = asyncio.ensure_future(strand)
+            tasks[place].add_done_callback(partial(keep_result_only, place))
+        await asyncio.gather(*tasks.values(), return_exceptions=True)
+        if raised := [error for task in tasks.values() if (error := task.exception())]:
             worst = max(raised, key=rank)
             if isinstance(worst, MemberFailed):
                 raise together([error for error in raised if isinstance(error, Failure)])
             raise worst
-        return [task.result() for task in tasks]
+        return [tasks[n].result() if n in tasks else results[n] for n in range(len(strands))]
 
     async def _make_room(self, queued: bool) -> None:
         with self.run.activity.working():
@@ -137,6 +140,17 @@ class TeamRuntime:
     def limits(self) -> Limits:
         """The limits of the nearest team that has any."""
         return self.bounds[0][1]
+
+
+async def _cancel(strands: Iterable[Awaitable[Any]]) -> None:
+    """Cancel those that have started and wait for them, and see that no other starts."""
+    started = []
+    for strand in strands:
+        if isinstance(strand, Coroutine):
+            strand.close()
+        else:
+            started.append(asyncio.ensure_future(strand))
+    await asyncio.gather(*(task for task in started if task.cancel()), return_exceptions=True)
 
 
 def rank(error: BaseException) -> int:

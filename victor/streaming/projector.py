@@ -3,8 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from victor.journal import records as r
 from victor.journal.content import thinking_of
@@ -23,22 +24,23 @@ _Told = tuple[str, str, Mapping[str, Any]]
 """An event's kind, text and data."""
 
 
-@dataclass(slots=True)
-class _AssignmentNotes:
+class _AssignmentNotes(Struct, gc=False):
     """What later records leave out because an earlier one said it."""
 
     member: str = ""
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = {}
     turn: int = 0
     attempt: int = 0
     said: str = ""
-    calls: dict[r.Step, tuple[str, Mapping[str, Any]]] = field(default_factory=dict)
+    calls: dict[r.Step, tuple[str, Mapping[str, Any]]] = {}
 
 
 class EventProjector:
     """Give it a run's commits in order, from the first."""
 
     def __init__(self, run: str) -> None:
+        self.commits = 0
+        """How many it has been given."""
         self._run = run
         self._team = ""
         self._seq = 0
@@ -49,6 +51,7 @@ class EventProjector:
         self._is_over = False
 
     def project(self, commit: r.Commit) -> Iterator[RenderAction]:
+        self.commits += 1
         for record in commit.records:
             assignment = self._assignments[record.key]
             told = (

@@ -68,6 +68,11 @@ async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Retu
                 raise
 
 
+def _lack(answers: Sequence[object], decision: object) -> bool:
+    """The newest is looked at first, since that is where a new decision nearly always is."""
+    return all(decision not in decisions_among([answer]) for answer in reversed(answers))
+
+
 async def _require_context(journal: Journal, node: NodeContext) -> None:
     """An approved call that failed for want of the context would have spent its approval."""
     view, held = journal.view, context_names(node)
@@ -99,6 +104,7 @@ class _Driver:
 
     async def go(self) -> Returned:
         is_over = self._journal.view.is_over
+        await self._run.start_events()
         await self._enter()
         with nullcontext(()) if is_over else traced(self._run) as hooks, self._notifier.listening():
             return await self._work(hooks)
@@ -189,9 +195,9 @@ class _Driver:
     async def _take_answers(self) -> None:
         if self._node.durable and self._node.answers_taken is None:
             view, answers = self._journal.view, self._node.take_answers()
-            offered, taken = decisions_among(self._node.offered_answers), decisions_among(answers)
+            offered = decisions_among(self._node.offered_answers)
             # `update_state` gives an interrupt a new id, under which LangGraph finds no answer.
-            if missed := [d for d in offered if d["id"] in view.requests and d not in taken]:
+            if missed := [d for d in offered if d["id"] in view.requests and _lack(answers, d)]:
                 answers.append({"decisions": missed})
             late = await refusals(
                 self._journal.pages, {d["id"] for d in offered} - view.asked.keys()
