@@ -196,6 +196,8 @@ async def _report(runs: Runs, out: Output, run: RunRef, state: RunState) -> Exit
     for waiting in requests:
         out.say(Text(), *formatting.request_lines(waiting.request))
         out.say(*formatting.answer_lines(out, waiting.request, "--resume"))
+    if code is Exit.WAITING and (waits := await runs.waits(run)):
+        out.say(Text(), *formatting.wait_lines(out, run, waits))
     # A provider's quota is no limit of the team's, so `--limit` would not help.
     if code is Exit.LIMIT and any(name in state.result for name in state.limits):
         out.say(out.offer("Raise the limit and go on", "resume", run.id, "--limit", "NAME=NUMBER"))

@@ -2,7 +2,7 @@
 
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 from zlib import crc32
@@ -12,7 +12,7 @@ from rich.text import Text
 from victor.cli.output import Output, line, lines
 from victor.journal.decisions import action_request, terms_of
 from victor.journal.records import Requested, Signature
-from victor.runs import RunRef
+from victor.runs import RunRef, Wait
 from victor.streaming import wording
 from victor.streaming.actions import RenderAction
 from victor.streaming.entries import Message, Note, Request, ToolUse
@@ -94,6 +94,13 @@ def answer_lines(out: Output, request: Requested, *flags: str) -> Iterator[Text]
     yield out.offer("Reject", "reject", request.id, *flags)
 
 
+def wait_lines(out: Output, run: RunRef, waits: Iterable[Wait]) -> Iterator[Text]:
+    for wait in waits:
+        yield Text.assemble(line(wait.member, "bold"), line(f" waits {wait.text}."))
+        if wait.event:
+            yield out.offer("Signal it", "signal", "--run", run.id, "--", wait.event)
+
+
 def event_lines(action: RenderAction, run: RunState, *, width: int | None = None) -> Iterator[Text]:
     """An event that `run` has taken in, with its member's name on every line.
 
@@ -150,8 +157,10 @@ def _told(action: RenderAction, run: RunState, *, is_brief: bool) -> tuple[str, 
     match action.kind:
         case "turn_start" | "token" | "thinking" | "usage":
             return "", "", ""
-        case "turn_wait":
+        case "turn_wait" | "wait_start":
             return "waits", "yellow", action.text
+        case "wait_end":
+            return "wakes", "yellow", action.text
         case "turn_error" if data["refused"]:
             return "refused", "dim", action.text
         case "turn_end":

@@ -42,6 +42,7 @@ COMMANDS = {
     },
     "Steer": {
         "say": "steering:say",
+        "signal": "steering:signal",
         "stop": "steering:stop",
         "retry": "steering:retry",
     },

@@ -13,7 +13,7 @@ from rich.text import Text
 from victor.cli import formatting
 from victor.cli.options import after_option, command, label_filter, label_flags, run_argument
 from victor.cli.output import Output, line, lines
-from victor.runs import Message, Runs, RunSummary, Step
+from victor.runs import Message, Runs, RunSummary, Step, Wait
 from victor.runs.changes import unapplied
 from victor.storage.runs import RunStatus
 from victor.streaming import wording
@@ -57,11 +57,13 @@ async def list_runs(
     shown = [await _with_spending(runs, run) for run in (found if every else found[:last])]
     header = "RUN", "STATE", "UPDATED", "COST", "TEAM", "TASK"
     marked = await unapplied(runs, shown)
+    waits = {run.id: await runs.waits(run) for run in shown if run.state == "waiting"}
     data = [
-        msgspec.structs.asdict(run) | {"unapplied": run.id in marked, "cursor": run.cursor}
+        msgspec.structs.asdict(run)
+        | {"unapplied": run.id in marked, "cursor": run.cursor, "waits": waits.get(run.id, ())}
         for run in shown
     ]
-    rows = (_row(run, is_unapplied=run.id in marked) for run in shown)
+    rows = (_row(run, waits.get(run.id, ()), is_unapplied=run.id in marked) for run in shown)
     out.result(data, out.table(header, rows) if shown else ())
     if not shown and not out.json:
         kind = f"{state} runs" if state else "runs"
@@ -90,9 +92,11 @@ async def _with_spending(runs: Runs, run: RunSummary) -> RunSummary:
     return msgspec.structs.replace(run, tokens=usage.tokens, cost=usage.known_cost)
 
 
-def _row(run: RunSummary, *, is_unapplied: bool) -> Sequence[Text]:
+def _row(run: RunSummary, waits: Sequence[Wait], *, is_unapplied: bool) -> Sequence[Text]:
     state = formatting.state(run.state)
-    if run.waiting and run.state != "waiting":
+    if waits:
+        state.append(line(f" {waits[0].brief}", "yellow"))
+    if run.waiting and (waits or run.state != "waiting"):
         state.append(f" ({wording.count(run.waiting, 'request')})", "yellow")
     if is_unapplied:
         state.append(" (not applied)", "yellow")
@@ -127,6 +131,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         state.stop("crashed")
     job = await runs.stored_job(found)
     requests = [waiting.request for waiting in await runs.requests(found)]
+    waits = await runs.waits(found)
     tables = _portfolio(history)
     grants = sorted(await runs.grants(found))
 
@@ -159,6 +164,8 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         for request in requests:
             yield from (Text(), *formatting.request_lines(request))
             yield from formatting.answer_lines(out, request)
+        if waits:
+            yield from (Text(), *formatting.wait_lines(out, found, waits))
         if state.result:
             title = "Answer" if found.ending == "completed" else f"Ended as {found.ending}"
             yield from (Text(), Text(title, "bold"), *lines(wording.answer(state.result)))
@@ -178,6 +185,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
         "messages": messages,
         "portfolio": tables,
         "requests": [formatting.request_data(found, request) for request in requests],
+        "waits": waits,
         "grants": grants,
     }
     out.result(data, text())

@@ -4,8 +4,10 @@ import click
 
 from victor.cli.options import command, run_option
 from victor.cli.output import Exit, Output, line
+from victor.cli.prompts import parse_json
 from victor.errors import TooLateError
 from victor.runs import Runs, RunSummary
+from victor.text import nearest
 
 
 @command
@@ -27,6 +29,43 @@ async def say(runs: Runs, out: Output, text: str, to: str | None, now: bool, run
     out.result(data, [line(f"Sent to {to or 'the team'} in run {found.id}.")])
     await _tell_if_idle(runs, out, found)
     return Exit.DONE
+
+
+@command
+@click.argument("event")
+@click.argument("text", required=False)
+@click.option("--data", metavar="JSON", help="A payload that is not text.")
+@click.option("--id", help="Of the signals with this event and id, only the first counts.")
+@click.option("--resume", is_flag=True, help="Then go on with the run, unless it is live.")
+@run_option
+async def signal(
+    runs: Runs,
+    out: Output,
+    event: str,
+    text: str | None,
+    data: str | None,
+    id: str | None,
+    resume: bool,
+    run: str,
+) -> Exit | None:
+    """Deliver an event, with TEXT as its payload, to a member that waits for it or will."""
+    if text is not None and data is not None:
+        raise click.UsageError("Give the payload as TEXT or with --data, not both.")
+    found = await runs.find(run)
+    awaited = {wait.event for wait in await runs.waits(found) if wait.event}
+    await runs.signal(found, event, text if data is None else parse_json("--data", data), id=id)
+    if event not in awaited:
+        hint = nearest(event, sorted(awaited)) if awaited else ""
+        out.say(line(f"Nobody waits for {event!r} yet, so it is kept. {hint}".strip(), "yellow"))
+    told, found = line(f"Signalled {event!r} to run {found.id}."), await runs.get(found)
+    if resume and not (found.is_live or found.final):
+        from victor.cli.driving import drive  # It is slow to import, and seldom needed here.
+
+        out.say(told)
+        return await drive(runs, out, await runs.job(found), plain=True)
+    out.result({"run": found.id, "event": event}, [told])
+    await _tell_if_idle(runs, out, found)
+    return None
 
 
 @command

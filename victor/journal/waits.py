@@ -38,6 +38,11 @@ class Wait(Struct, frozen=True):
         event = f"for {self.event!r}" if self.event else ""
         return f"{event} {until(self.deadline) if self.deadline else ''}".strip()
 
+    @property
+    def brief(self) -> str:
+        """`text` without the time-out of an event."""
+        return f"for {self.event!r}" if self.event else self.text
+
     def ending(self, outcome: str) -> str:
         """In words, how it ended: `signalled`, `due` or `withdrawn`."""
         if outcome == "withdrawn":

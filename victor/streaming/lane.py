@@ -64,6 +64,8 @@ class Lane:
         self.version = 0
         """Grows with every change, so that a view can tell when to draw again."""
         self.asking = 0
+        self.waits: dict[str, RenderAction] = {}
+        """By id, the `wait_start` of each sleep and each wait for an event that has not ended."""
         self._jobs: dict[str, _Progress] = {}
         self.ending: State = "idle"
         """How its last assignment ended."""
@@ -78,7 +80,9 @@ class Lane:
 
     @property
     def waiting(self) -> str:
-        """Says what a model call of this member waits for, if one does."""
+        """Says what this member waits for, if that is a time, an event or a model call's turn."""
+        for wait in self.waits.values():
+            return f"waiting {wait.text}"
         turns = (job.turn for job in self._jobs.values())
         return next((turn.waiting for turn in turns if turn and turn.waiting), "")
 
@@ -132,6 +136,12 @@ class Lane:
                 if turn := self._jobs.get(action.key, _Progress()).turn:
                     turn.waiting = ""
                 self._spend(action.data)
+            case "wait_start":
+                self.waits[action.data["id"]] = action
+                self.add(Note(action.kind, f"Waits {action.text}.", action.data))
+            case "wait_end":
+                self.waits.pop(action.data["id"], None)
+                self.add(Note(action.kind, action.text, action.data))
             case "progress":
                 self.progress = action.data
             case _:
@@ -142,7 +152,7 @@ class Lane:
         self.version += 1
         state = self.ending
         theirs = {child.state for child in self.children} if self.parent else set()
-        if self.asking:
+        if self.asking or self.waits:
             state = "waiting"
         elif self._jobs and not running:
             state = "stopped"
@@ -213,6 +223,7 @@ class Lane:
     def _end(self, action: RenderAction) -> None:
         job = self._jobs.pop(action.key, _Progress())
         _interrupt(job, free=True)
+        self.waits = {id: wait for id, wait in self.waits.items() if wait.key != action.key}
         self.ending = _CAUSES.get(action.data.get("cause", ""), _ENDINGS[action.kind])
         said = job.turn and _unspaced(str(job.turn.text)) == _unspaced(action.text)
         if self.ending == "blocked" and job.turn and str(job.turn.text).startswith("<blocked>"):

@@ -112,6 +112,11 @@ class RunState:
     def unread(self) -> list[Message]:
         return [message for message in self.messages.values() if message.state != "delivered"]
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether any member waits for a person, a time or an event."""
+        return bool(self.requests) or any(lane.waits for lane in self.lanes.values())
+
     def stop(self, status: str) -> None:
         """Note an ending, such as a crash, which no event tells."""
         self.status = status
@@ -157,6 +162,9 @@ class RunState:
                 if data["final"] or data["status"] == "waiting":
                     for id in self.requests.keys() - set(data["waiting"]):
                         self.close(id, "withdrawn")
+                    kept = set(data.get("waits", ()))
+                    for each in self.lanes.values():
+                        each.waits = {id: w for id, w in each.waits.items() if id in kept}
                 self.result = action.text
                 self.stop(data["status"])
             case "member_awaiting_approval" if data["id"] not in self.requests:

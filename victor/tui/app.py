@@ -83,7 +83,7 @@ class VictorApp(App[RunState]):
             raise self._failure or VictorError("The app failed. Every run can be resumed.")
         state = self.session.state if self.session else None
         if state and state.status in ("starting", "queued", "running", "paused"):
-            state.stop("waiting" if state.requests else "paused")
+            state.stop("waiting" if state.is_waiting else "paused")
         return state
 
     def on_mount(self) -> None:

@@ -6,6 +6,8 @@ import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from langchain_core.runnables.config import merge_configs
+
 from victor.errors import ConfigurationError, TeamError
 from victor.runs import Runs
 from victor.streaming.actions import RenderAction
@@ -51,7 +53,7 @@ class _Place:
 
 
 class GraphApp(VictorApp):
-    """A team that only waits interrupts the graph, which is entered again after each answer."""
+    """A team that waits only for people interrupts the graph, which each answer enters again."""
 
     def __init__(
         self, graph: Pregel[Any, Any, Any, Any], input: Any, config: RunnableConfig
@@ -66,7 +68,8 @@ class GraphApp(VictorApp):
         self.thread = str(thread)
         self.output: Any = None
         self.error: Exception | None = None
-        self._graph, self._input, self._config = graph, input, config
+        self._graph, self._input = graph, input
+        self._config = merge_configs(config, {"configurable": {"victor_attended": True}})
         self._is_streaming = False
         self._unseen: dict[str, Session] = {}
 

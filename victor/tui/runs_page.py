@@ -112,6 +112,7 @@ def _demo() -> Job:
 
 def _row(run: RunSummary, now: float) -> Text:
     waiting = f" {run.waiting} to answer " if run.waiting and run.state != "cancelled" else ""
+    due = run.due or 0
     return Text.assemble(
         look.fit(look.badge(run.state), 12),
         (f"{run.id[:8]} {_age(now - run.updated):>4}  ", MUTED),
@@ -119,6 +120,7 @@ def _row(run: RunSummary, now: float) -> Text:
         " ",
         (waiting, "reverse yellow"),
         " " * bool(waiting),
+        (f"due in {_age(max(due - now, 60))}  " if due > now else "", "yellow"),
         look.gist(run.task),
     )
 

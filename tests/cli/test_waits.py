@@ -1,0 +1,62 @@
+import os
+import pty
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+TEAMS = """
+from victor.testing import ScriptedModel, call
+
+model = ScriptedModel.by_turn(
+    call("wait_for_event", event="[b]paid", timeout_seconds=86400), lambda m: m[-1].text
+)
+"""
+FILE = """
+formation: pipeline
+members:
+  - id: clerk
+    model: waiting.py:model
+    tools: [sleep, wait_for_event]
+"""
+
+
+def write_team():
+    Path("waiting.py").write_text(TEAMS)
+    Path("waiting.yaml").write_text(FILE)
+
+
+def test_a_wait_shows_as_one_and_a_signal_ends_it(victor):
+    write_team()
+    told = victor("run", "waiting.yaml", "Collect.", code=3).stderr
+    assert "clerk waits for '[b]paid' until" in told
+    assert "victor signal" in told
+    assert "waiting for '[b]paid'" in victor("runs").stdout
+    assert "waiting for '[b]paid' until" in victor("show").stdout
+    assert [wait["event"] for wait in victor.json("show")["waits"]] == ["[b]paid"]
+    assert victor.json("approvals") == []
+    victor("replay")
+
+    assert "'[b]paid'" in victor("signal", "[b]payd").stderr
+    victor("signal", "[b]paid", "text", "--data", "{}", code=2)
+    answer = victor("signal", "[b]paid", "--data", '{"sum": 5}', "--resume").stdout
+    assert answer.replace(" ", "") == '{"sum":5}\n'
+    assert "is over" in victor("signal", "[b]paid", code=1).stderr
+
+
+@pytest.mark.exhaustive
+def test_an_attended_run_goes_on_by_itself(victor, spawn):
+    write_team()
+    ours, theirs = pty.openpty()
+    child = spawn(
+        "run", "waiting.yaml", "Collect.", stdin=theirs, stderr=theirs, env={"TERM": "xterm"}
+    )
+    os.close(theirs)
+    seen = b""
+    while b"waiting for" not in seen:
+        seen += os.read(ours, 65536)
+    victor("signal", "[b]paid", "Five.")
+    with os.fdopen(ours, "rb") as terminal, suppress(OSError):
+        terminal.read()
+    assert child.communicate()[0] == "Five.\n"
+    assert "team_resume" not in [event["kind"] for event in victor.events("logs")]
