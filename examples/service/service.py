@@ -9,6 +9,7 @@ import logging
 import os
 from contextlib import asynccontextmanager
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, Header, HTTPException
@@ -23,7 +24,7 @@ from victor.testing import ScriptedModel, call
 
 def refund(order: int) -> str:
     """Refund an order."""
-    with open("refunds.log", "a") as ledger:
+    with Path("refunds.log").open("a") as ledger:
         print(order, file=ledger)
     return f"Order {order} is refunded."
 

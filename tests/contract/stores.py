@@ -13,7 +13,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from victor import PostgresCheckpointer, SqliteCheckpointer
 from victor.runtime.savers import threaded
 
-KINDS = ("memory", "sqlite", "aiosqlite", "postgres", "victor-postgres", "victor")
+KINDS = ("memory", "sqlite", "aiosqlite", "postgres", "victor")
 
 
 @dataclass

@@ -16,3 +16,9 @@ async def test_items_survive_a_stop_at_any_write(store):
         return UnifiedTeamCoordinator("pipeline", [world.member("a"), world.member("b", gate=True)])
 
     assert await stop_at_every_write(build, store, {"items": ["x", "y", "z"]}) > 8
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["victor-postgres"])
+async def test_a_run_on_postgres_is_free_after_a_stop_at_any_write(store):
+    assert await stop_at_every_write(TEAMS["sequential"], store) > 8

@@ -20,6 +20,7 @@ from tests.contract.teams import TEAMS
         ("sqlite", "nested", "end"),
         ("aiosqlite", "reflection", 7),
         ("postgres", "pipeline", 4),
+        pytest.param("victor-postgres", "hierarchical", 6, marks=pytest.mark.exhaustive),
     ],
 )
 async def test_a_killed_script_that_is_run_again_ends_like_an_unbroken_one(
