@@ -51,33 +51,47 @@ working: set[asyncio.Task] = set()
 FromHeader = Annotated[str, Header()]
 
 
-def start(thread: str, input: dict | None, labels: dict[str, str]) -> asyncio.Task:
+def in_background(work) -> asyncio.Task:
     """The work belongs to no HTTP request, so a client that leaves does not stop it."""
-    config = {"configurable": {"thread_id": thread, "victor_labels": labels}}
-    working.add(task := asyncio.ensure_future(graph.ainvoke(input, config)))
+
+    async def logged():
+        try:
+            await work
+        except victor.RunBusyError:
+            pass  # Another request or process has the run, and goes on with it.
+        except Exception:
+            log.exception("Work in the background failed.")
+
+    working.add(task := asyncio.ensure_future(logged()))
     task.add_done_callback(working.discard)
     return task
 
 
+def start(thread: str, input: dict | None, labels: dict[str, str]) -> asyncio.Task:
+    config = {"configurable": {"thread_id": thread, "victor_labels": labels}}
+    return in_background(graph.ainvoke(input, config))
+
+
+async def resume_due():
+    for resumed in await victor.aresume_due(graph):
+        if resumed.error:
+            log.error("Run %s failed.", resumed.run.id, exc_info=resumed.error)
+
+
 async def sweep():
-    """Go on with what is answered or has expired."""
+    """Go on with what is answered or has expired. Sweeps overlap, so a slow run delays no other."""
     while True:
-        try:
-            for resumed in await victor.aresume_due(graph):
-                if resumed.error:
-                    log.error("Run %s failed.", resumed.run.id, exc_info=resumed.error)
-        except victor.StoreError as error:
-            log.warning("%s", error)
+        await asyncio.wait([in_background(resume_due())], timeout=1)
         await asyncio.sleep(0.5)
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI):
-    """Take up what the last process left. Another that does the same is refused as busy."""
+    """Take up what the last process left."""
     for run in await runs.list(unfinished=True):
         if run.state in ("crashed", "paused"):
             start(run.thread, None, run.labels)
-    sweeper = asyncio.ensure_future(sweep())
+    sweeper = in_background(sweep())
     yield
     sweeper.cancel()
 
@@ -95,12 +109,12 @@ Run = Annotated[RunSummary, Depends(run_of)]
 @desk.put("/tickets/{ticket}", status_code=202)
 async def open_ticket(ticket: int, text: Annotated[str, Body(embed=True)], x_tenant: FromHeader):
     """Returns once the run is stored. Sending it again starts nothing."""
-    thread, task = f"{x_tenant}/{ticket}", None
-    while not (found := await runs.list(thread=thread)):
-        task = task or start(thread, {"task": text}, {"tenant": x_tenant, "ticket": str(ticket)})
-        if task.done() and not isinstance(task.exception(), victor.RunBusyError):
-            task.result()
-        await asyncio.sleep(0.05)
+    thread, labels = f"{x_tenant}/{ticket}", {"tenant": x_tenant, "ticket": str(ticket)}
+    if not await runs.list(thread=thread):
+        start(thread, {"task": text}, labels)
+    async with asyncio.timeout(30):
+        while not (found := await runs.list(thread=thread, labels=labels)):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
     return {"run": found[0].id}
 
 

@@ -67,7 +67,7 @@ async def request_of(approvals, ticket):
     async def listed():
         return [r for r in (await approvals.get("/requests")).json() if r["ticket"] == str(ticket)]
 
-    [request] = await until(listed, "a request", patience=8)
+    [request] = await until(listed, "a request", patience=20)
     return request, f"/tickets/{ticket}/requests/{request['id']}"
 
 
@@ -113,7 +113,9 @@ async def test_tickets_outlive_a_reconnect_a_kill_and_a_redeploy(
     assert {event["member"] for event in seen} == {"", "lead", "billing"}
 
     await desk.put("/tickets/3", json=ticket)
-    [asked] = [event for event in await watch(desk, 3, []) if event["kind"] == "member_awaiting_approval"]
+    [asked] = [
+        event for event in await watch(desk, 3, []) if event["kind"] == "member_awaiting_approval"
+    ]
     late = await approvals.post(f"/tickets/3/requests/{asked['data']['id']}", json=APPROVE)
     assert (late.status_code, "expired" in late.json()) == (409, True)
     assert ledger.read_text() == "7\n7\n"

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from victor.errors import ConfigurationError, RunBusyError
-from victor.journal.pages import Pages, numbered, page_name
+from victor.journal.pages import numbered, page_name
 from victor.journal.plain import decode, encode
 from victor.journal.records import Data
 from victor.runs.service import Runs
@@ -134,7 +134,7 @@ class _Sweep:
         config = await call_user(self.config, run) if self.config else {}
         config = {**config, "configurable": {**config.get("configurable", {}), **thread}}
         context = await call_user(self.context, run) if self.context else None
-        async with _leased(self.runs.pages(run.thread)):
+        async with _leased(self.runs, run):
             # Once a run has gone on, a further call would repeat or hurry the nodes after it.
             if not await self.runs.list(thread=run.thread, prefix=run.id, due=True):
                 return []
@@ -151,15 +151,24 @@ class _Lease(Data, frozen=True):
     number: int
     until: float
     token: str = ""
+    run: str = ""
+    epoch: int = 0
+    """The one in which its holder enters `run`."""
 
 
 @asynccontextmanager
-async def _leased(pages: Pages) -> AsyncIterator[None]:
+async def _leased(runs: Runs, run: RunSummary) -> AsyncIterator[None]:
     """Raises `RunBusyError` if another caller has the thread."""
+    pages = runs.pages(run.thread)
     last = decode(data, _Lease) if (data := await pages.last(_LEASES)) else _Lease(0, 0)
     number, now = last.number + 1, time.time()
-    mine = encode(_Lease(number, now + LEASE, secrets.token_hex(8)))
-    if last.until > now or await pages.claim(_LEASES, numbered(number), mine) != mine:
+    epoch = len(await pages.read(page_name("epoch", run.id)))
+    is_held = last.until > now
+    # A holder that has crashed in the run, or been followed into it, need not be waited for.
+    if is_held and last.run == run.id and epoch >= last.epoch:
+        is_held = epoch == last.epoch and (await runs.get(run)).state != "crashed"
+    mine = encode(_Lease(number, now + LEASE, secrets.token_hex(8), run.id, epoch + 1))
+    if is_held or await pages.claim(_LEASES, numbered(number), mine) != mine:
         raise RunBusyError(f"Another caller is resuming thread {pages.thread!r}.")
     try:
         yield
