@@ -56,7 +56,8 @@ def test_chosen_files_are_applied_and_then_the_rest(victor, repo, monkeypatch):
     monkeypatch.chdir("src")
     assert "Did you mean 'src/new.txt'" in victor("apply", run, "neu.txt", code=1).stderr
     assert "a.txt" not in victor("diff", run, ".").stdout
-    assert victor.json("apply", run, "new.txt")["files"] == ["src/new.txt"]
+    assert victor("diff", ".").stdout == victor("diff", run, ".").stdout
+    assert victor.json("apply", "new.txt")["files"] == ["src/new.txt"]
     write(repo, {"src/new.txt": "mine\n"})
     assert victor.json("apply")["files"] == ["a.txt"]
     assert len(victor.json("prune")["deleted"]) == 1

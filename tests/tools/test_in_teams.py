@@ -156,6 +156,15 @@ def test_a_python_without_the_test_runner_stops_early_and_a_resume_checks_the_dr
     assert len(coder.model.calls) == 1
 
 
+def test_a_module_that_the_project_lacks_is_a_fault_of_the_draft(root, put):
+    put("app/__init__.py", "")
+    model = ScriptedModel("Done.", lambda _: put("app/check.py", "") and "Added.")
+    tests = Member("tests", agent=command_agent(f"{sys.executable} -m app.check", ask=False))
+    team = UnifiedTeamCoordinator(Reflection(), [Member("coder", model=model), tests])
+    done = team.invoke({"task": "Go."}, {"configurable": {"workspace": str(root)}})
+    assert done["result"] == "Added."
+
+
 def test_a_command_that_fails_stops_a_pipeline_until_it_passes(root, put):
     tests = Member("tests", agent=command_agent("seq 5000; cat fixed", ask=False))
     deploy = Member("deploy", agent=command_agent("touch deployed", ask=False))

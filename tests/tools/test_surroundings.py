@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.support.loopback import Loopback
@@ -85,6 +86,25 @@ def test_requests_extend_each_other_over_days_and_hold_no_secret(
     assert "Date: tomorrow" in third[-1]["content"]
     assert " M calc.py" in third[-1]["content"]
     assert secret.encode() not in contents(tmp_path / "runs.db")
+
+
+def test_a_graph_with_built_in_tools_is_told_and_gets_the_guidance_once(repository, root, put):
+    put("AGENTS.md", "Use tabs.")
+    model = ScriptedModel(call("shell", command="true"), "Done.", "Again.")
+    coder = Member("coder", agent=create_agent(model, [shell]))
+    app = UnifiedTeamCoordinator("pipeline", [coder]).graph(InMemorySaver())
+    config = {"configurable": {"thread_id": "t", "workspace": str(root)}}
+    paused = app.invoke({"messages": [("user", "Go.")]}, config)
+    put("new.txt")
+    app.invoke(answer(paused, approve(requests(paused)[0])), config)
+    app.invoke({"messages": [("user", "More.")]}, config)
+
+    first, second, third = ([m.text for m in made.messages] for made in model.calls)
+    assert first[0] == second[0] == third[0]
+    assert "Use tabs." in first[0]
+    assert f"Folder: {root}\n" in first[0]
+    assert "?? new.txt" in third[-1]
+    assert "Use tabs." not in third[-1]
 
 
 def test_what_is_told_is_bounded(repository, put, told):

@@ -12,7 +12,7 @@ from rich.text import Text
 from victor.cli import formatting
 from victor.cli.options import command, named_run, run_argument
 from victor.cli.output import Output, line
-from victor.runs import RunRef, Runs
+from victor.runs import RunRef, Runs, RunSummary
 from victor.runs.changes import apply_changes, discard_changes, require_changes
 from victor.streaming import wording
 from victor.workspaces import Changes, UnsafeApplyError
@@ -43,7 +43,8 @@ async def offer_changes(runs: Runs, out: Output, run: RunRef) -> None:
 @_member
 async def diff(runs: Runs, out: Output, run: str, paths: Sequence[str], member: str | None) -> None:
     """Print what a run changed, as one patch."""
-    changes = await require_changes(runs, await runs.find(run))
+    found, paths = await _named(runs, run, paths)
+    changes = await require_changes(runs, found)
     patch = changes.diff(member, _from_top(changes, paths))
     text = patch.decode(errors="backslashreplace")
     if out.json or out.stdout.file.isatty():
@@ -70,7 +71,7 @@ async def apply(
     force: bool,
 ) -> None:
     """Put a run's changes, or those at some paths, into your files."""
-    found = await runs.find(run)
+    found, paths = await _named(runs, run, paths)
     paths = _from_top(await require_changes(runs, found), paths) if paths else ()
     try:
         written = await apply_changes(
@@ -89,6 +90,17 @@ async def discard(runs: Runs, out: Output, run: str) -> None:
     found = await runs.find(run)
     await discard_changes(runs, found)
     out.result({"run": found.id}, [line(f"Deleted the workspaces of run {found.id}.")])
+
+
+async def _named(runs: Runs, first: str, paths: Sequence[str]) -> tuple[RunSummary, Sequence[str]]:
+    """The run and the paths. The first word is a path if it looks like one, and names no run."""
+    if _is_like_path(first) and not await runs.list(prefix=first.lower(), limit=1):
+        return await runs.find(), [first, *paths]
+    return await runs.find(first), paths
+
+
+def _is_like_path(word: str) -> bool:
+    return "." in word or "/" in word or os.path.lexists(word)
 
 
 def _from_top(changes: Changes, paths: Sequence[str]) -> list[str]:

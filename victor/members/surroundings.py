@@ -1,4 +1,4 @@
-"""Tells a model member about the place in which its tools work. `adr/surroundings.md` says why."""
+"""Tells a member about the place in which its tools work. `adr/surroundings.md` says why."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

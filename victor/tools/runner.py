@@ -16,7 +16,8 @@ from victor.tools.commands import command_traits, is_sandboxed, report, run_comm
 
 _NOT_FOUND = 127
 _NO_PROGRAM = re.compile(r"\S*/(ba)?sh: .*")
-_NO_MODULE = re.compile(r"\S*python[\d.]*: No module named \S+")
+_NO_MODULE = re.compile(r"\S*python[\d.]*: No module named \w+")
+"""A dotted name is missing from a package that is there, so a draft may yet add it."""
 _REASON = 3000
 
 

@@ -33,6 +33,7 @@ from victor.members.graph.steering import as_messages, can_go_on
 from victor.members.repeats import MOST_REPEATS, PATIENCE
 from victor.members.settings import MemberSettings
 from victor.members.structured import as_one_text, parse
+from victor.members.surroundings import informed, surroundings_of
 from victor.runtime.assignment import Assignment
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.briefing import UNBLOCKED
@@ -178,10 +179,21 @@ class GraphAdapter:
         runner = GraphRunner(ctx, seeded, meter, self._policy, owner, elision, max_repeats)
         if assignment.follow_on and in_this_run and self._is_agent:
             assignment = replace(assignment, task=assignment.follow_on, given={}, briefing=None)
-        text = as_one_text(assignment, briefed=self._is_agent)
+        placed = await _placed(ctx, assignment, graph, remembered) if self._is_agent else assignment
+        text = as_one_text(placed, briefed=self._is_agent)
         if (told := assignment.briefing) and any(m.text.startswith(told.text) for m in remembered):
             text = text.removeprefix(f"{told.text}\n\n")
         return runner, inputs.opening(assignment, remembered, HumanMessage(text, id=prompt), outer)
+
+
+async def _placed(
+    ctx: AssignmentContext, assignment: Assignment, graph: Graph, remembered: Sequence[BaseMessage]
+) -> Assignment:
+    """`assignment` with what the graph's tools tell of their place, less guidance that it has."""
+    told = await informed(ctx, replace(assignment, role=""), surroundings_of(tools_in(graph)), ())
+    is_new = told.role and not any(told.role in message.text for message in remembered)
+    role = f"{assignment.role}\n\n{told.role}".strip() if is_new else assignment.role
+    return replace(told, role=role)
 
 
 async def _last_words(ctx: AssignmentContext, round: int) -> list[BaseMessage]:
