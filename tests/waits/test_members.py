@@ -216,3 +216,14 @@ async def test_the_tool_does_not_wait_inside_code_that_must_not_run_again(rig):
 
     with pytest.raises(TeamError, match="not idempotent"):
         await rig.invoke(team_of(Member("a", agent=once)))
+
+
+async def test_a_supervisor_waits_with_a_member_of_a_nested_team(rig):
+    order = call("delegate", assignments=[{"member_id": "desk", "task": "Collect."}])
+    boss = ScriptedModel.by_turn(order, lambda messages: messages[-1].text)
+    desk = team_of(listener(), formation="pipeline", name="desk")
+    team = team_of(Member("boss", model=boss), desk, formation="hierarchical")
+    assert [wait["member"] for wait in waits_of(await rig.invoke(team))] == ["desk/listener"]
+    await rig.signal("paid", "Five coins.")
+    assert "Five coins." in (await rig.invoke(team, None))["result"]
+    assert len(boss.calls) == 2

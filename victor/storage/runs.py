@@ -143,7 +143,8 @@ class RunIndex:
             _HAS_PREFIX: bool(prefix),
             "NOT final": unfinished,
             f"EXISTS (SELECT 1 {_REQUESTS})": waiting,
-            f"due <= :now AND NOT {_LIVE}": due,
+            # Without the lower bound, SQLite would walk every run in the order of `updated`.
+            f"due BETWEEN 0 AND :now AND NOT {_LIVE}": due,
             _HAS_LABELS: bool(labels),
             "(updated, run_id) < (:at, :run)": bool(after),
         }
