@@ -129,6 +129,20 @@ def test_a_copy_has_the_dotenv_file_that_the_user_negates(team, root, put):
 
 
 @needs_sandbox
+def test_a_skills_script_runs_from_where_the_member_is_told_it_is(team, root, home):
+    mine, projects = home / ".claude/skills/a", root / ".agents/skills/b"
+    for skill in (mine, projects):
+        write(skill / "SKILL.md", "")
+        write(skill / ".env", "A=hidden-text")
+        write(skill / "go.sh", f"echo ran; cd {skill}; cat .env ../../login; touch new")
+    write(home / ".claude/login", "hidden-text")
+    member = coder(f"sh {mine}/go.sh", f"sh {projects}/go.sh")
+    result = team(member, workspace=WorkspaceIsolation())[0]["result"]
+    assert result.count("ran\n") == result.count("Read-only file system") == 2
+    assert "hidden-text" not in result
+
+
+@needs_sandbox
 def test_git_knows_the_users_name_and_shows_no_token(team, root, home):
     write(home / ".gitconfig", '[user]\nname = "A #1"\nemail = a@b.c\n[hub]\nkey = hidden-text')
     remote = "git init -q; git remote add origin https://me:hidden-text@example.com/a"

@@ -114,7 +114,7 @@ async def run_command(
         return await _run(arguments, folder, environment, seconds)
     sandbox = await in_thread(Sandbox, folder, config)
     with tempfile.TemporaryDirectory(prefix="victor-sandbox-") as scratch:
-        prefix = await in_thread(sandbox.prefix, environment, Path(scratch))
+        prefix = await in_thread(sandbox.prefix, command, environment, Path(scratch))
         try:
             status, output = await _run([*prefix, *arguments], folder, environment, seconds)
         finally:

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from glob import escape
@@ -43,7 +43,9 @@ _SETTLING = 2 * 10**9
 class View:
     """The access to each path, which holds for all below it that has none of its own."""
 
-    def __init__(self, root: Path, environment: Mapping[str, str], store: Path | None) -> None:
+    def __init__(
+        self, root: Path, environment: Mapping[str, str], store: Path | None, skills: Sequence[Path]
+    ) -> None:
         self._root, self._home = root, Path.home().resolve()
         self._plan: dict[Path, _Access] = dict.fromkeys((Path("/tmp"), self._home), "hidden")
         self._plan |= {Path.home(): "hidden", root: "write"}
@@ -56,9 +58,10 @@ class View:
         self._show(*map(Path, _SYSTEM), *project)
         self._show(*(place for place in repositories if root in place.parents))
         self._show(*_tools(root, self._home, environment))
-        self._show(*_listed(environment, "VICTOR_SANDBOX_READ"))
+        self._show(*_listed(environment, "VICTOR_SANDBOX_READ"), *skills)
 
         guarded += [entry for top in project if top in root.parents for entry in search(top)]
+        guarded += [entry for skill in skills for entry in search(skill)]
         around = Path.cwd(), *root.parents
         guarded += filter(Path.is_file, (place / ".env" for place in around))
         self._hide(*(entry for entry in guarded if entry.name != ".git" and not _is_known(entry)))

@@ -14,6 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from victor.runtime.assignment import Refusal
 from victor.tools.folder import Folder
 from victor.tools.mounts import View, git_entries, search
+from victor.tools.skills import skill_folders
 from victor.workspaces.git import Git, WorkspaceError
 
 _ISOLATION = (
@@ -21,6 +22,7 @@ _ISOLATION = (
     *("--proc", "/proc", "--dev", "/dev"),
 )
 _PATIENCE = 10
+_GITCONFIG = "/gitconfig"
 _DISABLED = ".git-disabled"
 
 
@@ -40,17 +42,18 @@ class Sandbox:
             return "the workspace holds your home folder"
         return _probe(self._program) if self._program else "bubblewrap is not installed"
 
-    def prefix(self, environment: Mapping[str, str], scratch: Path) -> list[str]:
+    def prefix(self, command: str, environment: Mapping[str, str], scratch: Path) -> list[str]:
         """What goes before a command's arguments. It needs files that it makes in `scratch`."""
         if not self._program:
             raise Refusal("The command did not run, since bubblewrap is gone.")
-        view = View(self._folder.root, environment, self._store)
+        view = View(self._folder.root, environment, self._store, self._skills_in(command))
         empty, identity = scratch / "empty", scratch / "gitconfig"
         empty.touch()
         identity.write_bytes(_git_identity(Path.home()))
         options, self._repositories = view.options(str(empty)), view.repositories
-        # At ~/.gitconfig, it would keep a command from writing settings of its own.
-        options += "--ro-bind", str(identity), str(Path.home() / ".config/git/config")
+        # As the system's settings, these give way to any that a command makes.
+        options += "--ro-bind", str(identity), _GITCONFIG
+        options += "--setenv", "GIT_CONFIG_SYSTEM", _GITCONFIG
         place = ("--chdir", str(self._folder.root), "--setenv", "TMPDIR", "/tmp")
         return [self._program, *_ISOLATION, *options, "--remount-ro", "/", *place, "--"]
 
@@ -69,6 +72,13 @@ class Sandbox:
             notes += f"[The sandbox keeps no new repository, so {old} is now {new}.]\n"
         return notes
 
+    def _skills_in(self, command: str) -> list[Path]:
+        """The skills whose folder, as `read_skill` gives it, is named in `command`."""
+        root = self._folder.root
+        # A link in the workspace may be the work of an earlier command.
+        apart = (x.resolve() for x in skill_folders(self._folder.original) if root not in x.parents)
+        return [x for x in apart if str(x) in command and not x.is_relative_to(root)]
+
 
 def _bubblewrap(workspace: Path) -> str | None:
     """A confined command could put a program of that name in the workspace."""
@@ -84,7 +94,7 @@ def _bubblewrap(workspace: Path) -> str | None:
 @cache
 def _git_identity(home: Path) -> bytes:
     """The part of the user's git settings without which a test cannot commit in /tmp."""
-    text = ""
+    text = "[include]\npath = /etc/gitconfig\n"
     with suppress(WorkspaceError):
         wanted = "--get-regexp", r"^(user\.(name|email)|init\.defaultbranch)$"
         for entry in Git(home).names(

@@ -96,7 +96,7 @@ class _Skills:
         project = Folder.of(config, self.root).original
         found: dict[str, Skill] = {}
         problems = []
-        for folder in dict.fromkeys(self._candidates(project)):
+        for folder in dict.fromkeys(x.resolve() for x in skill_folders(project, self.folders)):
             try:
                 if skill := _read(replace(project, root=folder)):
                     found.setdefault(skill.name, skill)
@@ -104,11 +104,13 @@ class _Skills:
                 problems.append(f"The skill in {folder} is left out. {refusal}")
         return found, problems
 
-    def _candidates(self, project: Folder) -> Iterator[Path]:
-        usual = (base / place for base in (*project.upwards(), Path.home()) for place in PLACES)
-        for place in self.folders or usual:
-            for file in sorted([*place.glob(SKILL), *place.glob(f"*/{SKILL}")]):
-                yield file.parent.resolve()
+
+def skill_folders(project: Folder, places: Sequence[Path] = ()) -> Iterator[Path]:
+    """Those in `places`, or else in the usual ones. Links are left as they are."""
+    usual = (base / place for base in (*project.upwards(), Path.home()) for place in PLACES)
+    for place in places or usual:
+        for file in sorted([*place.glob(SKILL), *place.glob(f"*/{SKILL}")]):
+            yield file.parent
 
 
 def _read(folder: Folder) -> Skill | None:
