@@ -56,8 +56,8 @@ def test_the_run_commands_work_from_another_folder(fleet, victor):
 
 @pytest.mark.parametrize(("team", "code"), [("mail", 0), ("doomed", 1)])
 def test_resume_reports_a_run_that_the_worker_ended_first(fleet, victor, monkeypatch, team, code):
-    async def answer_and_lag(runs, run, *decision):
-        await Runs.answer(runs, run, *decision)
+    async def answer_and_lag(runs, run, *decision, **options):
+        await Runs.answer(runs, run, *decision, **options)
         await runs.wait(run)
 
     monkeypatch.setattr(ClusterRuns, "answer", answer_and_lag)
@@ -143,3 +143,27 @@ async def test_the_tui_says_when_no_worker_serves_the_team(cluster):
         state = app.open(job).state
         await until(lambda: "No worker serves" in state.result)
         assert state.seconds(state.at) == 0
+
+
+def test_labels_are_given_filtered_and_paged_from_the_command_line(fleet, victor):
+    def listed(*arguments):
+        return json.loads(victor(*arguments, "--label", "tenant=acme", "--json").stdout)
+
+    ids = [
+        victor("submit", "teams.py:mail", "A\0task.", "--label", f"tenant={tenant}").stdout.strip()
+        for tenant in ("acme", "globex", "acme")
+    ]
+    [first] = listed("runs", "-n", "1")
+    assert (first["id"], first["state"], first["labels"]) == (ids[2], "queued", {"tenant": "acme"})
+    assert [run["id"] for run in listed("runs", "--after", first["cursor"])] == ids[:1]
+
+    asyncio.run(fleet.worker("mail"))
+    for id in ids:
+        victor("logs", "--follow", id)
+    [request] = listed("approvals", "-n", "1")
+    offer = victor("approvals", "--label", "tenant=acme", "-n", "1").stderr
+    assert f"--label tenant=acme -n 1 --after {request['cursor']}" in offer
+    [other] = listed("approvals", "--after", request["cursor"])
+    assert (request["run"], other["run"]) == (ids[2], ids[0])
+    assert "tenant=acme" in victor("show", ids[0]).stdout
+    assert "is no cursor" in victor("runs", "--after", "2", code=2).stderr

@@ -19,7 +19,9 @@ from scripts.faults.cluster_fleet import until
 from tests.postgres.bank import CONFIG, Bank
 from victor import PostgresCheckpointer, RunBusyError, StoreError, answer, approve, requests
 from victor.cli import main
+from victor.cluster import open_runs
 from victor.runs import Runs
+from victor.tui.app import VictorApp
 
 TASK = {"task": "Pay."}
 
@@ -181,6 +183,19 @@ def test_the_command_keeps_up_with_a_service_on_the_stock_saver(stock, url):
     stock.delete_thread("later")
     assert ([run["thread"] for run in victor("runs")], victor("approvals")) == (["order"], [])
     assert sql(url, "SELECT to_regnamespace('dbos')") == [(None,)]
+
+
+async def test_the_tui_shows_a_services_run_to_its_end(saver, url):
+    bank = Bank(saver)
+    click = approval(await bank.graph.ainvoke(TASK, CONFIG))
+    async with open_runs(url) as runs:
+        app = VictorApp(runs)
+        async with app.run_test():
+            state = app.open(await runs.find()).state
+            await until(lambda: state.requests)
+            await bank.graph.ainvoke(click, CONFIG)
+            await until(lambda: state.status == "completed")
+    assert state.lanes["payer"].state == "done"
 
 
 def test_a_damaged_journal_hides_no_other(stock, saver, url):
