@@ -14,13 +14,22 @@ from click.testing import CliRunner
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from scripts.faults.cluster_fleet import until
 from tests.postgres.bank import CONFIG, Bank
-from victor import PostgresCheckpointer, RunBusyError, StoreError, answer, approve, requests
+from victor import (
+    ConfigurationError,
+    PostgresCheckpointer,
+    RunBusyError,
+    StoreError,
+    answer,
+    approve,
+    requests,
+)
 from victor.cli import main
 from victor.cluster import open_runs
-from victor.runs import Runs
+from victor.runs import Job, Runs
 from victor.tui.app import VictorApp
 
 TASK = {"task": "Pay."}
@@ -189,13 +198,21 @@ async def test_the_tui_shows_a_services_run_to_its_end(saver, url):
     bank = Bank(saver)
     click = approval(await bank.graph.ainvoke(TASK, CONFIG))
     async with open_runs(url) as runs:
-        app = VictorApp(runs)
+        app = VictorApp(runs, run=(run := await runs.find()))
         async with app.run_test():
-            state = app.open(await runs.find()).state
+            state = app.open(run).state
             await until(lambda: state.requests)
             await bank.graph.ainvoke(click, CONFIG)
             await until(lambda: state.status == "completed")
     assert state.lanes["payer"].state == "done"
+
+
+async def test_without_dbos_a_run_is_not_queued_and_the_extra_is_named(url, monkeypatch):
+    monkeypatch.setitem(sys.modules, "dbos", None)
+    async with open_runs(url) as runs:
+        with pytest.raises(ConfigurationError, match=r"victor-teams\[cluster\]"):
+            await runs.submit(Job.new("team.yaml", "Go."))
+        assert await runs.list() == []
 
 
 def test_a_damaged_journal_hides_no_other(stock, saver, url):
@@ -246,3 +263,18 @@ async def test_every_capability_conforms(saver):
 
     assert results["prune"].passed
     assert {name: result.failures for name, result in results.items() if result.failures} == {}
+
+
+async def test_journals_pass_through_a_serializer_that_encrypts(url):
+    class Reversing:
+        def encrypt(self, plaintext):
+            return "reversed", plaintext[::-1]
+
+        def decrypt(self, name, ciphertext):
+            return ciphertext[::-1]
+
+    async with PostgresCheckpointer(url, serde=EncryptedSerializer(Reversing())) as saver:
+        await approved(saver, bank := Bank(saver))
+        assert (await bank.graph.ainvoke(None, CONFIG))["result"] == "Paid."
+    query = "SELECT DISTINCT type FROM checkpoint_writes WHERE channel = 'victor'"
+    assert (sql(url, query), sql(url, "SELECT id FROM victor_runs")) == ([("bytes+reversed",)], [])

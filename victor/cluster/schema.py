@@ -14,12 +14,12 @@ from victor.text import install_command
 
 async def prepare(address: Address, *, upgrade: bool = False) -> None:
     """With `upgrade`, migrate them even where they would do as they are."""
+    require_dbos()
     async with connected(address) as connection:
         if not upgrade:
             with suppress(ConfigurationError):
                 await require_known_queues(connection)
                 return
-        require_dbos()
         await lock(connection)
         await asyncio.to_thread(_migrate, address)
         await require_known_queues(connection)
