@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from victor.journal.plain import as_data
 from victor.runtime.assignment import Result, render
 from victor.runtime.context import RunContext, runtime_of
+from victor.yielding import paced
 
 T = TypeVar("T")
 
@@ -25,5 +26,7 @@ async def each_item(team: RunContext, work: Callable[[int, Any], Awaitable[T]]) 
         return outcome
 
     outcomes = await runtime_of(team).gather(starmap(counted, enumerate(items, 1)), queued=True)
-    team.details["items"] = [as_data(o.value) if isinstance(o, Result) else None for o in outcomes]
+    team.details["items"] = [
+        as_data(o.value) if isinstance(o, Result) else None async for o in paced(outcomes)
+    ]
     return outcomes

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
@@ -68,9 +69,18 @@ async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Retu
                 raise
 
 
-def _lack(answers: Sequence[object], decision: object) -> bool:
-    """The newest is looked at first, since that is where a new decision nearly always is."""
-    return all(decision not in decisions_among([answer]) for answer in reversed(answers))
+def _missing(
+    decisions: list[Mapping[str, Any]], answers: Sequence[object]
+) -> list[Mapping[str, Any]]:
+    """Those that no answer holds. The newest comes first, since it nearly always holds all."""
+    for answer in reversed(answers):
+        if not decisions:
+            break
+        held = defaultdict(list)
+        for decision in decisions_among([answer]):
+            held[decision["id"]].append(decision)
+        decisions = [decision for decision in decisions if decision not in held[decision["id"]]]
+    return decisions
 
 
 async def _require_context(journal: Journal, node: NodeContext) -> None:
@@ -197,7 +207,7 @@ class _Driver:
             view, answers = self._journal.view, self._node.take_answers()
             offered = decisions_among(self._node.offered_answers)
             # `update_state` gives an interrupt a new id, under which LangGraph finds no answer.
-            if missed := [d for d in offered if d["id"] in view.requests and _lack(answers, d)]:
+            if missed := _missing([d for d in offered if d["id"] in view.requests], answers):
                 answers.append({"decisions": missed})
             late = await refusals(
                 self._journal.pages, {d["id"] for d in offered} - view.asked.keys()
