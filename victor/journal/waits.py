@@ -21,7 +21,14 @@ _LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 class Wait(Struct, frozen=True):
-    """A member that waits for `event`, or sleeps if that is None. `deadline` is in Unix time."""
+    """A member that sleeps, or waits for an event.
+
+    Attributes:
+        id: Names the wait.
+        member: The member's path.
+        event: The event's name, or None for a sleep.
+        deadline: When it ends at the latest, in Unix time, or None.
+    """
 
     id: str
     member: str
