@@ -6,6 +6,7 @@ import os
 import sys
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -46,6 +47,13 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def own_import_path():
+    """Loading a team adds its folder to `sys.path`, which later tests' workers would inherit."""
+    with patch.object(sys, "path", [*sys.path]):
+        yield
 
 
 @pytest.fixture(autouse=True)

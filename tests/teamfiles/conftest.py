@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from textwrap import dedent
 
@@ -11,7 +10,6 @@ from victor.teamfiles import TeamFileError, load_team
 def in_project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(sys, "path", [*sys.path])
 
 
 @pytest.fixture
