@@ -25,7 +25,8 @@ def main() -> int:
 
         return cluster.main(arguments.quick, arguments.seed)
 
-    from scripts.faults import campaign, teams
+    from scripts.faults import campaign
+    from tests.faults import teams
 
     if unknown := set(arguments.teams) - set(teams.TEAMS):
         parser.error(f"there is no team {unknown.pop()!r}. Choose from: {', '.join(teams.TEAMS)}.")

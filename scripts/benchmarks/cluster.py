@@ -15,7 +15,7 @@ from pathlib import Path
 
 from langchain_core.messages import BaseMessage
 
-from scripts.faults.cluster_fleet import Fleet, until
+from tests.support.fleet import Fleet, until
 from tests.support.postgres import Postgres
 from victor import Member, UnifiedTeamCoordinator
 from victor.cluster import open_runs

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 from unittest.mock import AsyncMock, patch
 
-from scripts.faults.audit import REPEATED_CALL, REPEATED_EFFECT, UNAPPROVED, VIOLATIONS
 from scripts.faults.kills import Subject
-from scripts.faults.lives import live_as_peer
-from scripts.faults.teams import TEAMS, crew, peer_crew
+from scripts.faults.peer import live_as_peer, peer_crew
+from tests.faults.audit import REPEATED_CALL, REPEATED_EFFECT, UNAPPROVED, VIOLATIONS
+from tests.faults.teams import TEAMS, crew
 from victor.journal.journal import Journal
 from victor.journal.records import Replied
 

@@ -19,8 +19,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scripts.faults import cluster_team
-from scripts.faults.cluster_fleet import Fleet, Worker, until
 from scripts.faults.cluster_team import EFFECTS, MEMBERS, TOOLS
+from tests.support.fleet import Fleet, Worker, until
 from tests.support.postgres import Postgres
 from victor.cluster import open_runs
 from victor.cluster.runs import ClusterRuns

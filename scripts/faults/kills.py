@@ -20,10 +20,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from scripts.faults.audit import VIOLATIONS, Log, audit
-from scripts.faults.lives import live
-from scripts.faults.world import SlowWorld
 from tests.contract.stores import Store, open_store
+from tests.faults.audit import VIOLATIONS, Log, audit
+from tests.faults.driving import live
+from tests.faults.world import SlowWorld
 
 _KILLS_PER_LENGTH = 8
 _MOST_KILLS = 20

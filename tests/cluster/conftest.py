@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.faults.cluster_fleet import Fleet, until
+from tests.support.fleet import Fleet, until
 from victor.cluster import open_runs, schema
 from victor.postgres.address import Address
 from victor.postgres.schema import prepare

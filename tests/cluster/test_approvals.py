@@ -1,7 +1,7 @@
 import pytest
 
-from scripts.faults.cluster_fleet import until
 from tests.approvals.kit import signers, yes
+from tests.support.fleet import until
 
 
 @pytest.mark.exhaustive

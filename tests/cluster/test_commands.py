@@ -8,8 +8,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from scripts.faults.cluster_fleet import until
 from tests.cluster.conftest import PASSWORD
+from tests.support.fleet import until
 from victor.cli import main
 from victor.cluster.runs import ClusterRuns
 from victor.runs import Runs

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from scripts.faults.cluster_fleet import until
+from tests.support.fleet import until
 from victor.cluster.heartbeat import LIFETIME
 from victor.cluster.unit import MOST_DEATHS
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from scripts.faults.cluster_fleet import until
-from scripts.faults.old_store import STORES
 from tests.cluster.conftest import Cluster
+from tests.faults.old_store import STORES
+from tests.support.fleet import until
 from victor.cluster import open_runs
 
 FIRST = 'team(member("sender", NOTE, SEND, "Sent."), name="desk")'

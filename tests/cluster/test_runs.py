@@ -7,8 +7,8 @@ from contextlib import aclosing
 import pytest
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 
-from scripts.faults.cluster_fleet import until
 from tests.cluster.teams import SPEECH, mail
+from tests.support.fleet import until
 from victor.errors import AnswerError, ConfigurationError, RunBusyError
 from victor.runs import Runs
 from victor.runs.store import SaverStore

@@ -11,8 +11,8 @@ from langgraph.checkpoint.base import empty_checkpoint
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import create_engine, make_url
 
-from scripts.faults.cluster_fleet import until
 from tests.cluster.teams import Order, mail, shopper
+from tests.support.fleet import until
 from victor.cluster import open_runs, schema
 from victor.cluster.unit import strict_serde
 from victor.errors import ConfigurationError, RunBusyError, StoreError

@@ -1,6 +1,6 @@
 import pytest
 
-from scripts.faults.cluster_fleet import until
+from tests.support.fleet import until
 from victor.runs import Job
 
 TEAMS = """

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scripts.faults.audit import DAMAGED, LOST, audit
+from tests.faults.audit import DAMAGED, LOST, audit
 from victor import SqliteCheckpointer
 
 UNBROKEN = [("effect", "send"), ("result", "Sent.")]

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from scripts.faults.old_store import STORES, TASK, config, team
+from tests.faults.old_store import STORES, TASK, config, team
 from victor import SqliteCheckpointer, answer, approve, requests, respond
 from victor.journal.codec import FORMAT
 

@@ -8,8 +8,8 @@ import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 
-from scripts.faults.old_store import STORES, config
-from scripts.faults.old_threads import ENDS, KINDS
+from tests.faults.old_store import STORES, config
+from tests.faults.old_threads import ENDS, KINDS
 from victor import AnswerError, PostgresCheckpointer, SqliteCheckpointer, answer, approve, requests
 from victor.runs import Runs
 

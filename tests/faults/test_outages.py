@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
-from scripts.faults.audit import VIOLATIONS, audit
-from scripts.faults.lives import live
-from scripts.faults.teams import TEAMS
-from scripts.faults.world import SlowWorld
 from tests.contract.stores import Store
+from tests.faults.audit import VIOLATIONS, audit
+from tests.faults.driving import live
+from tests.faults.teams import TEAMS
+from tests.faults.world import SlowWorld
 from victor import SqliteCheckpointer, TeamError
 
 
@@ -36,7 +36,7 @@ async def run(team, world):
 
 @pytest.mark.parametrize("name", ["hierarchical", "reflection", "graphs", "portfolio"])
 async def test_resuming_after_an_outage_repeats_nothing(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("scripts.faults.world.LATENCY", 0)
+    monkeypatch.setattr("tests.faults.world.LATENCY", 0)
     unbroken = Stormy(tmp_path / "unbroken")
     await run(TEAMS[name](unbroken), unbroken)
     for number in range(2, next(unbroken.numbers), 2):

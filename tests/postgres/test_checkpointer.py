@@ -16,8 +16,8 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from scripts.faults.cluster_fleet import until
 from tests.postgres.bank import CONFIG, Bank
+from tests.support.fleet import until
 from victor import (
     ConfigurationError,
     PostgresCheckpointer,

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from scripts.faults.cluster_fleet import until
+from tests.support.fleet import until
 from victor import PostgresCheckpointer
 from victor.runs import Runs
 

@@ -1,7 +1,7 @@
 """Makes unfinished threads of every kind, which later versions must still find and continue.
 
 To keep what a release stored, copy this file into a checkout of that release, and there run
-`python -m scripts.faults.old_threads`. It needs Postgres and `pg_dump`. The graphs must stay as
+`python -m tests.faults.old_threads`. It needs Postgres and `pg_dump`. The graphs must stay as
 they are for as long as a kept store holds them. Every model is scripted.
 """
 
@@ -26,7 +26,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
-from scripts.faults.old_store import STORES, config
+from tests.faults.old_store import STORES, config
 from tests.support.postgres import Postgres
 from victor import (
     Member,

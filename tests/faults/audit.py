@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from scripts.faults.teams import OPTIONAL
+from tests.faults.teams import OPTIONAL
 from victor.journal.codec import decode_commit
 from victor.journal.records import Replied
 

@@ -1,7 +1,7 @@
 """Makes a cluster's database with a run in each state, which later versions must migrate.
 
 To keep what a release stored, copy this file into a checkout of that release, and there run
-`python -m scripts.faults.old_cluster`. It needs Postgres and `pg_dump`. Every model is scripted.
+`python -m tests.faults.old_cluster`. It needs Postgres and `pg_dump`. Every model is scripted.
 """
 
 import asyncio
@@ -13,12 +13,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from scripts.faults.cluster_fleet import Fleet, until
+from tests.support.fleet import Fleet, until
 from tests.support.postgres import Postgres
 from victor.cluster import open_runs
 from victor.runs import Job
 
-TESTS = Path(__file__).parents[2] / "tests"
+TESTS = Path(__file__).parents[1]
 
 
 async def _fill(fleet: Fleet) -> None:

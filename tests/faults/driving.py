@@ -4,11 +4,8 @@ import random
 from collections.abc import Mapping
 from typing import Any
 
-from langgraph.types import Command
-
-from scripts.benchmarks import rivals
-from scripts.faults.world import SlowWorld
 from tests.contract.stores import Store
+from tests.faults.world import SlowWorld
 from victor import UnifiedTeamCoordinator, answer, requests
 from victor.runtime.bridge import in_thread
 
@@ -31,15 +28,3 @@ async def live(team: UnifiedTeamCoordinator, world: SlowWorld, store: Store) -> 
         some = random.sample(waiting, random.randint(1, len(waiting)))
         output = await store.invoke(app, answer(output, *map(world.decide, some)), CONFIG)
     return [output["result"], output["team_output"].get("workspace", {}).get("files")]
-
-
-async def live_as_peer(agents: list[Any], world: SlowWorld, store: Store) -> None:
-    """The peer at its safest: each step is stored before the next, and it resumes with `None`."""
-    app = rivals.peer_graph(agents, store.saver)
-    state = await app.aget_state(CONFIG)
-    output = await rivals.run(app, None if state.created_at else TASK, CONFIG)
-    while pauses := output.get("__interrupt__"):
-        for request in requests(output):
-            world.record("approval", request["args"]["what"])
-        approvals = {pause.id: {"decisions": [{"type": "approve"}]} for pause in pauses}
-        output = await rivals.run(app, Command(resume=approvals), CONFIG)

@@ -1,4 +1,4 @@
-"""Makes the store that later versions must still resume: `python -m scripts.faults.old_store`.
+"""Makes the store that later versions must still resume: `python -m tests.faults.old_store`.
 
 Run it once for each format. The team must stay as it is for as long as a kept store holds it.
 """
@@ -17,7 +17,7 @@ from victor import Member, MemberContext, SqliteCheckpointer, UnifiedTeamCoordin
 from victor.journal.codec import FORMAT
 from victor.testing import ScriptedModel, call
 
-STORES = Path(__file__).resolve().parents[2] / "tests" / "faults" / "stores"
+STORES = Path(__file__).with_name("stores")
 TASK = {"task": "Announce the outage."}
 
 

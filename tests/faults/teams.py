@@ -9,9 +9,8 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from scripts.benchmarks.rivals import peer_agent
-from scripts.faults.world import SlowWorld
 from tests.contract import teams as formations
+from tests.faults.world import SlowWorld
 from tests.portfolio import scripts
 from tests.workspaces.projects import git, write
 from victor import Consensus, Member, Parallel, UnifiedTeamCoordinator, WorkspaceIsolation
@@ -20,10 +19,10 @@ from victor.testing import ScriptedModel, call
 OPTIONAL = "maybe"
 """Begins the name of an effect that a run may finish without, depending on who is faster."""
 
-_CREW = "abc"
+CREW = "abc"
 
 
-def _three_turns(world: SlowWorld, id: str) -> ScriptedModel:
+def three_turns(world: SlowWorld, id: str) -> ScriptedModel:
     calls = [
         call("act", what=f"{id} 1"),
         call("gated", what=f"gated {id} 2"),
@@ -38,32 +37,25 @@ def _three_turns(world: SlowWorld, id: str) -> ScriptedModel:
 
 def _member(world: SlowWorld, id: str) -> Member:
     tools = [world.act, world.gated]
-    return Member(id, model=_three_turns(world, id), tools=tools, policy={"gated": "ask"})
+    return Member(id, model=three_turns(world, id), tools=tools, policy={"gated": "ask"})
 
 
 def crew(world: SlowWorld) -> UnifiedTeamCoordinator:
     """The work that Victor and the peer both do: three members at once, with three calls each."""
-    return UnifiedTeamCoordinator("parallel", [_member(world, id) for id in _CREW])
-
-
-def peer_crew(world: SlowWorld) -> list[Any]:
-    tools: Any = [world.act, world.gated]
-    gate = HumanInTheLoopMiddleware({"gated": True})
-    return [peer_agent(_three_turns(world, id), tools, middleware=[gate]) for id in _CREW]
+    return UnifiedTeamCoordinator("parallel", [_member(world, id) for id in CREW])
 
 
 def graphs(world: SlowWorld) -> UnifiedTeamCoordinator:
     """One graph is gated by its member's policy, and the other by its own middleware."""
-    plain = create_agent(_three_turns(world, "plain"), [world.act, world.gated])
-    members = [
-        Member("plain", agent=plain, policy={"gated": "ask"}),
-        Member("gated", agent=peer_crew(world)[0]),
-    ]
+    plain = create_agent(three_turns(world, "plain"), [world.act, world.gated])
+    gate = HumanInTheLoopMiddleware({"gated": True})
+    gated = create_agent(three_turns(world, "a"), [world.act, world.gated], middleware=[gate])
+    members = [Member("plain", agent=plain, policy={"gated": "ask"}), Member("gated", agent=gated)]
     return UnifiedTeamCoordinator("parallel", members)
 
 
 def early_quorum(world: SlowWorld) -> UnifiedTeamCoordinator:
-    voters = [_member(world, f"{OPTIONAL}-{id}") for id in _CREW]
+    voters = [_member(world, f"{OPTIONAL}-{id}") for id in CREW]
     return UnifiedTeamCoordinator(Consensus(quorum=2), voters)
 
 
@@ -103,10 +95,10 @@ def workspaces(world: SlowWorld) -> UnifiedTeamCoordinator:
         return world.act(what)
 
     def author(id: str) -> Member:
-        model, tools = _three_turns(world, id), [act, world.gated]
+        model, tools = three_turns(world, id), [act, world.gated]
         return Member(id, model=model, tools=tools, policy={"gated": "ask"})
 
-    members, isolation = [author(id) for id in _CREW], WorkspaceIsolation(root)
+    members, isolation = [author(id) for id in CREW], WorkspaceIsolation(root)
     return UnifiedTeamCoordinator(Parallel(aggregator="c"), members, workspace=isolation)
 
 
