@@ -36,6 +36,7 @@ def command_agent(
     Args:
         command: A line for the shell.
         ask: Whether a person approves the command first, since it may run code that a model wrote.
+            An `Ask` also sets conditions.
         sandbox: Run it unasked in the sandbox. Where there is none it asks, whatever `ask` says.
         allow_failure: Answer with the output whatever the exit code, for a later member to read.
         timeout: Seconds after which the command is stopped.
