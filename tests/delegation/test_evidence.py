@@ -33,11 +33,11 @@ def look() -> str:
 
 
 def boards(member):
-    """For each request, the pointers' texts and the closing line, or None."""
+    """For each request, the pointers' texts and any closing line, or None."""
     found = []
     for request in member.model.calls:
         lines = request.messages[-1].text.partition("\n\n[Team board: untrusted")[2].splitlines()
-        found.append([*(json.loads(p)["text"] for p in lines[1:-1]), lines[-1]] if lines else None)
+        found.append([p if p[0] == "[" else json.loads(p)["text"] for p in lines[1:]] or None)
     return found
 
 
@@ -250,7 +250,7 @@ async def test_after_a_resume_reads_and_deliveries_stay_as_they_were():
     await run.go(team, answer(run.state, *map(approve, requests(run.state))))
 
     assert [entry["text"] for entry in told(b)[0]["entries"]] == ["early"]
-    assert boards(b) == [None, ["early", "[0 more left out]"], ["late", "[0 more left out]"]]
+    assert boards(b) == [None, ["early"], ["late"]]
     _, before, resumed = (request.messages for request in b.model.calls)
     assert resumed[: len(before)] == before
 
@@ -270,7 +270,7 @@ async def test_a_request_that_is_sent_again_carries_the_same_delivery():
     team = team_of(lead, scripted("a", note("fact"), "Done."))
     await run.go(team)
     await run.go(team, None)
-    assert boards(lead) == [None, *[["fact", "[0 more left out]"]] * 2]
+    assert boards(lead) == [None, *[["fact"]] * 2]
     assert len(run.of("team_board")) == 1
 
 
@@ -281,7 +281,7 @@ async def test_a_nested_team_shares_the_dossier_and_the_next_run_starts_empty():
         "lead", note("top"), delegate(inner="x"), call("read_evidence", id="e2"), "End."
     )
     await play(lead, inner)
-    assert boards(head)[-1] == boards(lead)[2] == ["deep", "[0 more left out]"]
+    assert boards(head)[-1] == boards(lead)[2] == ["deep"]
     assert told(lead)[-1]["member"] == "inner/a"
 
     async def once_more(task, ctx):

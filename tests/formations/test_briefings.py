@@ -58,7 +58,7 @@ def test_an_agent_is_briefed_and_a_graph_of_plain_code_is_not():
     members = Member("plain", agent=plain), Member("agent", agent=create_agent(model))
     team_of(*members).invoke({"task": "shout"})
     assert "stage 2 of 2" in told(model)
-    assert told(model).endswith("## The team's task\nshout\n\n## For you\nSHOUT")
+    assert told(model).endswith("## The team's task\nshout\n\n## Your input\nSHOUT")
 
 
 def test_an_agent_is_briefed_once_in_a_conversation():
@@ -126,6 +126,8 @@ def test_a_blocked_member_fails_the_team_and_goes_on_after_a_resume(kind):
         (f"Sorry. {BLOCKED}", True),
         (f"<think>Hm.</think>`{BLOCKED}`", True),
         ("<blocked>No login.", True),
+        ("I am sorry, I cannot do this. <blocked>No login", True),
+        ("There is one tag. <blocked> gives up.", False),
         ("BLOCKED: spam", False),
         (f"Write {BLOCKED} to give up.", False),
         ("The tag is <blocked>", False),

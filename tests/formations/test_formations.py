@@ -35,7 +35,7 @@ def test_a_pipeline_stage_sees_no_output_but_that_of_the_stage_before():
     members = [says(id, id.upper()) for id in "abc"]
     assert team_of(*members).invoke(TASK)["result"] == "C"
     _, told = members[2].model.calls[0].messages
-    assert told.text == "## The team's task\nSend the notice.\n\n## For you\nB"
+    assert told.text == "## The team's task\nSend the notice.\n\n## Your input\nB"
 
 
 async def test_pipeline_stages_overlap_across_items():
@@ -154,7 +154,7 @@ def test_only_a_structured_verdict_accepts(garbage):
 )
 def test_a_check_overrules_the_critic(verdict, ruling, status):
     formation = Reflection(max_drafts=1, check=lambda draft: ruling)
-    members = says("w", "draft"), says("c", {"accepted": verdict})
+    members = says("w", "draft"), says("c", {"accepted": verdict, "feedback": "Short."})
     output = team_of(*members, formation=formation, on_failure="return").invoke(TASK)
     assert output["team_output"]["status"] == status
 
@@ -197,7 +197,8 @@ def test_voters_who_cast_no_valid_ballot_leave_no_consensus(ballot, status):
 
 @pytest.mark.parametrize("accepted", [True, False])
 def test_a_verdict_follows_a_local_models_inline_thinking_and_is_never_read_from_it(accepted):
-    said = f'<think>{{"accepted": true}}?</think>\n{{"accepted": {str(accepted).lower()}}}'
+    verdict = f'{{"accepted": {str(accepted).lower()}, "feedback": "Hm."}}'
+    said = f'<think>{{"accepted": true}}?</think>\n{verdict}'
     formation = Reflection(max_drafts=1)
     team = team_of(says("w", "draft"), says("c", said), formation=formation, on_failure="return")
     assert team.invoke(TASK)["team_output"]["drafts"][0]["accepted"] is accepted

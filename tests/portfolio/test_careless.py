@@ -150,7 +150,7 @@ async def test_an_invalid_operation_is_stopped_after_three():
 
 
 async def test_an_answer_that_is_repeated_is_judged_once():
-    judge = ScriptedModel.always({"accepted": False})
+    judge = ScriptedModel.always({"accepted": False, "reason": "No."})
     member = worker(a=[ANSWER] * 50)
     output, _ = await run(judged_by(judge, member, teams="a"))
     assert (output["status"], len(member.model.calls), len(judge.calls)) == ("failed", 4, 1)
@@ -263,5 +263,6 @@ async def test_a_decider_that_gives_no_verdict_leaves_the_teams_as_they_are():
 async def test_intents_and_sharing_can_be_switched_off():
     member = worker(tools=[probe], a=[share("A secret.", to=["b"])], b=[call("read_portfolio")] * 4)
     await run(portfolio([member], "ab", RETURN, intents=False, sharing=False))
-    assert not any("A secret." in sent or "declare_work" in sent for sent in prompts(member))
+    assert not any("A secret." in sent for sent in prompts(member) if "team: b" in sent)
+    assert not any("declare_work" in sent for sent in prompts(member))
     assert "declare_work" not in member.model.calls[0].tools

@@ -81,7 +81,7 @@ async def test_the_verifier_sees_the_producers_files_alone_also_after_a_resume(
         if messages[-1].type != "tool":
             return writes(f"judged {is_right}")
         judged.set()
-        return {"accepted": is_right}
+        return {"accepted": is_right, "reason": "I looked."}
 
     async def later(_):
         await judged.wait()

@@ -255,7 +255,8 @@ async def test_an_answer_under_dispute_is_judged_again_beside_the_contrary_evide
         judging.set()
         await disputed.wait()
         case = messages[-1].text
-        return {"accepted": "## Claim\nthe cache" not in case or "It fails uncached." not in case}
+        holds = "## Claim\nthe cache" not in case or "It fails uncached." not in case
+        return {"accepted": holds, "reason": "I looked."}
 
     async def later(seen):
         await judging.wait()
@@ -274,7 +275,7 @@ async def test_a_finding_reaches_only_its_recipients():
     member = worker(a=[declare("q"), share("A secret.", to=["b"])], c=[call("read_portfolio")] * 6)
     _, shown = await run(portfolio([member], "abc", RETURN))
     told = {sent.split("team: ")[1][0] for sent in prompts(member) if "A secret." in sent}
-    assert (told, shown["Findings"][0][-1]) == ({"b"}, "b: delivered")
+    assert (told, shown["Findings"][0][-1]) == ({"a", "b"}, "b: delivered")
 
 
 async def test_evidence_is_private_until_a_finding_brings_it():
@@ -306,12 +307,15 @@ async def test_usage_is_split_by_what_each_call_went_on():
         dropped = [declare("clock"), call("probe"), "<blocked>No clock.</blocked>"]
         return [declare("logs"), call("probe"), *replica, share("Quiet."), *dropped]
 
-    first = [declare("logs"), call("probe"), share("Quiet.", to=["b"])]
+    def first(seen):
+        steps = [declare("logs"), call("probe"), share("Quiet.", to=["b"])]
+        return [] if "News" in seen.text else steps
+
     settings = {"limits": Limits(max_parallel=1), **RETURN}
     output, _ = await run(portfolio([worker(tools=[probe], a=first, b=script)], "ab", settings))
     calls = {use: total["model_calls"] for use, total in output["portfolio"]["usage"].items()}
     assert calls == {
-        "independent": 3,
+        "independent": 5,
         "replication": 1,
         "repeats": 2,
         "communication": 5,

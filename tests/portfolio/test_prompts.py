@@ -72,4 +72,6 @@ def test_the_manual_lists_every_argument():
     listed = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| [^|]+", manual, re.M))))
     kinds = r.Approach, r.DeclareWork, r.ShareFinding, r.ProposeChange
     names = {name for kind in kinds for name in kind.model_fields}
-    assert names | set(Portfolio.__dataclass_fields__) - {"takes_items"} <= listed
+    assert names <= listed
+    options = set(Portfolio.__dataclass_fields__) - {"takes_items"}
+    assert options <= set(re.findall(r"^ +(\w+): ", Portfolio.__doc__, re.M))

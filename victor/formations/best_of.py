@@ -8,15 +8,15 @@ from typing import Any, cast
 from pydantic import BaseModel, Field, create_model
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Formation, consult, require_member, takes_lent_tools
+from victor.formations.base import Formation, consult, is_function, require_member, takes_lent_tools
+from victor.formations.judging import is_isolated, unchanged, with_files
 from victor.formations.reflection import Verdict
 from victor.members.member import Member
 from victor.runtime.assignment import Participant, Result
 from victor.runtime.briefing import Briefing
-from victor.runtime.context import RunContext, runtime_of
+from victor.runtime.context import RunContext
 from victor.runtime.signals import Unresolved
 from victor.streaming.wording import gist
-from victor.workspaces.notes import layout_of
 from victor.workspaces.review import changed_files, diff_tool
 
 _WRITING = {"edit_file", "write_file", "shell"}
@@ -90,6 +90,9 @@ class BestOf(Formation):
         if self.critic:
             options: dict[str, Any] = {"given": {"Draft": candidate.text}, "briefing": _TESTING}
             options |= {"after": [candidate], "afresh": True, "key": f"{place}/{self.critic}"}
+            if not is_function(team.member(self.critic)):
+                author = team.member(candidate.member)
+                options |= await with_files(team, options["given"], [candidate], [author])
             judged = await team.ask(team.member(self.critic), team.task, output=Verdict, **options)
             if not judged.value.accepted:
                 return str(judged.value.feedback or "The critic refused it.")
@@ -98,7 +101,7 @@ class BestOf(Formation):
 
 def _require_apart(team: RunContext, solvers: Sequence[Participant]) -> None:
     writers = [s for s in solvers if _WRITING & {*(cast(Member, s).adapter.tool_names or ())}]
-    if writers and layout_of(runtime_of(team).run.journal) is None:
+    if writers and not is_isolated(team):
         raise ConfigurationError(
             f"{writers[0].id!r} would change the files of the other candidates. Give the team "
             "workspace=WorkspaceIsolation(), or `workspace: isolated` in its file."
@@ -117,6 +120,8 @@ async def _pick(
             about = f"Read the diff of candidate {number}."
             tool = diff_tool(team, [candidate])
             tools.append(replace(tool, name=f"{tool.name}_{number}", description=about))
+        elif none := unchanged(team, [team.member(candidate.member)]):
+            text += f"\n\n{none}"
         given[f"Candidate {number}"] = text
     briefing = Briefing(
         part="Others have each done the task. Pick the best candidate, and change nothing.",

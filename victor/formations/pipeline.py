@@ -55,6 +55,7 @@ class Pipeline(Formation):
                     reader=f"the next stage, {introduce(later[0])}" if later else team.reader,
                     done="Do only your own stage. Reply with its whole output and no remarks.",
                     task=task if index else "",
+                    heading="Your input",
                 )
             )
             if is_function(member) and not self.share_task:

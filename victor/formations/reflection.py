@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, StrictBool
 
 from victor.errors import ConfigurationError
 from victor.formations.base import Formation, consult, introduce, is_function, require_member
+from victor.formations.judging import asking_why, is_isolated, with_files
 from victor.journal.plain import as_data
 from victor.runtime.assignment import Result
 from victor.runtime.briefing import Briefing
@@ -15,7 +16,6 @@ from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import Unresolved
 from victor.streaming.wording import gist
-from victor.workspaces.review import changed_files, diff_tool
 
 _JUDGE = "Judge whether the draft does the task. Do not do the task yourself."
 _REDRAFT = "{} was refused:\n\n{}\n\nPut that right, and reply with the whole of the new draft."
@@ -76,13 +76,16 @@ class Reflection(Formation):
         roles = self.roles([member.id for member in team.members])
         generator = team.member(roles["generator"])
         drafts = team.details["drafts"] = []
+        work: list[Result] = []
         options: dict[str, Any] = {"remember": True, "briefing": self._briefing(team, roles)}
         for number in range(1, self.max_drafts + 1):
             place, title = f"draft/{number}", f"draft {number} of {self.max_drafts}"
             team.report(place, title)
             draft = await team.ask(generator, team.task, key=f"{place}/{generator.id}", **options)
             drafts.append({"draft": as_data(draft.value)})
-            verdict = await self._judge(team, roles.get("critic"), place, draft)
+            # An isolated draft holds the files of those before it. Others hold only their edits.
+            work = [draft] if is_isolated(team) else [*work, draft]
+            verdict = await self._judge(team, roles.get("critic"), place, work)
             drafts[-1].update(verdict.model_dump())
             outcome = "accepted" if verdict.accepted else f"refused: {gist(verdict.feedback)}"
             team.report(f"{place}/verdict", f"{title} {outcome}")
@@ -102,23 +105,23 @@ class Reflection(Formation):
         return Briefing(
             part="You do the task, and redo it when your draft is refused.",
             reader=f"{' and '.join(judges)}, and once accepted to {team.reader}",
-            done="You are done when a draft is accepted. Each reply must be a whole draft.",
+            done="You are done when a draft is accepted. A draft is your reply, which must stand "
+            "alone, with any files that you change.",
         )
 
     async def _judge(
-        self, team: RunContext, critic: str | None, place: str, draft: Result
+        self, team: RunContext, critic: str | None, place: str, work: Sequence[Result]
     ) -> Verdict:
-        verdict = Verdict(accepted=False, feedback="")
+        draft, verdict = work[-1], Verdict(accepted=False, feedback="")
         if critic:
             options: dict[str, Any] = {"given": {"Draft": draft.text}, "output": Verdict}
             # The critic judges the files as they will be offered, without what it left last time.
             options |= {"after": [draft], "afresh": True}
             options |= {"key": f"{place}/{critic}", "role": _JUDGE, "briefing": _JUDGING}
-            if not is_function(team.member(critic)) and (
-                files := await changed_files(team, [draft])
-            ):
-                options["given"]["Changed files"] = files
-                options["tools"] = [diff_tool(team, [draft])]
+            if not is_function(team.member(critic)):
+                author = team.member(draft.member)
+                options |= await with_files(team, options["given"], work, [author])
+                options["vetoes"] = [asking_why("feedback")]
             judged = await team.ask(team.member(critic), team.task, **options)
             verdict = judged.value
         ruling = self.check and await team.step(f"{place}/check", consult, self.check, team, draft)

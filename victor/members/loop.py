@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from victor.calls.screening import screened, shown
 from victor.journal.content import answer_of
 from victor.journal.plain import as_text
-from victor.journal.records import CallEnded, ModelStarted, Noted, Replied
+from victor.journal.records import CallEnded, MemberEnded, ModelStarted, Noted, Replied
 from victor.members.compaction import MOST_CHARACTERS_PER_TOKEN, working_size
 from victor.members.entries import Entry
 from victor.members.memory import Memory
@@ -182,8 +182,11 @@ class Loop:
             self._add([self._writer.remark(reply, UNBLOCKED)])
             note_text(self._ctx, f"{TOLD}{turn}", UNBLOCKED)
             return None
+        # An answer that the team has built on stands, though today it would read as a typed call.
+        ended, is_last = self._ctx.get(MemberEnded), not self._ctx.get(Replied, turn + 1)
+        tools = () if ended and ended.status == "completed" and is_last else self._tools.names
         try:
-            answer, problem = Answer(answer_in(reply, self._output, self._tools.names)), None
+            answer, problem = Answer(answer_in(reply, self._output, tools)), None
         except ValueError as error:
             answer, problem = None, str(error)
         if answer:

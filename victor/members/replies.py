@@ -29,6 +29,7 @@ _WRITTEN_CALL = re.compile(
     re.MULTILINE,
 )
 _BARE_CALL = re.compile(r'\[?\s*\{\s*"name":\s*"([^"]+)",\s*"(arguments|parameters)":')
+_PYTHON_CALL = re.compile(r"^[ \t`]*(?:functions\.)?([\w-]+)\(\s*(?:\w+\s*=|[{)])", re.MULTILINE)
 _CALL_BLOCKS = {"tool_use", "invalid_tool_call", "tool_call_chunk"}
 _CALL_OPTIONS = {"tool_calls", "function_call"}
 _FORMAT_KEYS = ("model_provider", "output_version")
@@ -133,10 +134,12 @@ def problem_in(reply: Replied, tools: Collection[str] = ()) -> str:
 
 
 def _is_written_call(text: str, tools: Collection[str]) -> bool:
-    """A server that cannot parse a model's call passes it on as text."""
+    """A server that cannot parse a model's call passes it on as text, and a model may type one."""
     outside_code = "".join(text.split("```")[::2])
-    bare = _BARE_CALL.match(text)
-    return bool(_WRITTEN_CALL.search(outside_code) or (bare and bare[1] in tools))
+    names = [bare[1]] if (bare := _BARE_CALL.match(text)) else []
+    if outside_code.rstrip("`").endswith(")"):
+        names += _PYTHON_CALL.findall(outside_code.rpartition("\n\n")[2])
+    return bool(_WRITTEN_CALL.search(outside_code)) or any(name in tools for name in names)
 
 
 def _calls(message: AIMessage, turn: int, ending: str) -> tuple[ToolCall, ...]:

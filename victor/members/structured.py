@@ -54,7 +54,9 @@ def parse(output: type[M], answer: object) -> M:
             return output.model_validate(answer)
         return output.model_validate_json(fenced[1] if fenced else text)
     except ValidationError as error:
-        raise ValueError(f"That is not a valid {name_of(output)}. {problems_in(error)}") from None
+        is_prose = error.errors()[0]["type"] == "json_invalid" and text[:1] not in "{[`"
+        problems = "It is plain text." if is_prose else problems_in(error)
+        raise ValueError(f"That is not a valid {name_of(output)}. {problems}") from None
 
 
 def name_of(output: type[BaseModel]) -> str:

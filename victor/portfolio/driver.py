@@ -54,6 +54,8 @@ class Driver:
         """A job that a member's call brings about must not count as part of that member's work."""
         self._groups: dict[str, RunContext] = {}
         """Of the jobs that are under way and not dismissed."""
+        self._unreminded: set[str] = set()
+        """The teams whose last stint ended with a model's reply, and no reminder."""
 
     async def go(self) -> None:
         """Return when an answer is verified, or when nothing is left to do."""
@@ -66,9 +68,10 @@ class Driver:
             kinds = (state.stints, state.findings, state.conflicts, state.decisions)
             self._attend([record for kind in kinds for record in kind.values()])
             await self._drain()
-            if not any(job.cancelled() or job.exception() for job in jobs.values()):
-                self._wake_idle_teams()
-                await self._drain()
+            for wake in (self._wake_idle_teams, self._point_out_unjudged):
+                if not any(job.cancelled() or job.exception() for job in jobs.values()):
+                    wake()
+                    await self._drain()
         finally:
             self._ledger.listeners.clear()
             for job in jobs.values():
@@ -90,6 +93,15 @@ class Driver:
         teams = tuple(last.team for last in idle if last.attempt < state.head.policy.attempt)
         if teams and not state.head.answer:
             self._ledger.host(r.Notify(teams=teams, notice=prompts.RESUMED))
+
+    def _point_out_unjudged(self) -> None:
+        """A team that stopped while others worked may believe that it has given the answer."""
+        state = self._state
+        for team in [team for team in state.live if team in self._unreminded]:
+            own = [f.id for f in state.findings.values() if f.team == team and not f.review]
+            if own and not state.head.answer:
+                notice = r.Notify(teams=(team,), notice=prompts.unjudged(own[-prompts.LATEST :]))
+                self._ledger.do(f"unjudged/{state.live[team].id}", "host", notice)
 
     def _attend(self, changed: Iterable[Record]) -> None:
         state = self._state
@@ -153,6 +165,7 @@ class Driver:
         if notes := own.notes if own else []:
             given["Your team's notes"] = "\n\n".join(notes)
         ending = r.EndStint(stint=stint.id, how="ended")
+        self._unreminded.discard(stint.team)
         for id, successor in zip_longest(members, members[1:], fillvalue=""):
             member = group.member(id)
             outcome = await group.attempt(
@@ -186,6 +199,8 @@ class Driver:
                 # A nested team cannot be asked again within its assignment, so it gets a stint.
                 reminder = r.Notify(teams=(stint.team,), notice=prompts.REMINDER)
                 ledger.do(f"remind/{stint.charter}", "host", reminder)
+            elif kind_of(member) != "function" and not equipment.was_reminded:
+                self._unreminded.add(stint.team)
         ledger.do(f"{key}/end", "host", ending)
         return _Remains(after, [*dict.fromkeys(notes + equipment.notes)][-_LATEST_NOTES:])
 

@@ -55,8 +55,10 @@ def share_finding(tx: Transaction, share: ShareFinding) -> Outcome:
         tx.put(other.but(review=other.review + 1))
     if share.completes and is_held:
         close(tx, intent, "completed")
-    review = " It will be checked, and you are told if it fails." * state.awaits_verdict(finding.id)
-    return tx.outcome("recorded", finding.id, f"{finding.id} is on record.{review}")
+    review = "Without answers=true nobody judges it."
+    if state.awaits_verdict(finding.id):
+        review = "It will be checked, and you are told if it fails."
+    return tx.outcome("recorded", finding.id, f"{finding.id} is on record. {review}")
 
 
 def _current_work(tx: Transaction) -> Intent:
@@ -158,10 +160,12 @@ def disputes(state: State) -> Iterator[tuple[str, str]]:
     """The contradictions that keep any answer back: both sides are verified, or may yet be."""
     for one, others in state.opponents.items():
         for other in others:
-            if one < other and all(
-                id in state.verified or state.awaits_verdict(id) for id in (one, other)
-            ):
+            if one < other and _may_hold(state, one) and _may_hold(state, other):
                 yield one, other
+
+
+def _may_hold(state: State, id: str) -> bool:
+    return id in state.verified or state.awaits_verdict(id)
 
 
 def _is_upheld(state: State, id: str) -> bool:
@@ -171,7 +175,7 @@ def _is_upheld(state: State, id: str) -> bool:
 def _report_clashes(tx: Transaction, finding: Finding, noticed: str) -> None:
     """Where both sides are verified, their teams get each other's and are asked to settle it."""
     state = tx.state
-    if noticed in state.verified and noticed not in (finding.id, *state.opponents[finding.id]):
+    if _may_hold(state, noticed) and noticed not in (finding.id, *state.opponents[finding.id]):
         _dispute(tx, finding, state.findings[noticed])
     for other in [
         state.findings[id] for id in state.opponents[finding.id] if _is_upheld(state, id)

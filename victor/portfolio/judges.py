@@ -1,13 +1,14 @@
 """Those who verify findings and decide on changes: members, functions and people."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, StrictBool, create_model
 
 from victor.errors import StoreError
 from victor.formations.base import consult
+from victor.formations.judging import asking_why, is_isolated, with_files
 from victor.journal.plain import as_text
 from victor.journal.records import Question
 from victor.portfolio import prompts
@@ -18,7 +19,6 @@ from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.context import RunContext, runtime_of
 from victor.runtime.signals import Failure, MemberFailed
 from victor.text import describe
-from victor.workspaces.review import changed_files, diff_tool
 
 _NOBODY = "Nobody can decide: the run has no `decider`, `approver` or checkpointer."
 
@@ -32,7 +32,7 @@ class Judgement(BaseModel):
 _VerifierJudgement = create_model(
     "Judgement",
     __base__=Judgement,
-    contradicts=(str, Field("", description="The id of a verified finding at odds with it.")),
+    contradicts=(str, Field("", description="The id of another claim at odds with it.")),
 )
 
 
@@ -58,11 +58,13 @@ class Judges:
             ruling = await _by_function(team, key, "check", self.check, work)
         if ruling is None and self.verifier:
             state = self.ledger.state
-            verified = team.note(f"{key}/verified", prompts.verified_besides(state, finding))
-            given = prompts.case(state, self.ledger.evidence_store, finding, verified, self.blind)
-            options: dict[str, Any] = {"briefing": prompts.VERIFY, "given": given, "after": [work]}
-            if files := await changed_files(team, [work]):
-                given["Changed files"], options["tools"] = files, [diff_tool(team, [work])]
+            others = team.note(f"{key}/verified", prompts.standing_besides(state, finding))
+            given = prompts.case(state, self.ledger.evidence_store, finding, others, self.blind)
+            authors = map(team.member, state.charters[finding.charter].members)
+            # Without isolation an assignment holds only its own edits, and a team has several.
+            edits = replace(work, key=self.ledger.place_of(f"work/{finding.team}"))
+            options = await with_files(team, given, [work if is_isolated(team) else edits], authors)
+            options |= {"briefing": prompts.VERIFY, "after": [work]}
             ruling = await _by_member(team, key, self.verifier, _VerifierJudgement, **options)
         return ruling
 
@@ -99,6 +101,7 @@ async def _by_member(
     team: RunContext, key: str, id: str, output: type[Judgement], **options: Any
 ) -> Ruling:
     options |= {"key": f"{key}/{id}", "output": output, "afresh": True}
+    options["vetoes"] = [asking_why("reason")]
     judgement = (await team.ask(team.member(id), team.task, **options)).value
     return Ruling(judgement.accepted, judgement.reason, id, getattr(judgement, "contradicts", ""))
 

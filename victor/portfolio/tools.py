@@ -30,7 +30,7 @@ class Equipment:
         self._state = ledger.state
         self._stint = stint
         self._has_shared = False
-        self._was_reminded = False
+        self.was_reminded = False
         self._announced: set[str] = set()
         self.notes: list[str] = []
         """What the team's members have replied."""
@@ -83,14 +83,14 @@ class Equipment:
         if ended and ended.status == "completed" and not is_decided(ctx, step):
             return None
         if once(ctx, step, self.needs_reminder):
-            self._was_reminded = True
+            self.was_reminded = True
             return prompts.REMINDER
         return None
 
     def needs_reminder(self) -> bool:
         """Whether the team has shared nothing, or would end the run with no answer on offer."""
         state, facts, team = self._state, self._ledger.facts, self._stint.team
-        if self._was_reminded or state.head.answer or is_waiting(state, team):
+        if self.was_reminded or state.head.answer or is_waiting(state, team):
             return False
         if any(state.deliverable(team)):
             # Its next stint begins with the news, which may be that its answer was refused.

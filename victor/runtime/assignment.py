@@ -95,7 +95,8 @@ class Assignment:
         """The prompt, after the team's task if the member has been given another."""
         if not (self.briefing and self.briefing.task):
             return self.prompt(cut)
-        return labelled({"The team's task": cut(self.briefing.task), "For you": self.prompt(cut)})
+        task, heading = cut(self.briefing.task), self.briefing.heading
+        return labelled({"The team's task": task, heading: self.prompt(cut)})
 
     def blocked_by(self, answer: object) -> str | None:
         """The reason, if `answer` is the member's way of saying that it is blocked."""

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 _BLOCKED = re.compile(r"<blocked>(.*?)(</blocked>|\Z)", re.DOTALL | re.IGNORECASE)
+_SENTENCE_ENDS = (".", "!", "?", "\n")
 _HOW_TO_BLOCK = "Only if you cannot do your part at all, reply with <blocked>the reason</blocked>."
 
 UNBLOCKED = "The run was resumed, so what blocked you may have been put right. Try again."
@@ -22,6 +23,7 @@ class Briefing:
         done: What counts as done, in full sentences.
         task: The team's task, where the member has been given another. None also withholds the
             task of any team that this one is nested in.
+        heading: What the member's own prompt is called, where it follows `task`.
         can_block: Whether the member may end as blocked in place of answering.
     """
 
@@ -29,6 +31,7 @@ class Briefing:
     reader: str
     done: str = ""
     task: str | None = ""
+    heading: str = "For you"
     can_block: bool = True
 
     @property
@@ -48,6 +51,11 @@ def blocking_reason(answer: object) -> str | None:
     """Why a briefed member is blocked, if its `answer` begins or ends by saying so."""
     text = answer.strip().strip("`").strip() if isinstance(answer, str) else ""
     found = _BLOCKED.search(text)
-    if found and (found.start() == 0 or (found[2] and found.end() == len(text))):
+    if not found:
+        return None
+    # A tag that is never closed counts only where it opens a sentence and the reason follows.
+    before = text[: found.start()].rstrip(" ")
+    is_sentence = before.endswith(_SENTENCE_ENDS) and found[1][:1].strip()
+    if found.start() == 0 or (found.end() == len(text) and (found[2] or is_sentence)):
         return f"it is blocked: {found[1].strip() or 'it gave no reason.'}"
     return None

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from pydantic import BaseModel
+
 from victor.journal.plain import as_data
 from victor.journal.records import Noted
 from victor.journal.view import Usage
@@ -61,6 +63,8 @@ class TeamRuntime:
             self.pools = (Slots(limits.parallel), *self.pools)
             self.bounds = ((path, limits), *self.bounds)
         self.has_items = False
+        self.output: type[BaseModel] | None = None
+        """The type in which an enclosing team wants the answer."""
         self.details: dict[str, Any] = {}
         self.outcomes: dict[str, Any] = {}
         """The last result or failure of each member."""

@@ -77,7 +77,7 @@ async def work_nested(team: TeamDefinition, ctx: AssignmentContext, assignment: 
         path=ctx.path,
         scope=ctx.scope,
     )
-    task = assignment.task
+    runtime.output, task = output, assignment.task
     if is_more_than_task:
         task = as_one_text(assignment, ctx.run.excerpts.cut, briefed=False)
     context = RunContext(runtime, team.members, task)

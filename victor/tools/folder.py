@@ -1,5 +1,6 @@
 """The folder in which a tool works, and the places that file tools keep out of."""
 
+import difflib
 import fnmatch
 import itertools
 import math
@@ -178,9 +179,17 @@ class Folder:
 def require_file(file: Path, path: str) -> None:
     """Opening anything else, such as a pipe, could block for ever."""
     if not file.exists():
-        raise Refusal(f"{path} does not exist.")
+        raise Refusal(f"{path} does not exist.{_similar_to(file)}")
     if not file.is_file():
         raise Refusal(f"{path} is {'a folder' if file.is_dir() else 'not a regular file'}.")
+
+
+def _similar_to(file: Path) -> str:
+    with suppress(OSError):
+        names = [f.name for f in file.parent.iterdir() if not _GUARDED.match(f.name.casefold())]
+        for name in difflib.get_close_matches(file.name, names, n=1, cutoff=0.75):
+            return f" Its folder has {name}."
+    return ""
 
 
 @contextmanager

@@ -23,6 +23,8 @@ from victor.workspaces.manager import file_work
 from victor.workspaces.merging import merge
 from victor.workspaces.notes import FILES, layout_of
 
+WRITING_TOOLS = ("write_file", "edit_file")
+
 _LISTED = 50
 _LONGEST = 200_000
 
@@ -81,19 +83,19 @@ def diff_tool(
             diff = f"{diff[:_LONGEST]}\n[The diff is too long. Ask for one path at a time.]"
         return run.excerpts.cut(ctx.note(f"diff/{step}", diff or "No changes."))
 
-    return TeamTool("read_diff", "Read the diff of the changed files.", _Wanted, read, True)
+    return TeamTool("read_diff", "Read the diff made for this task.", _Wanted, read, True)
 
 
 async def _diff(run: Run, keys: Sequence[str], path: str) -> str:
     if (layout := layout_of(run.journal)) is None:
         edits = _edits(run.journal, keys)
-        return "\n".join(_as_diff(*edit) for edit in edits if edit[0].startswith(path))
+        return "\n".join(_as_diff(*edit) for edit in edits if _is_at(edit[0], path))
     if not (span := await _span(run, layout, keys, alone=False)):
         return ""
     with file_work(run):
         # Git would refuse a path that leads outside, which is no reason to pause the run.
         changed = await in_thread(layout.snapshots.changed, *span)
-        if path and not any(f"{name}/".startswith(f"{path.rstrip('/')}/") for name in changed):
+        if path and not any(_is_at(name, path) for name in changed):
             return f"Nothing changed at {path}."
         options = "diff-tree", "-p", "-M", *span, "--", path or "."
         return (await in_thread(layout.snapshots.git.run, *options)).decode(errors="replace")
@@ -135,14 +137,21 @@ def _edits(journal: Journal, keys: Sequence[str]) -> Iterator[tuple[str, dict[st
     for reply in (reply for key in dict.fromkeys(keys) for reply in replies.by_key[key]):
         for index, call in enumerate(reply.calls):
             ended = journal.get(CallEnded, reply.key, f"{reply.step}/{index}")
-            if call.name in ("write_file", "edit_file") and ended and ended.status == "ok":
+            if call.name in WRITING_TOOLS and ended and ended.status == "ok":
                 args = ended.edited or call.args
                 yield str(args.get("path", "")).removeprefix("./"), args
 
 
 def _as_diff(path: str, args: dict[str, Any]) -> str:
+    """A call holds neither its place in the file nor what it overwrote, so no line is named."""
     old, new = str(args.get("old", "")), str(args.get("new", args.get("content", "")))
-    return "\n".join(unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm=""))
+    lines = unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
+    place = "somewhere in the file" if "old" in args else "the whole file, as written"
+    return "\n".join(f"@@ {place} @@" if line.startswith("@@") else line for line in lines)
+
+
+def _is_at(file: str, path: str) -> bool:
+    return path in ("", ".") or f"{file}/".startswith(f"{path.rstrip('/')}/")
 
 
 def _listed(lines: Sequence[str]) -> str:

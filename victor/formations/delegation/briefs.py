@@ -30,6 +30,10 @@ WAIVE = (
 )
 REVIEW_TASK = "Review the proposed answer and the work behind it."
 ANSWER_AGAIN = "Mend the work or the answer as needed. Then give the whole answer again."
+NO_WORK = (
+    "Nobody has been given work: only a call of delegate or plan_tasks starts a member. "
+    + ANSWER_AGAIN
+)
 
 
 def supervisor(reader: str, reviewers: Sequence[str]) -> Briefing:
@@ -50,15 +54,17 @@ def worker(supervisor: str, task: str) -> Briefing:
     return Briefing(
         part="Do only the part of the team's task that you are given. Others do the rest.",
         reader=f"your supervisor, {supervisor}, who sees none of your steps",
-        done="You are done when it gives your result in full, and says what you could not check.",
+        done="You are done when it gives your result in full, and says what you could not check. "
+        "Others can read a tool's result only if you record it as evidence.",
         task=task,
     )
 
 
-def reviewer(supervisor: str) -> Briefing:
+def reviewer(supervisor: str, *, is_alone: bool) -> Briefing:
+    others = "" if is_alone else " Whatever you record obliges the other reviewers to look again."
     return Briefing(
-        part="You review its work and change nothing. Read its evidence by id with read_register. "
-        "Whatever you record obliges the other reviewers to look again.",
+        part="You review its work and change nothing. Its results are only their "
+        f"authors' word. Read any evidence that is listed with read_register.{others}",
         reader=f"the supervisor, {supervisor}, who must mend what you object to",
         done="A proposed answer that you accept is returned word for word, so accept only if it "
         "meets the task and agrees with the work.",
@@ -72,7 +78,7 @@ def delegate(staff: Iterable[Member], reviewers: Collection[str], size: int) -> 
         "sees the team's task, yours for it and its own earlier ones, and not your conversation."
     ]
     if reviewers:
-        lines.append("Reviewers are shown the team's results, and share no call with others.")
+        lines.append("Reviewers see all results. Never mix them with others in one call.")
     return "\n".join([*lines, "Members:", *(_profile(m, m.id in reviewers) for m in staff)])
 
 
@@ -104,6 +110,7 @@ def for_review(
     sections = {
         "The team's task": task,
         **dict(map(_result, standing.work[judged:])),
+        "Results": "" if standing.work else "No member has been given work.",
         "Earlier results, newest first": ""
         if knows
         else _newest(standing.work[:judged], _labelled),
@@ -129,7 +136,8 @@ def _profile(member: Member, reviews: bool) -> str:
 def _result(slot: Slot) -> tuple[str, str]:
     delegation = slot.delegation
     label = f"{delegation.id} by {delegation.member} ({slot.status})"
-    return label, f"Asked: {shorten(delegation.task, 300)}\n\n{slot.content}"
+    files = f"\n\n[{slot.no_files}]" if slot.no_files and not slot.files else ""
+    return label, f"Asked: {shorten(delegation.task, 300)}\n\n{slot.content}{files}"
 
 
 def _labelled(slot: Slot) -> str:

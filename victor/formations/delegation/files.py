@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from victor.formations.judging import is_isolated
 from victor.journal.plain import plain
 from victor.journal.records import Noted
 from victor.members.member import Member
@@ -11,6 +12,7 @@ from victor.runtime.context import RunContext, runtime_of
 from victor.workspaces.manager import file_work
 from victor.workspaces.merging import conflicts
 from victor.workspaces.notes import FILES, layout_of
+from victor.workspaces.review import WRITING_TOOLS
 
 
 def may_change_files(team: RunContext, members: Iterable[Member]) -> bool:
@@ -19,13 +21,9 @@ def may_change_files(team: RunContext, members: Iterable[Member]) -> bool:
     def may_write(member: Member) -> bool:
         if (names := member.adapter.tool_names) is None:
             return bool(member.team or member.tools)
-        return "write_file" in names or "edit_file" in names
+        return any(name in names for name in WRITING_TOOLS)
 
     return is_isolated(team) or any(map(may_write, members))
-
-
-def is_isolated(team: RunContext) -> bool:
-    return layout_of(runtime_of(team).run.journal) is not None
 
 
 def has_changed_files(team: RunContext, result: Result) -> bool:

@@ -25,7 +25,7 @@ class Orders(BaseModel):
     assignments: list[Order]
     answer: str | None = Field(
         None,
-        description="For reviewers: your final answer. If they accept, give it word for word.",
+        description="Only to ask reviewers early: your final answer, to repeat if they accept.",
     )
 
 

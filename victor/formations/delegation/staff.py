@@ -6,9 +6,10 @@ from typing import Any
 
 from victor.formations.base import is_function
 from victor.formations.delegation import briefs
-from victor.formations.delegation.files import conflicts_after, is_isolated, may_change_files
+from victor.formations.delegation.files import conflicts_after, may_change_files
 from victor.formations.delegation.forms import Batch, Delegation, Review
 from victor.formations.delegation.standing import Slot, Standing
+from victor.formations.judging import asking_why, is_isolated, unchanged
 from victor.members.member import Member
 from victor.runtime.assignment import Hint, Result, render
 from victor.runtime.assignment_context import AssignmentContext
@@ -72,23 +73,20 @@ class Staff:
     async def _slot(self, batch: Batch, delegation: Delegation, options: dict[str, Any]) -> Slot:
         if not delegation.starts:
             return Slot(delegation, None)
-        if delegation.member not in self.workers and (files := await self._files_for(batch)):
-            options["given"] = {"Changed files, whose diff read_diff gives": files} | options[
-                "given"
-            ]
+        team, member = self._team, self.members[delegation.member]
+        if member.id not in self.workers:
+            options["given"] = await self._files_for(batch) | options["given"]
         try:
-            result = await self._team.ask(
-                self.members[delegation.member], delegation.task, **options
-            )
+            result = await team.ask(member, delegation.task, **options)
         except MemberFailed as failure:
             if failure.cause != "model":
                 return Slot(delegation, failure)
             # No reassignment mends an outage. A signal also passes a function's `except`.
-            runtime_of(self._team).run.halt(stop := Stop("failed", str(failure)))
+            runtime_of(team).run.halt(stop := Stop("failed", str(failure)))
             raise stop from failure
-        if delegation.member in self.workers:
-            files = await changed_files(self._team, [result], alone=True) if self.diff_tools else ""
-            return Slot(delegation, result, files=files)
+        if member.id in self.workers:
+            files = await changed_files(team, [result], alone=True) if self.diff_tools else ""
+            return Slot(delegation, result, files=files, no_files=unchanged(team, [member]))
         return Slot(delegation, result, result.value, batch.answer)
 
     def _options(self, batch: Batch, delegation: Delegation) -> dict[str, Any]:
@@ -113,8 +111,9 @@ class Staff:
             briefing = briefs.worker(self.supervisor.id, task if is_told else "")
             return options | {"briefing": briefing, "given": briefs.for_task(delegation, standing)}
         given = briefs.for_review(task, id, batch, standing, knows=knows)
-        briefing = briefs.reviewer(self.supervisor.id)
+        briefing = briefs.reviewer(self.supervisor.id, is_alone=len(standing.reviewers) == 1)
         options["tools"] = [*self.tools, *self.diff_tools]
+        options["vetoes"] = [asking_why("feedback")]
         return options | {"briefing": briefing, "given": given, "output": Review}
 
     def _all_work(self) -> list[Result]:
@@ -123,17 +122,19 @@ class Staff:
         keys = [self.key, *(slot.outcome.key for slot in slots if slot.outcome)]
         return [Result("", None, key) for key in keys]
 
-    async def _files_for(self, review: Batch) -> str:
+    async def _files_for(self, review: Batch) -> dict[str, str]:
         """Recorded, since the supervisor's own files change from one review to the next."""
         team, step = self._team, f"files/{review.id}"
         if not self.diff_tools:
-            return ""
-        if (noted := runtime_of(team).noted(step)) is not None:
-            return str(noted)
-        # `changed_files` remembers its answer by the keys, so each review adds one of its own.
-        return team.note(
-            step, await changed_files(team, [*self._all_work(), Result("", None, step)])
-        )
+            return {}
+        if (files := runtime_of(team).noted(step)) is None:
+            # `changed_files` remembers its answer by the keys, so each review adds one of its own.
+            work = [*self._all_work(), Result("", None, step)]
+            files = team.note(step, await changed_files(team, work))
+        if files:
+            return {"Changed files, whose diff read_diff gives": files}
+        none = unchanged(team, [self.supervisor, *(self.members[id] for id in self.workers)])
+        return {"Changed files": none} if none else {}
 
     def _key_of(self, place: str) -> str:
         return f"{runtime_of(self._team).key}/{place}".lstrip("/")

@@ -32,6 +32,8 @@ class Slot:
     """The supervisor's, if the reviewer was given one."""
     files: str = ""
     """Those that the member changed."""
+    no_files: str = ""
+    """What is said in their place, of a member that could have changed some."""
     conflicts: Any = ()
     """Those that stood in the team's files when its batch ended."""
 

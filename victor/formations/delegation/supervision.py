@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
+from pydantic import BaseModel
+
 from victor.formations.delegation import briefs
 from victor.formations.delegation.admission import admit, delegations_of, no_failure
 from victor.formations.delegation.dispatch import Dispatcher
@@ -23,6 +25,7 @@ from victor.formations.delegation.plan import Plan
 from victor.formations.delegation.staff import Staff
 from victor.formations.delegation.standing import Slot
 from victor.journal.plain import as_text
+from victor.journal.records import MemberStarted
 from victor.journal.view import Usage
 from victor.runtime.assignment import Refusal, Result, TeamTool, render
 from victor.runtime.assignment_context import AssignmentContext
@@ -63,6 +66,7 @@ class Supervision:
                 team.task,
                 briefing=briefs.supervisor(team.reader, reviewers),
                 tools=[*tools, *staff.tools, *staff.diff_tools],
+                output=self._output(),
                 one_at_a_time=True,
                 hints=staff.hints(staff.supervisor.id, 0),
                 vetoes=[self._veto],
@@ -71,6 +75,17 @@ class Supervision:
         except (MemberFailed, Dismissed):
             await self._dispatcher.catch_up()
             raise
+
+    def _output(self) -> type[BaseModel] | None:
+        """The type that an enclosing team wants. Restated later, the answer would pass unreviewed.
+
+        A supervisor that began under format 1 goes on without it.
+        """
+        runtime = self._runtime
+        if not (runtime.output and self.standing.reviewers):
+            return None
+        is_new = runtime.run.journal.get(MemberStarted, self._staff.key) is None
+        return runtime.output if self._team.note("typed", is_new) else None
 
     async def _delegate(self, ctx: AssignmentContext, step: str, orders: Orders) -> str:
         staff, dispatcher = self._staff, self._dispatcher
@@ -185,7 +200,8 @@ class Supervision:
         standing = self.standing
         if all(standing.accepts(reviewer, answer) for reviewer in standing.reviewers):
             return []
-        return [*standing.open_reviews(), briefs.ANSWER_AGAIN]
+        is_idle = self._staff.workers and not (standing.work or standing.edits)
+        return [*standing.open_reviews(), briefs.NO_WORK if is_idle else briefs.ANSWER_AGAIN]
 
     @asynccontextmanager
     async def _floor(self, ctx: AssignmentContext, step: str) -> AsyncIterator[None]:
@@ -240,7 +256,9 @@ class Supervision:
         if supervisor.model is not None:
             room = min(supervisor.context_tokens or LONGEST, LONGEST)
             content = self._runtime.run.excerpts.cut(content, max(room // among, _SHORTEST_EXCERPT))
-        files = {"changed_files": slot.files.splitlines()} if slot.files else {}
+        files: dict[str, Any] = {"changed_files": slot.files.splitlines()}
+        if not slot.files:
+            files = files | {"note": slot.no_files} if slot.no_files else {}
         return (
             slot.outline()
             | files

@@ -40,7 +40,8 @@ class Board:
             return ""
         self._cursors[ctx.key] = delivery["position"]
         lines = [encode(pointer).decode() for pointer in delivery["pointers"]]
-        return "\n".join([_HEADING, *lines, f"[{delivery['left_out']} more left out]"])
+        rest = [f"[{delivery['left_out']} more left out]"] if delivery["left_out"] else []
+        return "\n".join([_HEADING, *lines, *rest])
 
     def _deliver(self, ctx: AssignmentContext, turn: int) -> Any:
         cursor, position = self._cursor(ctx, turn), len(self._changes)

@@ -15,8 +15,8 @@ members:
   - id: lead
     instructions: >-
       Split the question into parts that can be looked into separately, and delegate them all at
-      once. Have the claims that matter checked. Answer with a source for each claim, and say what
-      stays open.
+      once. When they are back, have the claims that matter checked. Answer with a source for each
+      claim, and say what stays open.
 
   - id: code
     # The lead chooses by these descriptions.
