@@ -63,7 +63,7 @@ class Folder:
         if layout.start:
             text += (
                 " The copy has the changes of the last turn, which the user has not applied yet."
-                " Resolve any conflict markers in them."
+                " They may hold conflict markers, for whoever edits those files to resolve."
             )
         if layout.out_of_reach:
             text += " Changes of the last turn that the user did not apply are missing here."
