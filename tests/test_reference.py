@@ -62,3 +62,10 @@ def test_every_public_name_is_in_the_reference():
 
 def test_every_argument_is_explained():
     assert {path: names for path in [*LISTED, *METHODS] if (names := unexplained(path))} == {}
+
+
+def test_no_inherited_method_is_dropped():
+    """mkdocstrings leaves one out in silence, unless its class has `inherited_members`."""
+    shown = re.findall(r"^::: (\S+)\n(?: +.*\n)* +inherited_members: true", REFERENCE, re.M)
+    places = [path.rpartition(".")[::2] for path in METHODS]
+    assert {owner for owner, name in places if name not in vars(LISTED[owner])} == {*shown}

@@ -36,7 +36,7 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
     Args:
         path: The file. It and its folder are made if need be.
         serde: The serializer, by default LangGraph's.
-        timeout: Seconds that a write waits for another process's write.
+        timeout: Seconds that a write waits for another process's write, by default 30.
 
     Raises:
         ConfigurationError: `path` is ":memory:". Use LangGraph's `InMemorySaver` for that.
