@@ -62,10 +62,14 @@ def note_entry(connection: Connection, thread: str, run: str) -> None:
 
 
 def _wake(connection: Connection, run: tuple[str, str]) -> None:
+    """A run that is driven or due already is left at once, or each answer would cost them all."""
+    query = f"SELECT 1 FROM victor_runs {_OF_RUN} AND ending = 'waiting' AND due IS NOT 0"
+    if not connection.execute(query, run).fetchone():
+        return
     query = f"SELECT request_id FROM victor_requests {_OF_RUN}"
     keys = [named(id) for (id,) in connection.execute(query, run)]
     is_answered = bool(rows.pick(connection, run[0], page_name("inbox", run[1]), keys))
-    query = f"UPDATE victor_runs SET due = 0 {_OF_RUN} AND ending = 'waiting' AND (nudged OR ?)"
+    query = f"UPDATE victor_runs SET due = 0 {_OF_RUN} AND (nudged OR ?)"
     connection.execute(query, (*run, is_answered))
 
 
