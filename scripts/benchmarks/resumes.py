@@ -14,6 +14,7 @@ from scripts.benchmarks.measuring import scratch_file, show
 from scripts.benchmarks.rivals import TASK, Counting, fetcher, open_saver, run
 from scripts.benchmarks.scaling import Direct
 from victor import Limits, Member, UnifiedTeamCoordinator
+from victor.journal import contents
 
 EARLY, TARGET = 20, 2
 _AROUND = 4
@@ -40,9 +41,11 @@ def graph(approvals: int) -> list[Member]:
     return [Member("m", agent=agent, **_GATED)]
 
 
+ELSEWHERE = "With nothing kept, as in another process"
 CHAT = {"messages": [HumanMessage("Work.")]}
 CASES: dict[str, tuple[Callable[[int], list[Member]], str, Any]] = {
     "A model member": (lambda approvals: models(1, approvals), "own", TASK),
+    ELSEWHERE: (lambda approvals: models(1, approvals), "own", TASK),
     "On the stock saver": (lambda approvals: models(1, approvals), "stock", TASK),
     "In a conversation": (lambda approvals: models(1, approvals), "own", CHAT),
     "Four model members": (lambda approvals: models(4, approvals), "own", TASK),
@@ -51,7 +54,9 @@ CASES: dict[str, tuple[Callable[[int], list[Member]], str, Any]] = {
 }
 
 
-async def resumes(members: list[Member], store: str, input: Any) -> list[float]:
+async def resumes(
+    members: list[Member], store: str, input: Any, *, keeps: bool = True
+) -> list[float]:
     """The CPU of each resume, which approves one request."""
     costs = []
     team = UnifiedTeamCoordinator("parallel", members, limits=Limits(max_model_calls=None))
@@ -61,6 +66,8 @@ async def resumes(members: list[Member], store: str, input: Any) -> list[float]:
             output = await run(app, input)
             while waiting := output.get("__interrupt__"):
                 decision = {"id": waiting[0].value["action_requests"][0]["id"], "type": "approve"}
+                if not keeps:
+                    contents._kept.clear()
                 start = time.process_time()
                 output = await run(app, Command(resume={"decisions": [decision]}))
                 costs.append(time.process_time() - start)
@@ -70,7 +77,7 @@ async def resumes(members: list[Member], store: str, input: Any) -> list[float]:
 async def report(late: int) -> None:
     rows = []
     for name, (members, store, input) in CASES.items():
-        costs = await resumes(members(late + 2 * _AROUND), store, input)
+        costs = await resumes(members(late + 2 * _AROUND), store, input, keeps=name != ELSEWHERE)
         first, last = (1000 * median(costs[n - _AROUND : n + _AROUND]) for n in (EARLY, late))
         each = 1000 * (last - first) / (late - EARLY)
         rows.append([name, first, last, last / first, TARGET, each])

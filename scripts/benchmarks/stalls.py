@@ -71,6 +71,10 @@ async def stalls(formation: str, items: int, *, streamed: bool) -> list[Stall]:
 
 async def report(items: int) -> None:
     await stalls("parallel", 30, streamed=True)
+    gc.collect()
+    began = time.thread_time()
+    gc.collect()
+    print(f"Before any run, a full collection takes {1000 * (time.thread_time() - began):.0f} ms.")
     rows = []
     for formation, streamed in (("parallel", False), ("pipeline", True)):
         found = await stalls(formation, items, streamed=streamed)
