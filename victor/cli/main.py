@@ -8,7 +8,7 @@ import click
 
 from victor.cli.options import db_option, json_option
 from victor.cli.output import Exit, Output
-from victor.cli.process import abandon_threads, claim_streams
+from victor.cli.process import abandon_threads, claim_streams, collect_garbage_less_often
 from victor.runs.project import project_of
 from victor.text import nearest
 
@@ -132,6 +132,7 @@ def _read_env(file: Path) -> None:
 
 
 def main() -> None:
+    collect_garbage_less_often()
     claim_streams()
     try:
         victor(prog_name="victor")

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import gc
 import os
 import signal
 import sys
@@ -12,6 +13,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from victor.cli.output import Exit
 
 _THREADS_PATIENCE = 1.0
+
+
+def collect_garbage_less_often() -> None:
+    """Imports and a long journal make many objects and free none, so collections find nothing."""
+    gc.set_threshold(100_000)
 
 
 def claim_streams() -> None:
