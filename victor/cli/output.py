@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from itertools import groupby
 from pathlib import Path
 from typing import TextIO
 
@@ -61,6 +62,9 @@ class _Stream(Console):
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), self.file.fileno())
 
+    def plain(self, text: str) -> None:
+        self.exactly(f"{text}\n".encode(self.encoding, "backslashreplace"))
+
     def exactly(self, data: bytes) -> None:
         try:
             self._bytes.write(data)
@@ -86,8 +90,13 @@ class Output:
         """A command's result: `data` under `--json`, and otherwise `text`."""
         if self.json:
             self.data(data)
-        elif text := list(text):
-            self.stdout.print(Text("\n").join(text))
+            return
+        for is_styled, parts in groupby(text, lambda part: bool(part.spans or part.style)):
+            if is_styled:
+                self.stdout.print(Text("\n").join(parts))
+            else:
+                # Rich takes seconds over the many lines of a batch's answer.
+                self.stdout.plain("\n".join(part.plain for part in parts))
 
     def data(self, value: object) -> None:
         """One line of JSON. It is ASCII, so it is safe in a terminal too."""
@@ -96,8 +105,7 @@ class Output:
 
     def answer(self, text: str) -> None:
         """Exactly `text` for a program, and with visible escapes for a terminal."""
-        text = visible(text) if self.stdout.file.isatty() else text
-        self.stdout.exactly(f"{text}\n".encode(self.stdout.encoding, "backslashreplace"))
+        self.stdout.plain(visible(text) if self.stdout.file.isatty() else text)
 
     def say(self, *text: Text | str) -> None:
         """Lines for the person. A `str` is taken as untrusted."""

@@ -12,13 +12,14 @@ from rich.text import Text
 
 from victor.cli import formatting
 from victor.cli.options import after_option, command, label_filter, label_flags, run_argument
-from victor.cli.output import Output, line, lines
+from victor.cli.output import Output, line
 from victor.runs import Message, Runs, RunSummary, Step, Wait
 from victor.runs.changes import unapplied
 from victor.storage.runs import RunStatus
 from victor.streaming import wording
 from victor.streaming.actions import RenderAction
 from victor.streaming.lanes import RunState
+from victor.streaming.visible import visible
 
 if TYPE_CHECKING:
     from victor.portfolio.tables import Table
@@ -130,8 +131,9 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
     if found.state == "crashed":
         state.stop("crashed")
     job = await runs.stored_job(found)
-    requests = [waiting.request for waiting in await runs.requests(found)]
-    waits = await runs.waits(found)
+    # Each of these reads the journal again.
+    requests = [each.request for each in await runs.requests(found)] if state.requests else []
+    waits = await runs.waits(found) if state.is_waiting else []
     tables = _portfolio(history)
     grants = sorted(await runs.grants(found))
 
@@ -168,7 +170,7 @@ async def _describe(runs: Runs, out: Output, found: RunSummary) -> None:
             yield from (Text(), *formatting.wait_lines(out, found, waits))
         if state.result:
             title = "Answer" if found.ending == "completed" else f"Ended as {found.ending}"
-            yield from (Text(), Text(title, "bold"), *lines(wording.answer(state.result)))
+            yield from (Text(), Text(title, "bold"), Text(visible(wording.answer(state.result))))
         if job and not (found.final or requests or found.is_live):
             yield from (Text(), out.offer("Go on", "resume", found.id))
 

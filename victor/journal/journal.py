@@ -78,7 +78,7 @@ class Journal:
         fresh = await self._read(after=self.commits)
         if fresh and (fresh[0].parent, fresh[0].seq - 1) != self._head:
             if not self.commits:
-                raise StoreError(f"Run {self.run} is damaged: it lacks commit {fresh[0].seq - 1}.")
+                raise self._lacks(fresh[0].seq - 1)
             # What was read before ended in a late write of an entrant that had been replaced.
             self._contents = Contents()
             return await self.refresh()
@@ -92,6 +92,13 @@ class Journal:
                 contents.add(commit)
             self._contents = contents
         return fresh
+
+    async def stored_commits(self) -> list[Commit]:
+        """All of them, for a reader that needs no index and no view."""
+        commits = await self._read(after=())
+        if commits and commits[0].seq != 1:
+            raise self._lacks(commits[0].seq - 1)
+        return commits
 
     async def load(self) -> None:
         """The first read of a caller that may go on to enter the run.
@@ -172,6 +179,9 @@ class Journal:
     @property
     def _head(self) -> tuple[int, int]:
         return (self.commits[-1].epoch, self.commits[-1].seq) if self.commits else (0, 0)
+
+    def _lacks(self, seq: int) -> StoreError:
+        return StoreError(f"Run {self.run} is damaged: it lacks commit {seq}.")
 
     async def _read(self, after: Sequence[Commit]) -> list[Commit]:
         """The stored commits that follow these."""

@@ -19,7 +19,9 @@ StintEnding: TypeAlias = Literal["ended", "failed", "stopped"]
 
 
 class Value(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
+    )
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -106,8 +106,9 @@ class RunReader:
 
     async def history(self, run: RunRef) -> builtins.list[RenderAction]:
         """Return every recorded event of `run`. Tokens are not recorded, but whole replies are."""
-        projector, journal = EventProjector(run.id), await self.journal(run)
-        return [action for commit in journal.commits for action in projector.project(commit)]
+        commits = await Journal(self.pages(run.thread), run.id).stored_commits()
+        projector = EventProjector(run.id)
+        return [action for commit in commits for action in projector.project(commit)]
 
     async def pending(self, run: RunRef) -> builtins.list[RenderAction]:
         """The events of the messages that no driver has taken in, and so are not in `history`."""
@@ -120,7 +121,9 @@ class RunReader:
 
     async def messages(self, run: RunRef) -> builtins.list[Message]:
         """All that was sent to `run`, oldest first, and what became of each."""
-        posted, view = await self._inbox(run).posted(), (await self.journal(run)).view
+        if not (posted := await self._inbox(run).posted()):
+            return []
+        view = (await self.journal(run)).view
         return view.steering.messages(posted, is_over=view.is_over)
 
     async def follow(

@@ -36,7 +36,14 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Spec(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class _Options(Spec):
+    # These have no source, for which Pydantic would search at length in each `victor run`.
+    model_config = ConfigDict(use_attribute_docstrings=False)
 
 
 def part(*shapes: Any) -> PlainValidator:
@@ -61,7 +68,7 @@ def options_of(cls: type) -> type[Spec]:
         if entry := ENTRIES.get(field.name):
             written = list[Annotated[Any, part(entry)]]
         fields[field.name] = (written, ... if required else default)
-    return create_model(cls.__name__, __base__=Spec, **fields)
+    return create_model(cls.__name__, __base__=_Options, **fields)
 
 
 def _written(hint: Any) -> Any:
