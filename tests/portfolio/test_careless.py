@@ -106,7 +106,15 @@ async def test_with_nobody_to_ask_a_proposal_is_refused_and_the_run_goes_on():
     assert decisions(output) == [("split a into x, y", "denied", "nobody")]
 
 
-async def test_a_verifier_that_accepts_both_sides_completes_nothing():
+@pytest.mark.parametrize(
+    "denial",
+    [
+        share("It is the database", contradicts="f1"),
+        share("It is not the cache", answers=True),
+        share("It isn't the cache.", answers=True),
+    ],
+)
+async def test_a_verifier_that_accepts_both_sides_completes_nothing(denial):
     judging, disputed = asyncio.Event(), asyncio.Event()
 
     async def judge(messages):
@@ -116,7 +124,7 @@ async def test_a_verifier_that_accepts_both_sides_completes_nothing():
 
     async def dispute(seen):
         await judging.wait()
-        return share("It is not the cache", contradicts="f1")(seen)
+        return denial(seen)
 
     b = [dispute, lambda _: disputed.set() or "Done."]
     member = worker(a=once([share("It is the cache", answers=True)]), b=once(b))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from victor.portfolio.likeness import denies
 from victor.portfolio.records import Conflict, Finding, Intent, Outcome, assignment_of
 from victor.portfolio.requests import JudgeFinding, ShareFinding
 from victor.portfolio.state import State
@@ -175,8 +176,10 @@ def _is_upheld(state: State, id: str) -> bool:
 def _report_clashes(tx: Transaction, finding: Finding, noticed: str) -> None:
     """Where both sides are verified, their teams get each other's and are asked to settle it."""
     state = tx.state
-    if _may_hold(state, noticed) and noticed not in (finding.id, *state.opponents[finding.id]):
-        _dispute(tx, finding, state.findings[noticed])
+    rivals = dict.fromkeys([*state.verified, *state.under_review])
+    for id in [noticed, *(id for id in rivals if denies(finding.claim, state.findings[id].claim))]:
+        if _may_hold(state, id) and id not in (finding.id, *state.opponents[finding.id]):
+            _dispute(tx, finding, state.findings[id])
     for other in [
         state.findings[id] for id in state.opponents[finding.id] if _is_upheld(state, id)
     ]:

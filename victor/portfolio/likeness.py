@@ -11,6 +11,7 @@ _ALIKE = 0.6
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_CONTRACTED = re.compile("n['\u2019]t\\b")
 
 
 def fingerprint(work: DeclareWork) -> str:
@@ -50,6 +51,13 @@ def methods_differ(one: DeclareWork, other: DeclareWork) -> bool:
     reworded = words(one.question) ^ words(other.question)
     mine, theirs = words(one.method) - reworded, words(other.method) - reworded
     return bool(mine - theirs and theirs - mine)
+
+
+def denies(one: str, other: str) -> bool:
+    """Whether two English claims are the same words, but for a "not" in one of them."""
+    mine, theirs = (_WORD.findall(_CONTRACTED.sub(" not", c.casefold())) for c in (one, other))
+    short, long = sorted((mine, theirs), key=len)
+    return "not" in long and long[: long.index("not")] + long[long.index("not") + 1 :] == short
 
 
 def contested(wanted: Iterable[str], held: Iterable[str]) -> list[str]:

@@ -6,8 +6,6 @@ import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.runnables.config import merge_configs
-
 from victor.errors import ConfigurationError, TeamError
 from victor.runs import Runs
 from victor.streaming.actions import RenderAction
@@ -69,7 +67,8 @@ class GraphApp(VictorApp):
         self.output: Any = None
         self.error: Exception | None = None
         self._graph, self._input = graph, input
-        self._config = merge_configs(config, {"configurable": {"victor_attended": True}})
+        configurable = {**config.get("configurable", {}), "victor_attended": True}
+        self._config: RunnableConfig = {**config, "configurable": configurable}
         self._is_streaming = False
         self._unseen: dict[str, Session] = {}
 
