@@ -13,6 +13,7 @@ from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
 from victor.runtime.limits import require_number
 from victor.runtime.signals import MemberFailed
+from victor.yielding import paced
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class Parallel(Formation):
     async def run(self, team: RunContext) -> Result | str:
         outcomes = await self._fan_out(team)
         team.tolerate(outcomes.values(), need=self.min_successes or len(outcomes))
-        texts = {label: _text(outcome) for label, outcome in outcomes.items()}
+        texts = {label: _text(outcome) async for label, outcome in paced(outcomes.items())}
         if self.aggregator is None:
             return labelled(texts)
         team.report("aggregate", f"{self.aggregator} combines {len(texts)} outputs")

@@ -8,6 +8,7 @@ from victor.formations.items import each_item
 from victor.runtime.assignment import Result, labelled, render
 from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext, runtime_of
+from victor.yielding import paced
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class Pipeline(Formation):
         if team.items is None:
             return await _flow(team, briefings, 0, team.task)
         results = await each_item(team, lambda number, item: _flow(team, briefings, number, item))
-        return labelled({f"item {n}": result.text for n, result in enumerate(results, 1)})
+        return labelled({f"item {n}": each.text async for n, each in paced(enumerate(results, 1))})
 
     def _briefings(self, team: RunContext) -> list[Briefing | None]:
         stages = team.members
