@@ -120,6 +120,11 @@ def is_distinctive(secret: str) -> bool:
     return len(secret) >= _SHORTEST_SECRET and not is_ordinary
 
 
+def api_keys() -> list[str]:
+    """The environment's API keys, which never reach the store."""
+    return [os.environ[name] for name in os.environ if name.upper().endswith("API_KEY")]
+
+
 def environment_secrets() -> Iterator[str]:
     """The texts by which the environment's secrets can be recognised in other text."""
     for name, raw in os.environ.items():

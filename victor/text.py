@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 
-from victor.environment import environment_secrets, is_distinctive
+from victor.environment import api_keys, environment_secrets, is_distinctive
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -44,6 +44,11 @@ def shorten(text: str, limit: int) -> str:
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Remove the given secrets, and those in the environment, from `text`."""
     return without(text, [*secrets, *environment_secrets()])
+
+
+def without_api_keys(text: str) -> str:
+    """What a person wrote, fit to store. Other secrets stay, since a member may need them."""
+    return without(text, api_keys())
 
 
 def without(text: str, secrets: Iterable[str]) -> str:

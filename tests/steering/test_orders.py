@@ -1,7 +1,8 @@
 import pytest
 
 from tests.steering.rig import TASK, Hold, results, team_of, worker
-from victor import ConfigurationError, Member, Parallel, TeamError, requests
+from victor import ConfigurationError, Limits, Member, Parallel, TeamError, requests
+from victor.runs import steering
 from victor.testing import ScriptedModel, call
 
 
@@ -72,7 +73,7 @@ async def test_a_supervisor_is_told_of_a_stop_and_a_retry_then_comes_too_late(ri
         await rig.stop("a")
         await thinking.reached.wait()
         assert "a person stopped it" in lead.model.calls[-1].messages[-1].text
-        with pytest.raises(ConfigurationError, match="nothing to retry"):
+        with pytest.raises(ConfigurationError, match="gone on without 'a'"):
             await rig.retry("a")
 
 
@@ -141,3 +142,61 @@ async def test_a_member_that_waits_on_its_second_try_can_be_stopped_again(rig):
         await rig.stop("a")
         with pytest.raises(TeamError, match="a person stopped it"):
             await rig.invoke(team, None)
+
+
+def publisher(hold, published):
+    async def publish(item):
+        published.append(item)
+        return await hold.work()
+
+    return publish
+
+
+@pytest.mark.parametrize("formation", ["parallel", "pipeline"])
+async def test_a_stopped_member_begins_no_further_item_until_the_run_is_resumed(rig, formation):
+    hold, published = Hold(), []
+    team = team_of(publisher(hold, published), formation=formation, limits=Limits(max_parallel=1))
+    async with rig.running(team, {"items": [*"xyz"]}) as run:
+        await hold.reached.wait()
+        await rig.stop("publish")
+        await rig.until("member_stop")
+        hold.released.set()
+        with pytest.raises(TeamError, match="a person stopped it"):
+            await run
+
+    assert published == ["x"]
+    assert (await rig.invoke(team, None))["team_output"]["items"] == ["worked"] * 3
+    assert published == [*"xyz"]
+
+
+async def test_a_retry_takes_up_all_the_items_of_a_stopped_member(rig):
+    hold, other, published = Hold(), Hold(), []
+    team = team_of(publisher(hold, published), worker("b", other), limits=Limits(max_parallel=2))
+    async with rig.running(team, {"items": [*"xyz"]}) as run:
+        await hold.reached.wait()
+        await rig.stop("publish")
+        await rig.until("member_stop")
+        hold.released.set()
+        await rig.until("member_error", 2)
+        await rig.retry("publish")
+        await rig.until("member_completed", 2)
+        other.released.set()
+        await run
+
+    assert published == [*"xz"]
+
+
+async def test_a_stop_holds_although_the_item_that_its_sender_saw_has_ended(rig):
+    first, second = Hold(), Hold()
+    model = ScriptedModel(first.before("x"), second.before("y"), "z")
+    team = team_of(Member("a", model=model), limits=Limits(max_parallel=1))
+    async with rig.running(team, {"items": [*"xyz"]}) as run:
+        await first.reached.wait()
+        earlier = await rig.runs.journal(await rig.runs.find())
+        first.released.set()
+        await second.reached.wait()
+        await steering.order(earlier, "stop", "a")
+        with pytest.raises(TeamError, match="a person stopped it"):
+            await run
+
+    assert (len(model.calls), second.ends) == (2, 0)

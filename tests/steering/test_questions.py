@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 from langchain.agents import create_agent
 
 from tests.steering.rig import team_of
 from victor import AnswerError, Member, answer, approve, reject, requests, respond
+from victor.runs import Job
 from victor.testing import ScriptedModel, call
 from victor.tools import ask_person
 
@@ -33,3 +36,23 @@ async def test_a_question_cannot_be_approved_and_a_member_goes_on_without_an_ans
 
     output = await rig.invoke(team, answer(paused, reject(question, "You choose.")))
     assert output["result"].endswith("You choose.")
+
+
+async def test_no_api_key_that_a_person_types_reaches_the_store(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", key := "sk-typed-0123456789")
+    [question] = requests(await rig.invoke(team := asker("model")))
+    await rig.runs.answer(await rig.runs.find(), question["id"], respond(question, f"Try {key}"))
+    await rig.send(f"Or {key}")
+    assert (await rig.invoke(team, None))["result"].endswith("Or [redacted]")
+    await rig.runs.save(Job.new("team.yaml", f"Why is {key} refused?"))
+
+    stored = b"".join(map(Path.read_bytes, filter(Path.is_file, tmp_path.iterdir())))
+    assert b"Why is [redacted] refused?" in stored
+    assert key.encode() not in stored
+
+
+async def test_a_message_that_new_input_leaves_unread_is_reported(rig, caplog):
+    await rig.invoke(team := asker("model"))
+    await rig.send("Use metres.")
+    await rig.invoke(team, {"task": "Something else."})
+    assert "superseded before it read 1 message" in caplog.text

@@ -20,7 +20,7 @@ from victor.journal.records import (
 )
 from victor.journal.rules import is_name
 from victor.journal.waits import Wait
-from victor.text import nearest, shorten
+from victor.text import nearest, shorten, without_api_keys
 
 ANSWER_FORM = '{"decisions": [{"id": "<request id>", "type": "approve"}]}'
 
@@ -154,7 +154,8 @@ def check_decision(request: Requested, decision: object, via: str = "api") -> De
         if kind != "edit" and decision.keys() & {"edited_action", "args"}:
             raise ValueError('only an "edit" can change the arguments.')
         args = _edited(question, decision.get("edited_action")) if kind == "edit" else None
-        message = plain(decision.get("message"))
+        if isinstance(message := plain(decision.get("message")), str):
+            message = without_api_keys(message)
     except ValueError as error:
         raise AnswerError(f"Request {request.id} ({question.name}) still waits: {error}") from None
     return Decided(step=request.id, type=kind, args=args, message=message, signatures=(signature,))

@@ -1,5 +1,6 @@
 """What people have told a run, and whom it concerns, as a fold over the run's records."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -21,6 +22,8 @@ from victor.journal.records import (
 
 ACCEPTED = "failure accepted"
 """The step of the note that says that a team has gone on without a failed assignment."""
+
+_ITEM = re.compile(r"(?<![^/])item/\d+/")
 
 
 class Message(Struct, frozen=True):
@@ -52,6 +55,8 @@ class SteeringView:
         """The member of each assignment that has begun and not ended."""
         self.stopped: set[str] = set()
         """The assignments at work that a person has stopped."""
+        self.stopped_items: set[str] = set()
+        """Each `for_any_item` key that a person has stopped, until a retry or the run's failure."""
         self.retries: Counter[str] = Counter()
         """How often a person has had each assignment tried again."""
         self._shape = Shape("", "")
@@ -111,10 +116,12 @@ class SteeringView:
         """The assignments that `member` is at work on. A nested team's stands for those in it."""
         return outermost(key for key, path in self.at_work.items() if self._names(member, path))
 
+    def failures(self, member: str) -> list[str]:
+        return [key for key, path in self._failed.items() if self._names(member, path)]
+
     def retriable(self, member: str) -> list[str]:
         """The failures of `member` that nothing is built on, and those of the teams around them."""
-        own = (key for key, path in self._failed.items() if self._names(member, path))
-        open_ = (key for key in own if self._accepted.isdisjoint(lineage(key)))
+        open_ = (key for key in self.failures(member) if self._accepted.isdisjoint(lineage(key)))
         return [*{outer: None for key in open_ for outer in lineage(key) if outer in self._failed}]
 
     def _deliver(self, record: Delivered) -> None:
@@ -127,9 +134,12 @@ class SteeringView:
 
     def _obey(self, order: Ordered) -> None:
         self.taken[order.id] = len(self.taken)
+        items = {for_any_item(key) for key in order.keys if is_item(key)}
         if order.action == "stop":
-            self.stopped.update(order.keys)
+            self.stopped.update(key for key in order.keys if key in self.at_work)
+            self.stopped_items |= items
         else:
+            self.stopped_items -= items
             self.retries.update(order.keys)
             for key in order.keys:
                 self._failed.pop(key, None)
@@ -164,6 +174,16 @@ def lineage(path: str) -> Iterator[str]:
         yield path
         path = path.rpartition("/")[0]
     yield ""
+
+
+def is_item(key: str) -> bool:
+    """Whether this assignment is for one of a team's items."""
+    return bool(_ITEM.search(key))
+
+
+def for_any_item(key: str) -> str:
+    """The key without its item's number, which so names the same member's work on every item."""
+    return _ITEM.sub("item/*/", key)
 
 
 def outermost(keys: Iterable[str]) -> list[str]:

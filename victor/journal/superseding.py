@@ -1,7 +1,9 @@
 """Ends an unfinished run for good, since its input is no longer the thread's."""
 
+import logging
 from collections.abc import Collection
 
+from victor.journal.inbox import Inbox
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
 from victor.journal.records import Noted, RunEnded, Withdrawn
@@ -12,6 +14,7 @@ UNDELIVERED = "undelivered"
 """The step of the note that says that a run's answer may never have reached the graph's state."""
 
 _WITHDRAWN = page_name("withdrawn", "requests")
+_log = logging.getLogger("victor")
 
 
 async def supersede(journal: Journal, *, abandoned: bool = False) -> None:
@@ -33,6 +36,13 @@ async def supersede(journal: Journal, *, abandoned: bool = False) -> None:
             journal.append(Withdrawn(key=request.key, step=request.id))
         journal.append(RunEnded(status="superseded", text=reason, final=True, abandoned=abandoned))
         await journal.flush()
+
+
+async def report_unread(journal: Journal) -> None:
+    """Warn of the messages that a superseded run never read, since it has no output for them."""
+    posted = await Inbox(journal.pages, journal.run).posted()
+    if unread := sum(not m.readers for m in journal.view.steering.messages(posted, is_over=True)):
+        _log.warning("Run %s was superseded before it read %d message(s).", journal.run, unread)
 
 
 async def mark_undelivered(journal: Journal) -> None:

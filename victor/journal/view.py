@@ -183,7 +183,9 @@ class RunView:
         if record.status == "limit_reached":
             self.uncounted.clear()
         self.ended, self.due = record, record.due
-        self.generation += record.status in _RETRIED and not record.final
+        if record.status in _RETRIED and not record.final:
+            self.generation += 1
+            self.steering.stopped_items.clear()
         self.has_waited |= record.status == "waiting"
         if record.final or record.status == "waiting":
             self.requests = {id: self.requests[id] for id in record.waiting}

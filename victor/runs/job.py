@@ -13,6 +13,7 @@ from victor.journal.labels import checked_labels
 from victor.journal.pages import Pages, numbered, page_name
 from victor.journal.plain import encode
 from victor.journal.records import Data
+from victor.text import without_api_keys
 
 DEMO = "demo"
 
@@ -80,7 +81,7 @@ class Job(Data, frozen=True, kw_only=True):
 
         Args:
             team: A team file or `file.py:object`, relative to `folder`.
-            task: What the team is to do.
+            task: What the team is to do. The environment's API keys are taken out of it.
             folder: Where its tools work, by default the current folder.
             items: The list that a parallel or pipeline team works through.
             model: A `"provider:model"` in place of every member's.
@@ -96,7 +97,7 @@ class Job(Data, frozen=True, kw_only=True):
             thread=id,
             id=id,
             team=team,
-            task=task,
+            task=without_api_keys(task),
             folder=place,
             items=tuple(items),
             model=model,

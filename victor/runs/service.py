@@ -145,7 +145,7 @@ class Runs(RunReader):
         A run that is not live keeps it until it is resumed or followed up.
 
         Args:
-            text: The message.
+            text: The message. The environment's API keys are taken out of it.
             to: The path of a member or of a nested team. By default the message is for the
                 supervisor, or else for those at work.
             interrupt: Cut short a model call that is under way. A tool always runs to its end.
@@ -182,7 +182,8 @@ class Runs(RunReader):
     async def stop_member(self, run: RunRef, member: str) -> None:
         """Have what one member is at work on fail, while the others go on.
 
-        Its model call is cut short and its requests are withdrawn. A tool runs to its end.
+        Its model call is cut short and its requests are withdrawn. A tool runs to its end. If it
+        works through items, those that it has yet to begin fail too.
 
         Args:
             member: The member's path.
@@ -300,9 +301,9 @@ class Runs(RunReader):
         if not (view.started and view.ended) or view.ended.status in ("waiting", "paused"):
             raise ConfigurationError(f"Run {run.id} has no answer to follow up. Resume it first.")
         task = steering.with_unread(task, await self.messages(run))
-        id = Job.new(job.team, task).id
+        new = Job.new(job.team, task)
         return replace(
-            job, id=id, task=task, items=(), follows=run.id, history=(), forked_from=None
+            job, id=new.id, task=new.task, items=(), follows=run.id, history=(), forked_from=None
         )
 
     async def fork(

@@ -11,9 +11,9 @@ from victor.journal.inbox import Inbox
 from victor.journal.journal import Journal
 from victor.journal.plain import as_data, as_text
 from victor.journal.records import Noted, Ordered, Sent, Signalled
-from victor.journal.steering import Message, paths_in
+from victor.journal.steering import Message, SteeringView, paths_in
 from victor.journal.waits import event_name
-from victor.text import digest, nearest
+from victor.text import digest, nearest, without_api_keys
 
 LONGEST_MESSAGE = 100_000
 
@@ -28,7 +28,7 @@ async def send(journal: Journal, text: str, to: str, interrupt: bool) -> Message
         )
     if to:
         _require_member(journal, to)
-    sent = Sent(step=secrets.token_hex(6), text=text, to=to, interrupt=interrupt)
+    sent = Sent(step=secrets.token_hex(6), text=without_api_keys(text), to=to, interrupt=interrupt)
     if not journal.view.is_over:
         await Inbox(journal.pages, journal.run).send(sent)
         # A run reads its inbox after storing its end, so one of the two sees the other's write.
@@ -45,14 +45,8 @@ async def order(journal: Journal, action: Literal["stop", "retry"], member: str)
     view = journal.view.steering
     if journal.view.is_over:
         raise ConfigurationError(f"Run {journal.run} is over, so there is nothing to {action}.")
-    if action == "stop":
-        keys, problem = view.stoppable(member), "is not at work"
-    elif view.stoppable(member):
-        keys, problem = view.retriable(member), "is still at work"
-    else:
-        keys, problem = view.retriable(member), "has no failure that the team has not gone past"
-    if not keys:
-        raise ConfigurationError(f"{member!r} {problem}, so there is nothing to {action}.")
+    if not (keys := view.stoppable(member) if action == "stop" else view.retriable(member)):
+        raise ConfigurationError(_why_not(view, action, member))
     record = Ordered(step=secrets.token_hex(6), action=action, member=member, keys=tuple(keys))
     await Inbox(journal.pages, journal.run).send(record)
 
@@ -89,9 +83,22 @@ async def has_news(journal: Journal) -> bool:
 
 def with_unread(task: str, messages: Iterable[Message]) -> str:
     """The task of a follow-up. Whoever was told that a message came too late may repeat it."""
-    unread = [m for m in messages if not m.readers and m.text != task]
+    unread = [m for m in messages if not m.readers and m.text != without_api_keys(task)]
     texts = [f"For {m.to}: {m.text}" if m.to else m.text for m in unread]
     return "\n\n".join(filter(None, [*texts, task]))
+
+
+def _why_not(view: SteeringView, action: str, member: str) -> str:
+    if action == "stop":
+        return f"{member!r} is not at work, so there is nothing to stop."
+    if view.stoppable(member):
+        return f"{member!r} is still at work, so there is nothing to retry."
+    if view.failures(member):
+        return (
+            f"The team has gone on without {member!r}, so there is nothing to retry. "
+            "Ask for the work again in a message to the team, or in a follow-up."
+        )
+    return f"{member!r} has not failed, so there is nothing to retry."
 
 
 def _require_member(journal: Journal, path: str) -> None:

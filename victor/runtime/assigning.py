@@ -5,7 +5,7 @@ from functools import partial
 
 from victor.errors import StoreError, TeamChangedError
 from victor.journal.records import MemberEnded, MemberStarted, Noted
-from victor.journal.steering import ACCEPTED
+from victor.journal.steering import ACCEPTED, for_any_item
 from victor.runtime.assignment import Assignment, Participant, Result, fingerprint_of, render
 from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.signals import (
@@ -37,6 +37,8 @@ async def carry_out(ctx: AssignmentContext, member: Participant, assignment: Ass
         is_open = ctx.key in ctx.journal.view.steering.at_work
         if not is_open and (ended is None or ended.status == "failed"):
             await _start(ctx, assignment)
+            if for_any_item(ctx.key) in ctx.journal.view.steering.stopped_items:
+                raise _failed(ctx, _STOPPED, "stopped")
         return await _work(ctx, member, assignment)
     finally:
         scopes.pop(ctx.key, None)

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from victor.journal.inbox import Inbox
 from victor.journal.journal import Journal
 from victor.journal.records import Delivered, Ordered, Record, Sent, Step
-from victor.journal.steering import lineage, outermost
+from victor.journal.steering import for_any_item, is_item, lineage, outermost
 from victor.runtime.broker import RequestBroker
 from victor.runtime.signals import Dismissed, Interrupted, Parked, Scope, Stopped
 from victor.runtime.slots import Activity
+from victor.text import without_api_keys
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -74,14 +75,16 @@ class Steering:
         self.retried: set[str] = set()
         """The keys of the failures that the formation may hold, and a person has had retried."""
         self._broker = broker
-        self._screen = screen
+        # The sender has taken out its own keys, but may not have had this process's.
+        self._screen: Callable[[str], str] = lambda text: screen(without_api_keys(text))
         self._durable = durable
         self._inbox = Inbox(journal.pages, journal.run)
         self._count = 0
         self._reading = asyncio.Lock()
         self._next_read: asyncio.Task[None] | None = None
         self._reads: set[asyncio.Task[None]] = set()
-        self._retries: dict[asyncio.Task[object], str] = {}
+        self._retries: dict[str, set[asyncio.Future[object]]] = {}
+        """By each key that has had a retry inside it, those that it has yet to wait for."""
 
     async def watch(self) -> None:
         while True:
@@ -109,6 +112,7 @@ class Steering:
     def playing(self) -> Iterator[None]:
         """Around one play of the formation. No read that it began may add a record later."""
         self.retried.clear()
+        self._retries.clear()
         try:
             yield
         finally:
@@ -128,7 +132,7 @@ class Steering:
             self._give_way(key)
             raise
         except asyncio.CancelledError:
-            for task in self._retries_in(key):
+            for task in self._retries.get(key, ()):
                 task.cancel()
             raise
         finally:
@@ -137,18 +141,14 @@ class Steering:
         return result
 
     def _give_way(self, key: str) -> None:
-        if any(key != inner and key in lineage(inner) for inner in self.retried):
+        if key in self._retries:
             raise Parked
 
     async def _join(self, key: str) -> None:
         """A retry's outcome is on record or will recur, so the replay deals with it."""
-        while tasks := self._retries_in(key):
+        while tasks := {*self._retries.get(key, ())}:
             await asyncio.gather(*tasks, return_exceptions=True)
-            for task in tasks:
-                self._retries.pop(task, None)
-
-    def _retries_in(self, key: str) -> list[asyncio.Task[object]]:
-        return [t for t, inner in self._retries.items() if key != inner and key in lineage(inner)]
+            self._retries[key] -= tasks
 
     async def _read(self) -> None:
         async with self._reading:
@@ -174,10 +174,16 @@ class Steering:
             read.exception()
 
     def _obey(self, order: Ordered) -> None:
-        """It holds for those of its assignments that still stand as its sender saw them."""
+        """It holds for those of its assignments that still stand as its sender saw them.
+
+        Items come and go faster than an order travels, so there it holds for all of the member's.
+        """
         view, is_stop = self.journal.view.steering, order.action == "stop"
         fitting = view.stoppable(order.member) if is_stop else view.retriable(order.member)
-        keys = tuple(key for key in fitting if key in order.keys)
+        meant = {*map(for_any_item, order.keys)}
+        keys = tuple(key for key in fitting if for_any_item(key) in meant)
+        if is_stop:
+            keys = (*dict.fromkeys([*keys, *filter(is_item, order.keys)]),)
         self.journal.append(replace(order, keys=keys))
         if is_stop:
             for scope in filter(None, map(self.scopes.get, keys)):
@@ -186,8 +192,10 @@ class Steering:
             return
         for key in outermost(keys):
             self.retried.add(key)
-            if restart := self.restarts.pop(key, None):
-                self._retries[asyncio.ensure_future(restart())] = key
+            restart = self.restarts.pop(key, None)
+            tasks = [asyncio.ensure_future(restart())] if restart else []
+            for outer in lineage(key.rpartition("/")[0]):
+                self._retries.setdefault(outer, set()).update(tasks)
 
 
 class Mail:

@@ -1,7 +1,6 @@
 """One entrant's share of a run: what all its members have in common, and the watch over them."""
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 from cachetools import TTLCache
 
+from victor.environment import api_keys
 from victor.journal.journal import Journal
 from victor.journal.records import Commit
 from victor.journal.waits import earliest
@@ -71,7 +71,7 @@ class Run:
     @cached_property
     def api_keys(self) -> list[str]:
         """Kept out of tool results. Other secrets stay, since a tool may fetch one for another."""
-        return [os.environ[name] for name in os.environ if name.upper().endswith("API_KEY")]
+        return api_keys()
 
     def emit(self, key: str, kind: str, text: str) -> None:
         """Show watchers something that is not recorded, such as a token."""

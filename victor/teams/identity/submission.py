@@ -14,7 +14,7 @@ from victor.journal.copies import copied_records, copy_id
 from victor.journal.journal import Journal
 from victor.journal.pages import Pages, named, page_name
 from victor.journal.plain import decode, encode
-from victor.journal.superseding import mark_undelivered, supersede
+from victor.journal.superseding import mark_undelivered, report_unread, supersede
 from victor.runtime.node import NodeContext
 from victor.teams.identity import format1
 from victor.teams.identity.checkpoints import Checkpoints
@@ -119,6 +119,7 @@ async def supersede_runs(
         try:
             if not journal.view.is_over:
                 await supersede(journal)
+                await report_unread(journal)
             elif checkpoint in stopped:
                 await mark_undelivered(journal)
         except RunBusyError as error:
