@@ -200,3 +200,18 @@ def test_a_command_line_that_nobody_could_approve_is_denied():
 def test_conditions_that_cannot_hold_are_refused(options):
     with pytest.raises(ConfigurationError):
         Ask(**options)
+
+
+async def test_one_name_in_two_unicode_forms_is_one_person(saver, mail):
+    ticket = await Ticket(team_of(mail.sender(policy=TWO)), saver).start()
+    await ticket.answer(yes("op\u00e9rateur"))
+    with pytest.raises(AnswerError, match="needs someone else"):
+        await ticket.answer(yes("ope\u0301rateur"))
+
+
+async def test_an_overruled_resume_is_told_whose_answer_counted_though_the_run_ends(saver, mail):
+    ticket = await Ticket(team_of(mail.sender()), saver).start()
+    await ticket.answer(yes("ops-1"))
+    output = await ticket.resume({"type": "reject", "by": "ops-2"})
+    [refusal] = output["team_output"]["refused"]
+    assert ("with 'approve', by ops-1" in refusal, mail.sent) == (True, ["a"])

@@ -60,7 +60,7 @@ async def test_a_live_run_is_summarised(database):
             "tokens": 0,
             "cost": 0,
             "labels": {},
-            "due": None,
+            "due": 0,
         }
 
 

@@ -1,12 +1,13 @@
 """Waits as a member's author meets them. Every model here is scripted."""
 
 import asyncio
+import gc
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from langchain.agents import create_agent
 
-from tests.steering.rig import TASK, Hold, results, team_of, worker
+from tests.steering.rig import CONFIG, TASK, Hold, results, team_of, worker
 from tests.waits.rig import DAY, HOUR, listener, sleeper, waits_of
 from victor import (
     AnswerError,
@@ -96,6 +97,29 @@ async def test_a_signal_counts_by_when_it_was_sent(rig, clock, sent, result):
     await rig.signal("paid", 5)
     clock.ahead = DAY
     assert results(await rig.invoke(team, None)) == {"a": result}
+
+
+@pytest.mark.parametrize("first", ["paid", "cancelled", "due"])
+async def test_the_earliest_of_raced_waits_wins_however_late_the_resume(rig, clock, caplog, first):
+    async def work(task, ctx):
+        waits = {name: ctx.wait_for(name, name) for name in ("paid", "cancelled")}
+        waits["due"] = ctx.sleep("due", HOUR)
+        names = {asyncio.create_task(wait): name for name, wait in waits.items()}
+        done, others = await asyncio.wait(names, return_when=asyncio.FIRST_COMPLETED)
+        for other in others:
+            other.cancel()
+        await next(iter(done))
+        return [[names[each] for each in done], await ctx.wait_for("next", "paid")]
+
+    await (graph := team_of(Member("a", agent=work)).graph(rig.saver)).ainvoke(TASK, CONFIG)
+    if first != "due":
+        await rig.signal(first, "early")
+    clock.ahead = DAY
+    await rig.signal("cancelled", "late")
+    await rig.signal("paid", "late")
+    assert results(await graph.ainvoke(None, CONFIG)) == {"a": [[first], "late"]}
+    gc.collect(1)
+    assert "never retrieved" not in caplog.text
 
 
 async def test_a_member_that_failed_over_a_time_out_waits_afresh_when_resumed(rig, clock):

@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import get_runtime
 
-from tests.contract.harness import World, failing
+from tests.contract.harness import World, counting_writes, failing
 from tests.steering.rig import TASK, Hold, team_of
 from tests.waits import killed
 from tests.waits.rig import DAY, HOUR, listener, sleeper
@@ -181,6 +181,113 @@ async def test_a_slower_caller_neither_repeats_nor_hurries_the_later_nodes(saver
     slow.released.set()
     assert [outcomes(each) for each in (*together, await slower) if each] == [{"t": "rested"}]
     assert (await graph.aget_state(on("t"))).next == ("on",)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_a_thread_that_was_moved_past_its_team_is_not_hurried_on(saver, clock, is_nested):
+    steps = [("team", team_of(sleeper())), ("on", lambda state: {"after": ["sent"]})]
+    builder = StateGraph(State).add_sequence(steps).add_edge(START, "team")
+    graph = builder.compile(None if is_nested else saver, interrupt_before=["on"])
+    if is_nested:
+        graph = StateGraph(State).add_node("in", graph).add_edge(START, "in").compile(saver)
+    await graph.ainvoke(TASK, on("t"))
+    state = await graph.aget_state(on("t"), subgraphs=True)
+    place = state.tasks[0].state.config if is_nested else on("t")
+    await graph.aupdate_state(place, {"result": "By hand."}, as_node="team")
+    clock.ahead = DAY
+    assert await aresume_due(graph) == []
+
+
+async def test_a_graph_that_lacks_a_node_of_the_runs_own_does_not_take_it(saver, clock):
+    def graph_with(*names):
+        steps = [(name, lambda state, name=name: {"after": [name]}) for name in names]
+        builder = StateGraph(State).add_sequence([("team", team_of(sleeper())), *steps])
+        return builder.add_edge(START, "team").compile(saver)
+
+    for thread in "abc":
+        await graph_with("file").ainvoke(TASK, on(thread, name=thread))
+    clock.ahead = DAY
+    errors = outcomes(await aresume_due(graph_with("publish")))
+    assert ["['file'], which this one lacks" in errors[thread] for thread in "abc"] == [True] * 3
+
+    [picked] = await aresume_due(graph_with("renamed"), labels={"name": "a"})
+    grown = await aresume_due(graph_with("file", "added"))
+    afters = [each.output["after"] for each in (picked, *grown)]
+    assert afters == [["renamed"], ["file", "added"], ["file", "added"]]
+
+
+async def test_a_team_that_runs_alone_is_swept_too(saver, clock):
+    await (team := team_of(sleeper(), formation="pipeline", checkpointer=saver)).ainvoke(
+        TASK, on("t")
+    )
+    clock.ahead = DAY
+    assert outcomes(await aresume_due(team)) == {"t": "rested"}
+
+
+async def test_a_run_that_keeps_being_refused_is_tried_ever_less_often(saver, clock):
+    await (graph := service(saver, sleeper())).ainvoke(TASK, on("t"), context=User("ops"))
+    tries = 0
+    for second in range(40):
+        clock.ahead = 2 * DAY + second
+        tries += len(await aresume_due(graph))
+    assert 5 < tries < 12
+    clock.ahead += HOUR
+    assert outcomes(await aresume_due(graph, context=lambda run: User("ops"))) == {"t": "rested"}
+
+
+@every_store
+@pytest.mark.parametrize("is_sweep", [True, False])
+async def test_a_cancelled_sweep_leaves_its_run_due_and_a_cancelled_caller_does_not(
+    saver, clock, is_sweep
+):
+    async def work(task, ctx):
+        await ctx.sleep("rest", HOUR)
+        await hold.work()
+        return "rested"
+
+    graph, hold, config = service(saver, Member("a", agent=work)), Hold(), on(str(is_sweep))
+    await graph.ainvoke(TASK, config)
+    clock.ahead = DAY
+    caller = asyncio.create_task(aresume_due(graph) if is_sweep else graph.ainvoke(None, config))
+    await hold.reached.wait()
+    caller.cancel()
+    await asyncio.wait([caller])
+    hold.released.set()
+    assert outcomes(await aresume_due(graph)) == ({"True": "rested"} if is_sweep else {})
+
+
+@pytest.mark.parametrize("saver", INDEXED, indirect=True)
+async def test_a_sweep_makes_the_notice_that_a_crash_cut_short(saver):
+    def graph_with(on_request):
+        return team_of(payer(), name="noticed", on_request=on_request).graph(saver)
+
+    async def on_write(write):
+        if crashes:
+            raise StoreError("Stopped by the test.")
+        return await write()
+
+    crashes = []
+    with counting_writes(on_write), pytest.raises(StoreError):
+        await graph_with(crashes.append).ainvoke(TASK, on("notice"))
+    assert (await run_of(saver, "notice")).state == "crashed"
+    heard = []
+    [resumed] = await aresume_due(graph_with(heard.append))
+    assert [notice["id"] for notice in heard] == [requests(resumed.output)[0]["id"]]
+    assert await aresume_due(graph_with(heard.append)) == []
+
+
+async def test_a_field_that_a_redeploy_took_out_of_the_context_is_not_asked_for(saver):
+    @dataclass
+    class Shorter:
+        name: str
+
+    graph = service(saver, payer())
+    paused = await graph.ainvoke(TASK, on("t"), context=User("ops", "A note."))
+    resume = answer(paused, approve(*requests(paused)))
+    with pytest.raises(ConfigurationError, match=r"lacks context\.note"):
+        await graph.ainvoke(resume, on("t"), context=User("ops"))
+    output = await graph.ainvoke(resume, on("t"), context=Shorter("ops"))
+    assert output["result"] == "paid for ops"
 
 
 @pytest.mark.parametrize("way", ["inbox", "again", "none"])

@@ -104,6 +104,10 @@ class GraphTask:
         self.is_answered_by_id = bool(conf.get(config_key("RESUME_MAP")))
 
     @property
+    def node_names(self) -> tuple[str, ...]:
+        return tuple(name for name in self._nodes if name != START)
+
+    @property
     def is_streamed(self) -> bool:
         """LangGraph hands out a bare function where nobody streams "custom"."""
         return getattr(self.runtime.stream_writer, "__closure__", True) is not None

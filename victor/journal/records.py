@@ -70,6 +70,13 @@ class Visit(Data, frozen=True):
     step: int
 
 
+class Placement(Data, frozen=True):
+    """Where a team runs: the `path` of nodes that leads to it, and all the outermost `nodes`."""
+
+    path: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+
+
 class RunStarted(Record, frozen=True, kw_only=True):
     task: str
     items: int = 0
@@ -82,6 +89,7 @@ class RunStarted(Record, frozen=True, kw_only=True):
     context: tuple[str, ...] = ()
     """The names of what the runtime context held, such as `context.user`."""
     labels: dict[str, str] = {}
+    placement: Placement | None = None
 
     def has_task(self, text: str) -> bool:
         return digest(text) == self.original if self.original else text == self.task
@@ -92,6 +100,7 @@ class RunEntered(Record, frozen=True, kw_only=True):
 
     limits: dict[str, float] = {}
     shape: Shape | None = None
+    placement: Placement | None = None
 
 
 class RunEnded(Record, frozen=True, kw_only=True):
@@ -111,7 +120,7 @@ class RunEnded(Record, frozen=True, kw_only=True):
     answers: int = 0
     abandoned: bool = False
     due: float | None = None
-    """The Unix time at which a waiting run can go on without an answer."""
+    """The Unix time from which the run is to be resumed, with or without an answer."""
 
 
 class MemberStarted(Record, frozen=True, kw_only=True):

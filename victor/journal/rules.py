@@ -1,5 +1,6 @@
 """Who must approve a call, and by when."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
@@ -87,8 +88,8 @@ def is_same_person(one: str, other: str) -> bool:
 
 
 def _people(names: Collection[str]) -> int:
-    """Names that differ only in case count once, since they are often one account."""
-    return len({name.casefold() for name in names})
+    """Names that differ only in case or Unicode form count once, as they are often one account."""
+    return len({unicodedata.normalize("NFKC", name).casefold() for name in names})
 
 
 def _is_span(value: Any) -> bool:

@@ -138,7 +138,7 @@ class RunView:
             case Requested():
                 kept = self.waits if record.is_wait else self.requests
                 kept[record.id] = self.asked[record.id] = record
-                self.due = 0.0 if record.is_wait else self.due
+                self.due = 0.0
             case Decided() | Withdrawn():
                 self._close(record)
             case RunStarted():

@@ -95,13 +95,21 @@ class Signals:
 
     def outcome(self, wait: Requested, now: float) -> Decided | None:
         """How `wait` ends, if it does. A signal counts by when it was sent, not when it is read."""
+        at, signal = self._end_of(wait)
+        if signal:
+            return Decided(step=wait.id, type="respond", message=signal.payload, signal=signal.id)
+        return Decided(step=wait.id, type="reject", expired=True) if at <= now else None
+
+    def in_order(self, waits: Iterable[Requested]) -> list[Requested]:
+        """The wait whose signal or deadline comes first is first, and of equals the oldest."""
+        return sorted(waits, key=lambda wait: self._end_of(wait)[0])
+
+    def _end_of(self, wait: Requested) -> tuple[float, Signalled | None]:
         deadline = math.inf if wait.deadline is None else wait.deadline
-        for signal in self._kept[wait.question.name].values():
-            if signal.at <= deadline:
-                return Decided(
-                    step=wait.id, type="respond", message=signal.payload, signal=signal.id
-                )
-        return Decided(step=wait.id, type="reject", expired=True) if deadline <= now else None
+        signal = next(
+            (s for s in self._kept[wait.question.name].values() if s.at <= deadline), None
+        )
+        return (signal.at if signal else deadline), signal
 
 
 def earliest(requests: Iterable[Requested]) -> float | None:

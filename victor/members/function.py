@@ -380,7 +380,12 @@ class MemberContext:
         task = asyncio.Task(self._watch(work))
         self._open.add(task)
         task.add_done_callback(self._open.discard)
-        return await task
+        try:
+            return await task
+        finally:
+            # A signal is raised again on leaving, so asyncio need not report a task that it ends.
+            if self._signals and (own := asyncio.current_task()):
+                own.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     async def _watch(self, work: Coroutine[Any, Any, Any]) -> Any:
         # A lent tool may start other members, whose calls are not this function's.

@@ -94,7 +94,7 @@ class SaverStore:
         if conditions.get("waiting"):
             found = [run for run in found if run.waiting]
         if conditions.get("due"):
-            found = [run for run in found if run.state == "waiting" and await self._is_due(run)]
+            found = [run for run in found if await self._is_due(run)]
         if labels := conditions.get("labels"):
             found = [run for run in found if labels.items() <= run.labels.items()]
         if cursor := Cursor.of(conditions.get("after")):
@@ -104,6 +104,8 @@ class SaverStore:
     async def _is_due(self, run: RunSummary) -> bool:
         if run.due is not None and run.due <= time.time():
             return True
+        if run.state != "waiting":
+            return False
         await (journal := Journal(self.pages(run.thread), run.id)).refresh()
         return await has_news(journal)
 

@@ -3,32 +3,44 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
 
 from victor.errors import ConfigurationError, RunBusyError
 from victor.journal.pages import numbered, page_name
 from victor.journal.plain import decode, encode
-from victor.journal.records import Data
+from victor.journal.records import Data, Placement, RunEntered, RunStarted
 from victor.runs.service import Runs
 from victor.runtime.bridge import block_on, call_user, in_thread
 from victor.storage.runs import RunSummary
 from victor.teams.unified_coordinator import UnifiedTeamCoordinator
+from victor.text import describe
 
-if TYPE_CHECKING:
-    from langgraph.pregel import Pregel
+Graph: TypeAlias = "Pregel[Any, Any, Any, Any] | UnifiedTeamCoordinator"
+_Call: TypeAlias = Callable[..., Awaitable[Any]]
 
 LEASE = 30.0
 """The seconds for which a caller that was killed keeps others from a thread."""
 
 _LEASES = page_name("wake", "leases")
+_LONGEST_REST = 300.0
+
+_failures: WeakKeyDictionary[object, dict[tuple[str, str], tuple[float, float]]]
+_failures = WeakKeyDictionary()
+"""By graph, then by thread and run: when it first and last failed, of its failures in a row."""
+_log = logging.getLogger("victor")
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ class Resumed:
 
 
 def resume_due(
-    graph: Pregel[Any, Any, Any, Any],
+    graph: Graph,
     *,
     context: Callable[[RunSummary], Any] | None = None,
     config: Callable[[RunSummary], Any] | None = None,
@@ -59,26 +71,24 @@ def resume_due(
     It returns once each has ended or waits again. Any number of processes may call it at once.
 
     Args:
-        graph: The outermost compiled graph, with its checkpointer.
+        graph: The outermost compiled graph, or a team that runs alone, with its checkpointer.
         context: Gives a run's runtime context. It may be async.
         config: Gives a run's config, to which its `thread_id` is added. It may be async.
         labels: Resume only the runs that carry all of these.
         concurrency: How many threads go on at once.
 
     Returns:
-        One entry for each thread that was resumed. An error is returned there, and not raised.
+        One entry for each thread that was resumed. An error is logged and returned, not raised.
 
     Raises:
         ConfigurationError: The graph has no checkpointer.
         StoreError: The runs could not be listed.
     """
-    runs = _runs_of(graph)
-    calls = partial(in_thread, graph.get_state), partial(in_thread, graph.invoke)
-    return block_on(_Sweep(graph, runs, *calls, context, config).run(labels, concurrency))
+    return block_on(_Sweep(graph, context, config, labels, is_blocking=True).run(concurrency))
 
 
 async def aresume_due(
-    graph: Pregel[Any, Any, Any, Any],
+    graph: Graph,
     *,
     context: Callable[[RunSummary], Any] | None = None,
     config: Callable[[RunSummary], Any] | None = None,
@@ -86,65 +96,120 @@ async def aresume_due(
     concurrency: int = 8,
 ) -> list[Resumed]:
     """The async form of `resume_due`, with the same arguments and errors."""
-    sweep = _Sweep(graph, _runs_of(graph), graph.aget_state, graph.ainvoke, context, config)
-    return await sweep.run(labels, concurrency)
+    return await _Sweep(graph, context, config, labels, is_blocking=False).run(concurrency)
 
 
-def _runs_of(graph: Pregel[Any, Any, Any, Any]) -> Runs:
-    if not isinstance(saver := getattr(graph, "checkpointer", None), BaseCheckpointSaver):
-        raise ConfigurationError(
-            "Runs wait in a checkpointer. Give the outermost graph, compiled with its checkpointer."
-        )
-    return Runs.on(saver)
-
-
-@dataclass(frozen=True)
 class _Sweep:
-    graph: Pregel[Any, Any, Any, Any]
-    runs: Runs
-    get_state: Callable[..., Awaitable[Any]]
-    invoke: Callable[..., Awaitable[Any]]
-    context: Callable[[RunSummary], Any] | None
-    config: Callable[[RunSummary], Any] | None
+    def __init__(
+        self,
+        graph: Graph,
+        context: Callable[[RunSummary], Any] | None,
+        config: Callable[[RunSummary], Any] | None,
+        labels: Mapping[str, str] | None,
+        *,
+        is_blocking: bool,
+    ) -> None:
+        if not isinstance(saver := getattr(graph, "checkpointer", None), BaseCheckpointSaver):
+            raise ConfigurationError(
+                "Runs wait in a checkpointer. Give the outermost graph, compiled with its "
+                "checkpointer."
+            )
+        self._failures = _failures.setdefault(graph, {})
+        self._graph = app = (
+            graph.graph(saver) if isinstance(graph, UnifiedTeamCoordinator) else graph
+        )
+        self._runs = Runs.on(saver)
+        self._context, self._config, self._labels = context, config, labels or {}
+        self._get_state: _Call = (
+            partial(in_thread, app.get_state) if is_blocking else app.aget_state
+        )
+        self._invoke: _Call = partial(in_thread, app.invoke) if is_blocking else app.ainvoke
 
-    async def run(self, labels: Mapping[str, str] | None, concurrency: int) -> list[Resumed]:
+    async def run(self, concurrency: int) -> list[Resumed]:
         if concurrency < 1:
             raise ConfigurationError(f"concurrency must be 1 or more, not {concurrency!r}.")
-        due = await self.runs.list(due=True, labels=labels or {})
+        due = await self._runs.list(due=True, labels=self._labels)
         # One call of the graph goes on with all the runs of its thread.
-        queue = iter({run.thread: run for run in reversed(due)}.values())
-        resumed: list[Resumed] = []
+        threads: defaultdict[str, list[RunSummary]] = defaultdict(list)
+        for run in reversed(due):
+            threads[run.thread].append(run)
+        queue, resumed = iter(threads.values()), list[Resumed]()
 
         async def work() -> None:
-            for run in queue:
-                try:
-                    resumed.extend(await self._resume(run))
-                except RunBusyError:
-                    continue
-                except Exception as error:
-                    resumed.append(Resumed(run, error=error))
+            for runs in queue:
+                for run in reversed(runs):
+                    if outcome := await self._try(run):
+                        resumed.append(outcome)
+                        break
 
-        await asyncio.gather(*(work() for _ in range(min(concurrency, len(due)))))
+        await asyncio.gather(*(work() for _ in range(min(concurrency, len(threads)))))
         return resumed
 
-    async def _resume(self, run: RunSummary) -> list[Resumed]:
-        thread = {"thread_id": run.thread}
-        if await self.runs.stored_job(run) or not await self._stands_at(run):
-            return []
-        config = await call_user(self.config, run) if self.config else {}
-        config = {**config, "configurable": {**config.get("configurable", {}), **thread}}
-        context = await call_user(self.context, run) if self.context else None
-        async with _leased(self.runs, run):
-            # Once a run has gone on, a further call would repeat or hurry the nodes after it.
-            if not await self.runs.list(thread=run.thread, prefix=run.id, due=True):
-                return []
-            return [Resumed(run, await self.invoke(None, config, context=context))]
+    async def _try(self, run: RunSummary) -> Resumed | None:
+        """A run that keeps failing rests for half as long as it has, since each try is stored."""
+        key, now = (run.thread, run.id), time.time()
+        first, last = self._failures.get(key, (now, now))
+        if now < last + min((last - first) / 2, _LONGEST_REST):
+            return None
+        try:
+            resumed = await self._resume(run)
+        except RunBusyError:
+            return None
+        except Exception as error:
+            self._failures[key] = first, now
+            _log.warning("Resuming thread %r failed: %s", run.thread, describe(error))
+            return Resumed(run, error=error)
+        self._failures.pop(key, None)
+        return resumed
 
-    async def _stands_at(self, run: RunSummary) -> bool:
-        """Whether the thread has stopped at a node of this graph that may hold the run's team."""
-        state = await self.get_state({"configurable": {"thread_id": run.thread}})
-        nodes = [self.graph.nodes[task.name].bound for task in state.tasks]
-        return any(not isinstance(n, UnifiedTeamCoordinator) or n.name == run.team for n in nodes)
+    async def _resume(self, run: RunSummary) -> Resumed | None:
+        if await self._runs.stored_job(run) or not await self._is_ours(run):
+            return None
+        config = await call_user(self._config, run) if self._config else {}
+        own = {"thread_id": run.thread, "victor_swept": True}
+        config = {**config, "configurable": {**config.get("configurable", {}), **own}}
+        context = await call_user(self._context, run) if self._context else None
+        async with _leased(self._runs, run):
+            # Once a run has gone on, a further call would repeat or hurry the nodes after it.
+            if not await self._runs.list(thread=run.thread, prefix=run.id, due=True):
+                return None
+            return Resumed(run, await self._invoke(None, config, context=context))
+
+    async def _is_ours(self, run: RunSummary) -> bool:
+        """Whether a call of this graph would enter the run. Raises where that is in doubt."""
+        state = await self._get_state({"configurable": {"thread_id": run.thread}}, subgraphs=True)
+        if not state.tasks:
+            return False
+        records = reversed((await self._runs.journal(run)).records)
+        entry = next(r for r in records if isinstance(r, RunStarted | RunEntered))
+        placement = entry.placement or Placement()
+        if not _stands_at(self._graph, state, placement.path, run.team):
+            return False
+        if not self._labels and (
+            gone := [n for n in placement.nodes if n not in self._graph.nodes]
+        ):
+            raise ConfigurationError(
+                f"Run {run.id} waits in a graph with the nodes {gone}, which this one lacks. If "
+                f"this graph has replaced that one, invoke it with None on thread {run.thread!r}. "
+                "If both are in use, give each one's runs a label, and pass that as `labels=`."
+            )
+        return True
+
+
+def _stands_at(
+    graph: Pregel[Any, Any, Any, Any], state: StateSnapshot, path: Sequence[str], team: str
+) -> bool:
+    """Whether the thread is to go on along `path`. Format 1 stored none, so any may be the one."""
+    for task in state.tasks:
+        if path and task.name != path[0]:
+            continue
+        node = graph.nodes[task.name].bound
+        if isinstance(node, Pregel) and isinstance(task.state, StateSnapshot):
+            if _stands_at(node, task.state, path[1:], team):
+                return True
+        elif not isinstance(node, UnifiedTeamCoordinator) or node.name == team:
+            return True
+    return False
 
 
 class _Lease(Data, frozen=True):

@@ -72,9 +72,21 @@ class RequestBroker:
         return [wait for id, wait in self._journal.view.waits.items() if id in self._waiters]
 
     def end_waits(self, now: float) -> None:
-        """End those that are signalled or due. Take in the signals sent until `now` first."""
-        for wait in self.waits:
-            if outcome := self._journal.view.signals.outcome(wait, now):
+        """End those that are signalled or due. Take in the signals sent until `now` first.
+
+        Only the earliest of each assignment ends in one call. A function that races its waits so
+        sees the one that came first, however late it is resumed, and can cancel the others.
+        """
+        signals = self._journal.view.signals
+        woken: set[str] = set()
+        reserved: set[str] = set()
+        for wait in signals.in_order(self.waits):
+            outcome, event = signals.outcome(wait, now), wait.question.name
+            if wait.key in woken:
+                # Its signal must not go to a younger wait meanwhile.
+                reserved.add(event)
+            elif outcome and not (outcome.signal and event in reserved):
+                woken.add(wait.key)
                 self._deliver(outcome)
 
     def take_parked(self) -> set[str]:

@@ -20,7 +20,7 @@ from victor.compat.graphs import own_settings
 from victor.compat.tasks import config_key, enclosing_tasks
 from victor.journal.labels import checked_labels
 from victor.journal.pages import PageStore, open_pages
-from victor.journal.records import Visit
+from victor.journal.records import Placement, Visit
 from victor.runtime.savers import threaded
 from victor.storage.checkpointer import SqliteCheckpointer
 
@@ -39,6 +39,7 @@ class NodeContext:
         self.task = task = self.tasks[-1]
         self.path = "|".join(task.name for task in self.tasks)
         """The names of the enclosing nodes and of this one."""
+        self.placement = Placement(tuple(t.name for t in self.tasks), self.tasks[0].node_names)
         self.thread = str(conf.get("thread_id", ""))
         self.visit = Visit(tuple(conf["checkpoint_map"].items()), task.step)
         self.answers_taken: int | None = None
@@ -69,6 +70,8 @@ class NodeContext:
         self.labels = checked_labels(self.settings.pop("victor_labels", None))
         self.is_attended: bool = self.settings.pop("victor_attended", False)
         """Whether the caller stays for as long as any wait lasts."""
+        self.is_swept: bool = self.settings.pop("victor_swept", False)
+        """Whether the caller is `resume_due`, whose cancellation is no wish to stop the run."""
         self._shared = self.settings | runtime | {"checkpoint_ns": conf["checkpoint_ns"]}
         if isinstance(saver, SqliteCheckpointer):
             self._shared["victor_store"] = str(saver.database.path)

@@ -130,10 +130,9 @@ def _apply(connection: Connection, run: tuple[str, str], record: AnyRecord, at: 
                 _add_requests(connection, run, record.waiting)
             if record.status == "waiting":
                 _wake(connection, run)
-        case Requested(is_wait=True):
-            connection.execute(f"UPDATE victor_runs SET due = 0 {_OF_RUN}", run)
         case Requested():
-            _add_requests(connection, run, [record.id])
+            connection.execute(f"UPDATE victor_runs SET due = 0 {_OF_RUN}", run)
+            _add_requests(connection, run, [] if record.is_wait else [record.id])
         case Decided() | Withdrawn():
             query = f"DELETE FROM victor_requests {_OF_RUN} AND request_id = ?"
             connection.execute(query, (*run, str(record.step)))

@@ -70,7 +70,7 @@ class RunSummary(Struct, frozen=True):
         labels: The caller's, from the run's start.
         due: From when it is to be resumed unless it is live, in Unix time. For a waiting run that
             is its first deadline, or 0 once it has been answered or signalled. It is also 0
-            while a run works after a wait, so that the run is resumed if its process dies.
+            while a run works after a request or a wait, so that it is resumed if its process dies.
     """
 
     thread: str

@@ -38,7 +38,7 @@ from victor.runtime.team import TeamRuntime
 from victor.teams.changes import require_fit
 from victor.teams.conversation import open_conversation
 from victor.teams.definition import TeamDefinition
-from victor.teams.identity.facts import context_names
+from victor.teams.identity.facts import context_names, lacking
 from victor.teams.identity.visit import require_standing, visited
 from victor.teams.notices import Notifier
 from victor.teams.outcome import Outcome
@@ -64,8 +64,9 @@ async def drive(team: TeamDefinition, node: NodeContext, job: TeamInput) -> Retu
             try:
                 return await driver.go()
             except asyncio.CancelledError:
+                due = 0.0 if node.is_swept else None
                 with suppress(StoreError):
-                    journal.append(RunEnded(status="paused", text="it was interrupted."))
+                    journal.append(RunEnded(status="paused", text="it was interrupted.", due=due))
                 raise
 
 
@@ -85,9 +86,9 @@ def _missing(
 
 async def _require_context(journal: Journal, node: NodeContext) -> None:
     """An approved call that failed for want of the context would have spent its approval."""
-    view, held = journal.view, context_names(node)
+    view = journal.view
     had = view.started.context if view.started and not view.is_over else ()
-    if not (missing := [name for name in had if name not in held]):
+    if not (missing := lacking(had, node)):
         return
     # LangGraph would not hand this call's answers to a subgraph a second time.
     inbox = Inbox(journal.pages, journal.run)
@@ -133,16 +134,16 @@ class _Driver:
 
     async def _enter(self) -> None:
         view, job, limits = self._journal.view, self._job, self._limits.as_data()
-        ended = view.ended
+        ended, placement = view.ended, self._node.placement
         if view.started:
             shape = None if view.shape == self._team.shape else self._team.shape
-            self._journal.append(RunEntered(limits=limits, shape=shape))
+            self._journal.append(RunEntered(limits=limits, shape=shape, placement=placement))
             await self._run.steering.refresh()
         else:
             task, items, shape = render(job.task), len(job.items or ()), self._team.shape
             labels = self._node.labels
             started = RunStarted(task=task, items=items, shape=shape, limits=limits, labels=labels)
-            started = replace(started, context=context_names(self._node))
+            started = replace(started, context=context_names(self._node), placement=placement)
             if (kept := self._run.screen(task)) != task:
                 started = replace(started, task=kept, original=digest(task))
             self._journal.append(started)
@@ -245,6 +246,8 @@ class _Driver:
         self._journal.append(ended)
         await self._journal.flush()
         output = packable(outcome.as_output(self._team.name, context))
+        if refused := self._run.broker.errors:
+            output["refused"] = packable(refused)
         if final and (unread := await self._run.steering.unread()):
             output["undelivered"] = unread
             _log.warning("Run %s ended before it read %d message(s).", output["run"], len(unread))

@@ -43,6 +43,17 @@ def context_names(node: NodeContext) -> tuple[str, ...]:
     )
 
 
+def lacking(had: Sequence[str], node: NodeContext) -> list[str]:
+    """Those of an earlier call's `context_names` that this call gives no value.
+
+    No caller could give a field that a redeploy has taken out of the context's class.
+    """
+    context, held = node.task.runtime.context, context_names(node)
+    if not isinstance(context, Mapping) and fields_of(context) is not None:
+        had = [name for name in had if name in _context_of(node)]
+    return [name for name in had if name not in held]
+
+
 def _context_of(node: NodeContext) -> dict[str, Any]:
     if (context := node.task.runtime.context) is None:
         return {}
