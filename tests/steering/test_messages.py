@@ -231,6 +231,19 @@ async def test_a_summary_keeps_a_message_word_for_word(rig):
     assert "\n".join(message.text for message in last).count("metres") == 1
 
 
+async def test_a_result_that_a_message_follows_is_not_compacted_before_it_is_read(rig):
+    async def look() -> str:
+        """Read the page."""
+        await rig.send("metres")
+        return "It is 12 long. " * 400
+
+    model = ScriptedModel(call("look"), "done")
+    await rig.invoke(team_of(Member("a", model=model, tools=[look], working_tokens=1000)))
+
+    *_, result, message = model.calls[-1].messages
+    assert (result.text[:14], heard([message])) == ("It is 12 long.", ["metres"])
+
+
 async def test_middleware_keeps_what_it_redacts_from_the_model_and_the_journal(rig):
     member = worker("a", hold := Hold(), middleware=[PIIMiddleware("email")])
     async with rig.running(team_of(member)) as run:

@@ -96,7 +96,8 @@ class Compactor:
         room = max(min(working - taken, free) - said, least)
         if size - said <= room:
             return None
-        old = _before_recent(transcript.entries, room * _RECENT)
+        unread = 1 if overflowed else _count_unread(transcript.entries)
+        old = _before_recent(transcript.entries, room * _RECENT, unread)
         moving = _without(old, staying)
         left = sum(entry.cleared.size for entry in moving)
         saves_little = sum(entry.size for entry in moving) - left <= room * _WORTH_CLEARING
@@ -150,11 +151,16 @@ def _calibrated(transcript: Transcript, overhead: int) -> tuple[float, float]:
     return per_token, max(tokens - size, 0)
 
 
-def _before_recent(entries: Sequence[Entry], size: float) -> Sequence[Entry]:
-    """All but the latest entries that fit `size`. The model has yet to read the very last."""
+def _count_unread(entries: Sequence[Entry]) -> int:
+    """The model has yet to read the last step, and the messages that have come since."""
+    return 1 + sum(1 for _ in takewhile(lambda entry: entry.is_message, reversed(entries)))
+
+
+def _before_recent(entries: Sequence[Entry], size: float, least: int) -> Sequence[Entry]:
+    """All but the latest entries: those that fit `size`, or else `least` of them."""
     since_summary = takewhile(lambda entry: not entry.is_summary, reversed(entries))
     sizes = accumulate(entry.size for entry in since_summary)
-    return entries[: -max(sum(total <= size for total in sizes), 1)]
+    return entries[: -max(sum(total <= size for total in sizes), least)]
 
 
 def _without(entries: Iterable[Entry], others: Iterable[Entry]) -> list[Entry]:

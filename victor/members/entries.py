@@ -43,6 +43,8 @@ class Entry:
     is_prompt: bool = False
     is_task: bool = False
     """It puts the present task, which no compaction takes away."""
+    is_message: bool = False
+    """A person sent it to the member at work."""
     is_summary: bool = False
     """It has the id of the last entry that it stands for."""
     cut_texts: Sequence[str] = ()

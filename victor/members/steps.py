@@ -79,7 +79,12 @@ class StepWriter:
     def messages(self, key: str, turn: int, texts: Sequence[str]) -> list[Entry]:
         """What a person sent before a turn's request. A summary keeps it word for word."""
         return [
-            Entry.of_remark(worded(text), self._id(key, f"message/{turn}/{number}"), said=[text])
+            Entry.of_remark(
+                worded(text),
+                self._id(key, f"message/{turn}/{number}"),
+                said=[text],
+                is_message=True,
+            )
             for number, text in enumerate(texts)
         ]
 
