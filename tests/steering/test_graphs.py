@@ -140,3 +140,18 @@ async def test_a_graph_of_ones_own_is_not_run_again_for_a_late_message(rig):
         assert results(await run) == {"a": "worked"}
 
     assert (hold.ends, await rig.fates()) == (1, [("undelivered",)])
+
+
+async def test_a_later_turn_has_the_message_that_a_failed_model_call_was_given(rig):
+    hold, model = Hold(), ScriptedModel(call("work"), ValueError("It is down."), repeat)
+    team = agent_of(model, hold.work)
+    async with rig.running(team, {"messages": [("user", "Measure it.")]}) as run:
+        await hold.reached.wait()
+        await rig.send("metres")
+        hold.released.set()
+        with pytest.raises(TeamError):
+            await run
+    assert await rig.fates() == [("delivered", "a")]
+
+    output = await rig.invoke(team, {"messages": [("user", "And the door?")]})
+    assert output["result"] == "heard metres"

@@ -1,5 +1,6 @@
 """What one assignment changed in a graph member's state, read from its checkpoints."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +20,11 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from victor.journal.pages import store_errors
 from victor.journal.plain import as_text, plain
-from victor.journal.records import CallStarted, Requested
+from victor.journal.records import CallStarted, Delivered, Requested, Sent
 from victor.members.graph.copies import Graph
 from victor.members.graph.elision import MARK
 from victor.members.steps import Records, ending_of, ending_remark
+from victor.runtime.mail import worded
 from victor.text import shorten
 
 NOT_KEPT = frozenset({"messages", "task", "result", "structured_response", "__root__", "__end__"})
@@ -90,7 +92,8 @@ def _added(messages: Sequence[Any], updates: Sequence[Any], prompt: str) -> list
 def concluded(messages: Sequence[BaseMessage], run: Records, key: str) -> Iterator[BaseMessage]:
     """`messages` with a result for every call, and with word of an assignment that was cut short.
 
-    The journal knows how calls ended that the graph had no time to store, or that a subgraph made.
+    The journal knows how calls ended that the graph had no time to store, or that a subgraph made,
+    and what a person said to a node that never ended.
     """
     calls = _calls_in(run, key)
     answered = {m.tool_call_id for m in messages if isinstance(m, ToolMessage)}
@@ -111,12 +114,21 @@ def concluded(messages: Sequence[BaseMessage], run: Records, key: str) -> Iterat
                     status="success" if ended.status == "ok" else "error",
                 )
     if remark := ending_remark(run, key):
+        stored = Counter(str(message.text) for message in messages)
+        yield from map(HumanMessage, (Counter(_told_in(run, key)) - stored).elements())
         others = [
             f"You also called {name}({shorten(as_text(args), _SHOWN)}): "
             + shorten(as_text(ending_of(run, key, step).result), _SHOWN)
             for step, (name, args) in calls.items()
         ]
         yield HumanMessage("\n".join([remark, *others]))
+
+
+def _told_in(run: Records, key: str) -> Iterator[str]:
+    for record in run.records:
+        if record.key == key and isinstance(record, Delivered):
+            sent = run.get(Sent, "", record.id)
+            yield from [worded(sent.text)] if sent else ()
 
 
 def _calls_in(run: Records, key: str) -> dict[str, tuple[str, Any]]:
