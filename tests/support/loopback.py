@@ -240,8 +240,8 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        # Tests cancel and kill their clients.
-        with suppress(ConnectionError):
+        # Tests cancel and kill their clients, also in the middle of a request's body.
+        with suppress(ConnectionError, json.JSONDecodeError):
             super().handle()
 
     def log_message(self, *_):
