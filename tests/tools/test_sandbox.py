@@ -13,6 +13,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 
+from tests.runs.projects import until
 from tests.support.sandbox import needs_sandbox
 from victor import (
     Member,
@@ -194,11 +195,9 @@ def test_a_linked_git_folder_cannot_be_changed_or_replaced(team, root, put):
     assert not (root / ".git").exists()
 
 
-@needs_sandbox
-@pytest.mark.exhaustive
-def test_a_kill_ends_even_a_daemon_and_a_repeat_without_a_sandbox_asks(team, root, monkeypatch):
+def kill_during(command, root):
+    """Kill a caller once its `command` has written to the pipe `life`, and see the command end."""
     os.mkfifo(root / "life")
-    command = "if [ -p life ]; then setsid sh -c 'echo up; sleep 300' >life; fi; : >ran"
     code = (
         "from tests.tools.test_sandbox import *\n"
         f"store, config = SqliteCheckpointer('{root}/data/runs.db'), {{'thread_id': 't'}}\n"
@@ -211,6 +210,23 @@ def test_a_kill_ends_even_a_daemon_and_a_repeat_without_a_sandbox_asks(team, roo
         caller.kill()
         caller.wait()
         assert life.readline() == ""
+
+
+@needs_sandbox
+@pytest.mark.exhaustive
+def test_a_kill_leaves_no_repository_that_the_command_made(root, put):
+    put("mine/.git/HEAD")
+    kill_during("git init -q b; (echo up; sleep 300) >life", root)
+    until((root / "b/.git-disabled").exists, patience=10)
+    assert not (root / "b/.git").exists()
+    assert (root / "mine/.git/HEAD").exists()
+
+
+@needs_sandbox
+@pytest.mark.exhaustive
+def test_a_kill_ends_even_a_daemon_and_a_repeat_without_a_sandbox_asks(team, root, monkeypatch):
+    command = "if [ -p life ]; then setsid sh -c 'echo up; sleep 300' >life; fi; : >ran"
+    kill_during(command, root)
     monkeypatch.setenv("PATH", "/nowhere")
     paused, go_on = team(coder(command))
     assert requests(paused)[0]["kind"] == "outcome_unknown"

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from victor.environment import ENV_FILE
+from victor.tools.new_repositories import PACKAGES, UNSEARCHED, git_entries
 from victor.tools.repository import SECONDS
 from victor.workspaces.git import Git, WorkspaceError
 
@@ -32,8 +33,6 @@ _IN_HOME = (
     *(".local/share/uv/python", ".local/share/mise/installs", ".pyenv", ".asdf/installs"),
     *(".rustup", ".cargo/registry", "go/pkg/mod", ".m2/repository"),
 )
-_PACKAGES = (".venv", "venv", "node_modules")
-_UNSEARCHED = {*_PACKAGES, ".git", ".victor", "__pycache__", "site-packages"}
 _LARGEST_COMPARED = 100_000
 _MOST_LINKS = 10
 _SETTLING = 2 * 10**9
@@ -98,12 +97,6 @@ class View:
         return next((self._plan[place] for place in places), "hidden")
 
 
-def git_entries(entries: Iterable[Path]) -> set[tuple[Path, Path]]:
-    """Each `.git` with the place that it leads to, since a link cannot be made read-only."""
-    gits = (entry for entry in entries if entry.name == ".git")
-    return {(git, git.readlink() if git.is_symlink() else git) for git in gits}
-
-
 def _is_known(file: Path) -> bool:
     """Whether git would show the file's content anyway. Tests may need such a `.env.test`."""
     with suppress(OSError, WorkspaceError):
@@ -153,7 +146,7 @@ def _list(folder: str) -> tuple[list[Path], list[str]]:
             name = entry.name
             if name in (".git", ".victor") or (ENV_FILE.fullmatch(name) and not entry.is_dir()):
                 found.append(Path(entry))
-            elif name not in _UNSEARCHED and entry.is_dir(follow_symlinks=False):
+            elif name not in UNSEARCHED and entry.is_dir(follow_symlinks=False):
                 more.append(entry.path)
     return found, more
 
@@ -166,7 +159,7 @@ def _remembered(folder: str, changed: int) -> tuple[list[Path], list[str]]:
 def _project(root: Path, home: Path) -> Iterator[Path]:
     """The repository that `root` lies in, its history, and the packages installed above it."""
     places = [place for place in (root, *root.parents) if not home.is_relative_to(place)]
-    yield from (place / name for place in places[1:] for name in _PACKAGES)
+    yield from (place / name for place in places[1:] for name in PACKAGES)
     if top := next((place for place in places if (place / ".git").exists()), None):
         yield top
         own = (_named_in(top / ".git", r"^gitdir: (.+)", top) or [top / ".git"])[0]

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -12,8 +13,9 @@ from pathlib import Path
 from langchain_core.runnables import RunnableConfig
 
 from victor.runtime.assignment import Refusal
+from victor.tools import new_repositories
 from victor.tools.folder import Folder
-from victor.tools.mounts import View, git_entries, search
+from victor.tools.mounts import View, search
 from victor.tools.skills import skill_folders
 from victor.workspaces.git import Git, WorkspaceError
 
@@ -23,7 +25,8 @@ _ISOLATION = (
 )
 _PATIENCE = 10
 _GITCONFIG = "/gitconfig"
-_DISABLED = ".git-disabled"
+# The same kill ends the command, which gets a moment to be gone.
+_AT_END_OF_INPUT = 'read _; sleep 0.2; exec "$@"'
 
 
 class Sandbox:
@@ -34,7 +37,8 @@ class Sandbox:
         store = config.get("configurable", {}).get("victor_store")
         self._store = Path(store).resolve() if store else None
         self._program = _bubblewrap(folder.root)
-        self._repositories: set[tuple[Path, Path]] = set()
+        self._repositories: dict[str, str] = {}
+        self._watcher: subprocess.Popen[bytes] | None = None
 
     def obstacle(self) -> str | None:
         """Why a command cannot be confined here, if so."""
@@ -43,7 +47,10 @@ class Sandbox:
         return _probe(self._program) if self._program else "bubblewrap is not installed"
 
     def prefix(self, command: str, environment: Mapping[str, str], scratch: Path) -> list[str]:
-        """What goes before a command's arguments. It needs files that it makes in `scratch`."""
+        """What goes before a command's arguments. It needs files that it makes in `scratch`.
+
+        Call `disable_new_repositories` afterwards, whatever becomes of the command.
+        """
         if not self._program:
             raise Refusal("The command did not run, since bubblewrap is gone.")
         view = View(self._folder.root, environment, self._store, self._skills_in(command))
@@ -55,22 +62,35 @@ class Sandbox:
         options += "--ro-bind", str(identity), _GITCONFIG
         options += "--setenv", "GIT_CONFIG_SYSTEM", _GITCONFIG
         place = ("--chdir", str(self._folder.root), "--setenv", "TMPDIR", "/tmp")
+        self._watcher = self._start_watcher()
         return [self._program, *_ISOLATION, *options, "--remount-ro", "/", *place, "--"]
 
     def disable_new_repositories(self) -> str:
-        """Rename each `.git` that the command made, and say so.
-
-        Its hooks and configuration would run unconfined at the next git command in that folder.
-        """
+        """Rename each `.git` that the command made, and say so."""
+        try:
+            renamed = new_repositories.disable(search(self._folder.root), self._repositories)
+        finally:
+            if self._watcher:
+                with self._watcher:
+                    self._watcher.kill()
         notes = ""
-        for entry, _ in sorted(git_entries(search(self._folder.root)) - self._repositories):
-            target = entry.with_name(_DISABLED)
-            while os.path.lexists(target):
-                target = target.with_name(f"{target.name}~")
-            entry.rename(target)
-            old, new = map(self._folder.name, (entry, target))
+        for paths in renamed:
+            old, new = map(self._folder.name, paths)
             notes += f"[The sandbox keeps no new repository, so {old} is now {new}.]\n"
         return notes
+
+    def _start_watcher(self) -> subprocess.Popen[bytes]:
+        """Its pipe closes if Victor is killed, and it then does the renaming in Victor's place."""
+        # A virtualenv in the workspace may be the work of the command.
+        program = os.path.realpath(sys.executable), "-I", "-S", new_repositories.__file__
+        arguments = str(self._folder.root), json.dumps(self._repositories)
+        return subprocess.Popen(
+            ["/bin/sh", "-c", _AT_END_OF_INPUT, "sh", *program, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     def _skills_in(self, command: str) -> list[Path]:
         """The skills whose folder, as `read_skill` gives it, is named in `command`."""
