@@ -4,7 +4,7 @@ import json
 
 import pytest
 from langchain_core.messages import AIMessage
-from langchain_core.output_parsers import StrOutputParser
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langgraph.graph import START, MessagesState, StateGraph
 
 from tests.support.loopback import HttpError, Loopback, Reply
@@ -28,6 +28,7 @@ def result_of(*replies):
     "reply",
     [
         '<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}</tool_call>',
+        "<tool_response>\nRain\n</tool_response>",
         'I will look.\n<tool_call>\n{"name": "weather"}\n</tool_call>',
         '{"name": "weather", "parameters": {"city": "Oslo"}}',
         "<think>It may be Oslo, or",
@@ -106,6 +107,33 @@ def test_a_parser_does_not_make_an_answer_of_half_a_sentence_or_a_thought():
         with pytest.raises(TeamError, match="cut off"):
             team.invoke({"task": "Go"})
         assert team.invoke({"task": "Go"})["result"] == "Oslo"
+
+
+@pytest.mark.parametrize(
+    "rework", [JsonOutputParser(), lambda reply: f"Report:\n{reply.text.upper()}"]
+)
+def test_what_code_makes_of_a_reply_that_was_cut_off_is_no_answer(rework):
+    whole = '{"pay": "Ann", "total": 1250}'
+    with Loopback(Reply(whole[:-3], end="cut_off"), whole) as server:
+        chain = server.model("openai") | rework
+        team = UnifiedTeamCoordinator("pipeline", [Member("m", agent=chain)])
+        with pytest.raises(TeamError, match="cut off"):
+            team.invoke({"task": "Go"})
+        assert "1250" in team.invoke({"task": "Go"})["result"]
+
+
+@pytest.mark.parametrize(
+    ("said", "result"), [("spam", "It is spam."), ("Well, I think that", "No verdict.")]
+)
+def test_code_may_cap_a_reply_at_one_word_or_answer_without_it(said, result):
+    def verdict(reply):
+        return f"It is {reply.text}." if reply.text == "spam" else "No verdict."
+
+    with Loopback(Reply(said, end="cut_off")) as server:
+        member = Member("m", agent=server.model("openai") | verdict)
+        assert (
+            UnifiedTeamCoordinator("pipeline", [member]).invoke({"task": "Go"})["result"] == result
+        )
 
 
 def test_a_node_that_copies_the_text_of_half_a_sentence_is_asked_again():

@@ -25,7 +25,7 @@ _PROBLEMS: dict[ReplyEnding, str] = {
     "unfinished": "Your reply was cut off by a fault. Give it again in full.",
 }
 _WRITTEN_CALL = re.compile(
-    r"^[ \t]*(<tool_call>|<function_calls>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>)",
+    r"^[ \t]*(<tool_(call|response)>|<function_calls>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>)",
     re.MULTILINE,
 )
 _BARE_CALL = re.compile(r'\[?\s*\{\s*"name":\s*"([^"]+)",\s*"(arguments|parameters)":')

@@ -1,6 +1,7 @@
 """How an assignment becomes a graph's input, and its output an answer."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,10 @@ from victor.members.graph.changes import kept_keys
 from victor.members.graph.steering import is_steering
 from victor.members.replies import problem_in, record_of
 from victor.members.structured import as_one_text
+from victor.providers.endings import ending_of
 from victor.runtime.assignment import Assignment
+
+_MOSTLY = 0.8
 
 
 class InputMapper:
@@ -93,13 +97,27 @@ def answer_in(output: Any, last_reply: AIMessage | None = None) -> Any:
     """As plain data. Raises `NoAnswer` if a message is no answer.
 
     A parser or a node may pass on the text of the model's `last_reply` without its ending. Such
-    text is judged as that reply would be.
+    text is judged as that reply would be, and so is whatever is made of an incomplete one.
     """
     answer = _answer_in(output)
-    if last_reply and isinstance(answer, str) and answer.strip() == last_reply.text.strip():
+    if last_reply is None:
+        return answer
+    is_copy = isinstance(answer, str) and answer.strip() == last_reply.text.strip()
+    if is_copy or (ending_of(last_reply) != "done" and _is_made_of(answer, last_reply)):
         judged = _answer_in(last_reply.model_copy(update={"id": None}))
         return answer if judged == last_reply.text else judged
     return answer
+
+
+def _is_made_of(answer: Any, reply: AIMessage) -> bool:
+    """Whether either holds most of the other's words. A reply of one was capped on purpose."""
+    said = _words([reply.text, *(call["args"] for call in reply.tool_calls)])
+    used = _words([answer])
+    return len(said) > 1 and len(said & used) > _MOSTLY * min(len(said), len(used))
+
+
+def _words(values: list[Any]) -> set[str]:
+    return {*re.findall(r"\w+", " ".join(map(str, values)).casefold())}
 
 
 def _answer_in(output: Any) -> Any:
