@@ -16,11 +16,13 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import MessagesState
 from langgraph.types import interrupt
 from pydantic import BaseModel
 
 from tests.members.graph_rig import CONFIG, TASK, Rig, last_result
 from victor import (
+    Limits,
     Member,
     RunBusyError,
     SqliteCheckpointer,
@@ -236,3 +238,38 @@ def test_a_process_killed_in_a_tool_leaves_that_one_call_unknown(rig, tmp_path, 
     done = asyncio.run(rig.run(members, answer(paused, respond(request, "sent"))))
     assert (done["result"], rig.effects, rig.model_calls) == ("5 messages", [], 1)
     assert done["team_output"]["usage"]["model_calls"] == 3
+
+
+async def test_a_node_that_a_limit_stopped_does_not_repeat_its_effect_unasked(rig):
+    model = rig.model("Done")
+
+    def charge(state):
+        rig.effects.append("charged")
+        return {"messages": [model.invoke("Word it."), model.invoke("Word it better.")]}
+
+    members = [Member("m", agent=rig.chain(MessagesState, charge))]
+    with pytest.raises(TeamError, match="max_model_calls"):
+        await rig.run(members, limits=Limits(max_model_calls=1))
+    paused = await rig.run(members, None)
+    assert rig.effects == ["charged"]
+    (request,) = requests(paused)
+    assert (request["kind"], request["name"]) == ("outcome_unknown", "step0")
+    assert (await rig.run(members, answer(paused, approve(request))))["result"] == "Done"
+
+
+async def test_a_node_with_a_model_does_not_begin_once_the_limit_is_reached(rig):
+    model, effects = rig.model("Done"), rig.effects
+
+    def charge(state):
+        rig.effects.append("charged")
+        return {"messages": [model.invoke("Word it.")]}
+
+    def log(state):
+        effects.append("logged")
+
+    members = [Member("m", agent=rig.chain(MessagesState, charge, log, charge))]
+    with pytest.raises(TeamError, match="max_model_calls"):
+        await rig.run(members, limits=Limits(max_model_calls=1))
+    assert rig.effects == ["charged", "logged"]
+    assert (await rig.run(members, None))["result"] == "Done"
+    assert rig.effects == ["charged", "logged", "charged"]

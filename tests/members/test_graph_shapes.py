@@ -151,7 +151,9 @@ async def test_a_limit_lets_the_branch_under_way_finish(rig):
 
     with pytest.raises(TeamError, match="max_model_calls"):
         await rig.run(side_by_side(left, right), limits=Limits(max_model_calls=1))
-    done = await rig.run(side_by_side(left, right), None)
+    paused = await rig.run(side_by_side(left, right), None)
+    (stopped,) = requests(paused)
+    done = await rig.run(side_by_side(left, right), answer(paused, approve(stopped)))
     assert ('"seen":["Said","Said"]' in done["result"], rig.model_calls) == (True, 2)
 
 

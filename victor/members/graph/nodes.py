@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt import ToolNode
@@ -14,6 +15,7 @@ from victor.calls.execution import Effect, ToolExecution
 from victor.calls.gate import Gate
 from victor.calls.history import tries
 from victor.calls.inner import InnerCall
+from victor.calls.reach import reached
 from victor.calls.results import part_for
 from victor.calls.screening import ResultScreen, may_redact, pii_filters
 from victor.calls.traits import traits_of
@@ -21,13 +23,14 @@ from victor.compat import graphs
 from victor.compat.interception import ToolRequest
 from victor.errors import StoreError
 from victor.journal.records import CallEnded, CallStatus, Noted
+from victor.journal.view import Usage
 from victor.members.graph.copies import Node
 from victor.members.graph.turns import Turns
 from victor.members.repeats import POLLING_SECONDS
 from victor.members.tokens import unstreamed
 from victor.runtime.bridge import call_user, in_thread
 from victor.runtime.busy import BusySpan
-from victor.runtime.signals import Parked, TimedOut
+from victor.runtime.signals import Dismissed, Parked, Stop, TimedOut
 from victor.text import digest
 
 
@@ -50,6 +53,7 @@ class Nodes:
         # A team keeps its own journal, in which it finds what it has done.
         if is_stock or traits.idempotent or hasattr(node, "formation"):
             return await self._invoke(node, input, config, step)
+        self._require_budget(node)
         execution = ToolExecution(
             ctx, step, Effect(name=name, args={}, traits=traits, origin="node")
         )
@@ -59,11 +63,20 @@ class Nodes:
         # Its end is not recorded: only the checkpoint keeps a node from running again.
         try:
             return await self._invoke(node, input, config, step, execution)
-        except (asyncio.CancelledError, TimedOut, Parked, StoreError):
+        except (asyncio.CancelledError, TimedOut, Stop, Dismissed, Parked, StoreError):
+            # Its own code did not choose to end here, so it may be past an effect.
             raise
         except BaseException:
             execution.suspend()
             raise
+
+    def _require_budget(self, node: Node) -> None:
+        """A node that refers to a model is stopped before it begins, so that nobody is asked."""
+        try:
+            self.caller.ctx.team.admit(Usage(model_calls=1))
+        except Stop:
+            if any(True for _ in reached([node], BaseChatModel)):
+                raise
 
     async def _invoke(
         self,
