@@ -44,6 +44,16 @@ def test_a_wait_shows_as_one_and_a_signal_ends_it(victor):
     assert "is over" in victor("signal", "[b]paid", code=1).stderr
 
 
+def test_a_signal_without_a_run_goes_to_the_one_that_waits_for_it(victor):
+    write_team()
+    for _ in range(2):
+        victor("run", "waiting.yaml", "Collect.", code=3)
+    later, earlier = (run["id"] for run in victor.json("runs"))
+    assert "Several runs wait" in victor("signal", "[b]paid", code=2).stderr
+    victor("signal", "[b]paid", "One.", "--run", later, "--resume")
+    assert victor.json("signal", "[b]paid", "Two.")["run"] == earlier
+
+
 @pytest.mark.exhaustive
 def test_an_attended_run_goes_on_by_itself(victor, spawn):
     write_team()

@@ -194,7 +194,8 @@ async def _report(runs: Runs, out: Output, run: RunRef, state: RunState) -> Exit
     await _report_unread(runs, out, run)
     requests = await runs.requests(run) if code is Exit.WAITING else []
     for waiting in requests:
-        out.say(Text(), *formatting.request_lines(waiting.request))
+        given = await runs.approvals(run, waiting.request)
+        out.say(Text(), *formatting.request_lines(waiting.request, given))
         out.say(*formatting.answer_lines(out, waiting.request, "--resume"))
     if code is Exit.WAITING and (waits := await runs.waits(run)):
         out.say(Text(), *formatting.wait_lines(out, run, waits))

@@ -85,6 +85,9 @@ def request_lines(request: Requested, approvals: Sequence[Signature] = ()) -> It
 
 def answer_lines(out: Output, request: Requested, *flags: str) -> Iterator[Text]:
     """The commands that answer a request."""
+    if request.is_overdue(time.time()):
+        yield line("It takes no answer now, and is settled when its run is resumed.", "dim")
+        return
     question = request.question
     is_unknown = question.kind == "outcome_unknown"
     if "approve" in question.allowed:

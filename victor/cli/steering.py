@@ -5,7 +5,7 @@ import click
 from victor.cli.options import command, run_option
 from victor.cli.output import Exit, Output, line
 from victor.cli.prompts import parse_json
-from victor.errors import TooLateError
+from victor.errors import ConfigurationError, TooLateError
 from victor.runs import Runs, RunSummary
 from victor.text import nearest
 
@@ -48,10 +48,13 @@ async def signal(
     resume: bool,
     run: str,
 ) -> Exit | None:
-    """Deliver an event, with TEXT as its payload, to a member that waits for it or will."""
+    """Deliver an event, with TEXT as its payload, to a member that waits for it or will.
+
+    Without --run, it goes to the one run that waits for EVENT, or else to the latest.
+    """
     if text is not None and data is not None:
         raise click.UsageError("Give the payload as TEXT or with --data, not both.")
-    found = await runs.find(run)
+    found = await (runs.find(run) if run else _waiting_for(runs, event))
     awaited = {wait.event for wait in await runs.waits(found) if wait.event}
     await runs.signal(found, event, text if data is None else parse_json("--data", data), id=id)
     if event not in awaited:
@@ -90,6 +93,21 @@ async def retry(runs: Runs, out: Output, member: str, run: str) -> None:
     told = f"{member} in run {found.id} is to try again."
     out.result({"run": found.id, "member": member}, [line(told)])
     await _tell_if_idle(runs, out, found)
+
+
+async def _waiting_for(runs: Runs, event: str) -> RunSummary:
+    """The one run that waits for `event`, or the latest if none does yet."""
+    found = [
+        run
+        for run in await runs.list(unfinished=True)
+        if run.state != "cancelled" and any(wait.event == event for wait in await runs.waits(run))
+    ]
+    if len(found) > 1:
+        raise ConfigurationError(
+            f"Several runs wait for {event!r}, such as {found[0].id} and {found[1].id}. "
+            "Name one with --run."
+        )
+    return found[0] if found else await runs.find()
 
 
 async def _tell_if_idle(runs: Runs, out: Output, run: RunSummary) -> None:
