@@ -1,14 +1,36 @@
 #!/usr/bin/env python
-"""Run the benchmarks: all of them, or those named. Every model in them is scripted."""
+"""Run the benchmarks: all of them, or those named, and list the targets that they miss.
+
+Every model in them is scripted. The exit code is 1 if a benchmark fails to run.
+"""
 
 import argparse
 import pkgutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+from benchmarks.measuring import MISSED
+
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = ("measuring", "rivals")
+SHARED = ("measuring", "rivals", "workloads")
+
+
+def run(name: str, quick: bool) -> tuple[list[str], bool]:
+    """The targets that a benchmark missed, and whether it ran to its end."""
+    print(f"\n# {name}", flush=True)
+    # A process each, so that none inherits another's heap or threads.
+    command = [sys.executable, "-uc", f"from scripts.benchmarks.{name} import main; main({quick})"]
+    missed, began = [], time.perf_counter()
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as child:
+        for line in child.stdout:
+            if line.startswith(MISSED):
+                missed.append(f"{name} | {line.removeprefix(MISSED).strip()}")
+            else:
+                print(line, end="", flush=True)
+    print(f"That took {time.perf_counter() - began:.0f} s.")
+    return missed, child.returncode == 0
 
 
 def main() -> int:
@@ -20,13 +42,14 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"there is no benchmark {unknown.pop()!r}. Choose from: {', '.join(known)}.")
-    failed = False
-    for name in arguments.names or known:
-        print(f"\n# {name}", flush=True)
-        # A process each, so that none inherits another's heap or threads.
-        program = f"from scripts.benchmarks.{name} import main; main({arguments.quick})"
-        failed |= subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode != 0
-    return int(failed)
+    outcomes = {name: run(name, arguments.quick) for name in arguments.names or known}
+    missed = [line for lines, _ in outcomes.values() for line in lines]
+    print(f"\n# Targets missed: {len(missed)}", *(f"- {line}" for line in missed), sep="\n")
+    if arguments.quick:
+        print("The targets are set for the full sizes, so these tell little.")
+    if failed := [name for name, (_, has_ended) in outcomes.items() if not has_ended]:
+        print(f"These failed, so their targets are unchecked: {', '.join(failed)}.")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from langchain.agents.middleware import SummarizationMiddleware
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.tools import BaseTool, tool
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from tests.support.loopback import Loopback, Reply, Request
 from tests.support.meter import Bill, Meter
 from victor import (
@@ -140,27 +140,28 @@ def costs_by_turn(meter: Meter) -> list[float]:
     return [t for t, bill in zip(totals, meter.bills, strict=True) if bill.output != SUMMARY_TOKENS]
 
 
-async def compare(title: str, works: Sequence[Work]) -> None:
+async def compare(title: str, works: Sequence[Work], bound: float | None = None) -> None:
     rows = []
     for work in works:
         own, peer = await victor_alone(work), await peer_alone(work)
         tuned = await peer_alone(work, trigger=("tokens", WORKING_TOKENS))
         by_turn = zip(costs_by_turn(own), costs_by_turn(peer), strict=True)
-        worst, turn = max((ours / theirs, n) for n, (ours, theirs) in enumerate(by_turn, 1))
+        worst = Target(max(ours / theirs for ours, theirs in by_turn), "<=", 1.15)
         costs = [meter.total.cost / 1e6 for meter in (own, peer, tuned)]
-        ratios = [costs[0] / costs[1], f"{worst:.2f} at turn {turn}", costs[0] / costs[2]]
+        ratio = costs[0] / costs[1]
+        ratios = [Target(ratio, "<=", bound) if bound else ratio, worst, costs[0] / costs[2]]
         rows.append([work.name, work.turns, f"{own.total.cached_share:.1%}", *costs, *ratios])
     header = ["work", "turns", "read", "Victor", "peer", "tuned", "/ peer", "at worst", "/ tuned"]
     show(f"{title}, in millions of uncached input tokens", header, rows)
 
 
 async def long(quick: bool) -> None:
-    await compare("The bill on a context of 200,000", [Work(turns=30 if quick else 150)])
+    await compare("The bill on a context of 200,000", [Work(turns=30 if quick else 150)], 1)
 
 
 async def longest(quick: bool) -> None:
     work = Work(turns=100 if quick else 400, context=10**6)
-    await compare("The bill on a context of a million", [work])
+    await compare("The bill on a context of a million", [work], 0.5)
 
 
 async def shapes(quick: bool) -> None:
@@ -187,7 +188,8 @@ async def voters(quick: bool) -> None:
         assert len(meter.bills) == 5
         bills.append(meter.total.cost / 1e6)
     header = ["Victor", "peer", "/ peer"]
-    show("Five voters on a 30,000-token task", header, [[*bills, bills[0] / bills[1]]])
+    row = [*bills, Target(bills[0] / bills[1], "<=", 0.5)]
+    show("Five voters on a 30,000-token task", header, [row], labels=0)
 
 
 def slowly(reply: Reply) -> Callable[[Request], Reply]:
@@ -272,8 +274,8 @@ async def cached(quick: bool) -> None:
         "under a supervisor, with hints": await supervised(work),
         "across approvals and a cancel in mid-call": await interrupted(work),
     }
-    rows = [[name, f"{bill.cached_share:.1%}"] for name, bill in bills.items()]
-    show(f"Input read from the cache in {work.turns} turns", ["member", "read"], rows)
+    rows = [[name, Target(100 * b.cached_share, ">=", 90, ".1f")] for name, b in bills.items()]
+    show(f"Input read from the cache in {work.turns} turns", ["member", "read, %"], rows)
 
 
 CASES: dict[str, Callable[[bool], Awaitable[None]]] = {

@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.graph import START, StateGraph
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from scripts.benchmarks.rivals import Counting, open_saver, peer_agent, run
 from victor import Member, TeamState, UnifiedTeamCoordinator
 
@@ -74,19 +74,22 @@ async def chat(
 
 
 async def report(quick: bool) -> None:
-    marks = (20, 100) if quick else (20, 500, 2000)
+    marks = (20, 100) if quick else (20, 100, 500)
     ours, graph = await chat(team, "own", marks), await chat(plain_node, "own", marks)
-    # The default agent's file grows with the square of the turns, so it stops early.
-    others = await chat(peer, "stock", marks), await chat(default_agent, "stock", marks[:2])
+    others = await chat(peer, "stock", marks), await chat(default_agent, "stock", marks)
     costs, sizes = [], []
     for mark in marks:
         (cost, size), langgraph = ours[mark], graph[mark][0]
-        their_costs, their_sizes = zip(*(side.get(mark, ("", "")) for side in others), strict=True)
+        their_costs, their_sizes = zip(*(side[mark] for side in others), strict=True)
         costs.append([mark, cost, langgraph, cost - langgraph, *their_costs])
-        sizes.append([mark, 2 * CHARACTERS * mark / 1e6, size, *their_sizes])
+        stored = Target(size, "<=", 10) if mark == 500 else size
+        sizes.append([mark, 2 * CHARACTERS * mark / 1e6, stored, *their_sizes])
     agents = ["peer", "default agent"]
     show("CPU of one turn, in ms", ["turn", "team", "LangGraph", "Victor", *agents], costs)
     show("Stored, in MB", ["turns", "text", "team", *agents], sizes)
+    first, last = (ours[mark][0] - graph[mark][0] for mark in marks[-2:])
+    row = [f"turn {marks[-1]} over turn {marks[-2]}", Target(last / first, "<=", 1.3)]
+    show("Growth of Victor's share of a turn", ["", "ratio"], [row])
 
 
 def main(quick: bool) -> None:

@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from scripts.benchmarks.measuring import Target, show
 from victor.journal import records as r
 from victor.journal.journal import Journal
 from victor.runs.job import new_id
@@ -17,7 +18,8 @@ from victor.runs.project import STORE
 from victor.storage.database import Database
 
 BASELINE = ("-c", "import langgraph.graph")
-COMMANDS = ("--help", "runs", "runs outage", "runs --all", "approvals", "show")
+QUICK_COMMANDS = ("--help", "runs", "approvals")
+COMMANDS = (*QUICK_COMMANDS, "runs outage", "runs --all", "show")
 ONE_WAITS_IN = 100
 TURNS = 10
 TEAM = """
@@ -89,19 +91,21 @@ def answer_delays(folder: str, answers: int) -> list[float]:
 
 
 def main(quick: bool) -> None:
-    runs, repeats = (1_000, 2) if quick else (10_000, 9)
+    runs, repeats = (1_000, 2) if quick else (10_000, 5)
     cases: dict[str, tuple[str, ...]] = {"import langgraph.graph": BASELINE}
     cases |= {f"victor {command}": ("-m", "victor", *command.split()) for command in COMMANDS}
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(fill(folder / STORE, runs))
         # Taking turns spreads any other load on the machine over all the cases.
         rounds = [[seconds(case, folder) for case in cases.values()] for _ in range(repeats)]
-        delays = answer_delays(folder, 3 if quick else 30)
+        delays = answer_delays(folder, 3 if quick else 12)
     medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
-    print(f"{runs:,} runs, {runs // ONE_WAITS_IN} of them waiting; median of {repeats} processes")
-    print(f"{'':24}{'ms':>7}{'of import':>11}")
+    rows = []
     for name, median in zip(cases, medians, strict=True):
-        print(f"{name:24}{median * 1000:7.0f}{median / medians[0]:11.2f}")
+        share, is_quick = median / medians[0], name.removeprefix("victor ") in QUICK_COMMANDS
+        rows.append([name, round(1000 * median), Target(share, "<", 0.5) if is_quick else share])
+    title = f"Commands on {runs:,} runs, {runs // ONE_WAITS_IN} of them waiting"
+    show(f"{title}, median of {repeats}", ["", "ms", "of the import"], rows)
     typical, worst = statistics.median(delays) * 1000, max(delays) * 1000
     print(f"approve to effect, {len(delays)} times: median {typical:.0f} ms, worst {worst:.0f} ms")
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from langchain_core.messages import BaseMessage
 
+from scripts.benchmarks.measuring import Target, show
 from tests.support.fleet import Fleet, until
 from tests.support.postgres import Postgres
 from victor import Member, UnifiedTeamCoordinator
@@ -48,6 +49,10 @@ SLOW, ASKING = "teams.py:slow", "teams.py:asking"
 class Bench:
     def __init__(self, fleet: Fleet, runs: ClusterRuns) -> None:
         self.fleet, self.runs = fleet, runs
+        self.rows: list[tuple[str, object, float]] = []
+
+    def note(self, what: str, figure: object) -> None:
+        self.rows.append((what, figure, os.getloadavg()[0]))
 
     async def submit(self, team: str, count: int) -> list[Job]:
         jobs = [Job.new(team, "Go.", folder=self.fleet.folder) for _ in range(count)]
@@ -99,42 +104,41 @@ class Bench:
         return tuple(self.fleet.sql(query)[0])
 
     async def measure(self, quick: bool) -> None:
-        rounds, crowd, trials = (2, 200, 1) if quick else (8, 10_000, 5)
+        rounds, crowd, trials = (2, 200, 1) if quick else (5, 10_000, 3)
         rates = []
         for workers in (1, 3):
             while len(self.fleet.workers) < workers:
                 await self.fleet.start(SLOW, ASKING, "-c", str(SLOTS))
             await self.rate(workers * SLOTS)
             rates.append(await self.rate(workers * SLOTS * rounds))
-            _row(f"runs a second, {workers} x {SLOTS} slots", f"{rates[-1]:.2f}")
-        _row("three workers against one", f"{rates[1] / rates[0]:.2f}x")
-        _row("answer to end, median", f"{await self.answers(2 * trials + 1):.2f} s")
+            self.note(f"runs a second, {workers} x {SLOTS} slots", f"{rates[-1]:.2f}")
+        self.note("three workers against one", Target(rates[1] / rates[0], ">=", 2.7))
+        self.note("answer to end, median", f"{await self.answers(2 * trials + 1):.2f} s")
         takeovers = [await self.takeover() for _ in range(trials)]
-        _row(f"takeover, worst of {trials}", f"{max(takeovers):.1f} s")
+        self.note(f"takeover, worst of {trials}, s", Target(max(takeovers), "<=", 10, ".1f"))
 
         before, began = self.spent(), time.monotonic()
         await self.submit(ASKING, crowd)
         await self.settle()
-        _row(f"{crowd:,} runs up to their request", f"{time.monotonic() - began:.0f} s")
+        self.note(f"{crowd:,} runs up to their request", f"{time.monotonic() - began:.0f} s")
         writes, log, size = ((b - a) / crowd for a, b in zip(before, self.spent(), strict=True))
-        _row("  writing transactions for each", f"{writes:.1f}")
-        _row("  kB of log, and of tables", f"{log / 1e3:.0f}, {size / 1e3:.0f}")
-        _row("  held by a worker", sum(len(self.fleet.held_by(w)) for w in self.fleet.workers))
+        self.note("  writing transactions for each", f"{writes:.1f}")
+        self.note("  kB of log, and of tables", f"{log / 1e3:.0f}, {size / 1e3:.0f}")
+        held = sum(len(self.fleet.held_by(worker)) for worker in self.fleet.workers)
+        self.note("  waiting runs held by a worker", Target(held, "=", 0, "d"))
         began = time.monotonic()
         assert len(await self.runs.requests()) == crowd
-        _row("  listing all their requests", f"{time.monotonic() - began:.2f} s")
+        self.note("  listing all their requests", f"{time.monotonic() - began:.2f} s")
         rate = await self.rate(3 * SLOTS * rounds)
-        _row("  runs a second beside them", f"{rate:.2f} ({rate / rates[1]:.0%})")
-        _row("  answer to end, median", f"{await self.answers(2 * trials + 1):.2f} s")
-
-
-def _row(what: str, figure: object) -> None:
-    print(f"{what:36}{figure!s:>14}   load {os.getloadavg()[0]:.1f}", flush=True)
+        self.note("  runs a second beside them", rate)
+        self.note("  that over the rate without them", Target(rate / rates[1], ">=", 0.95))
+        self.note("  answer to end, median", f"{await self.answers(2 * trials + 1):.2f} s")
 
 
 async def _run(fleet: Fleet, quick: bool) -> None:
     async with open_runs(fleet.url) as runs:
-        await Bench(fleet, runs).measure(quick)
+        await (bench := Bench(fleet, runs)).measure(quick)
+    show("Workers", ["", "", "load"], bench.rows)
 
 
 def main(quick: bool) -> None:

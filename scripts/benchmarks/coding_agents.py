@@ -18,7 +18,7 @@ from typing import Any
 
 from acp.connection import Connection
 
-from scripts.benchmarks.measuring import show, wall
+from scripts.benchmarks.measuring import Target, show, wall
 from tests.acp import real, rig
 from victor import (
     CodingAgent,
@@ -83,7 +83,8 @@ async def compare(title: str, agent: CodingAgent, root: Path, repeats: int) -> N
     ]
     times = [statistics.median(column) for column in zip(*rounds, strict=True)]
     names = "alone", "as a member", "as a member, isolated"
-    rows = [[n, t, 100 * (t / times[0] - 1)] for n, t in zip(names, times, strict=True)]
+    plain, isolated = (100 * (seconds / times[0] - 1) for seconds in times[1:])
+    rows = zip(names, times, ["", Target(plain, "<=", 5, ".1f"), isolated], strict=True)
     about = f"{title}: {CALLS} commands, {LATENCY:g} s a reply, median of {repeats}"
     show(about, ["", "wall time, s", "added, %"], rows)
 
@@ -100,7 +101,7 @@ def codex(root: Path, repeats: int) -> None:
 
 
 def main(quick: bool) -> None:
-    repeats, thinking = 1 if quick else 3, rig.tell("Next.", seconds=LATENCY)
+    repeats, thinking = 1 if quick else 2, rig.tell("Next.", seconds=LATENCY)
     with tempfile.TemporaryDirectory() as root:
         steps = [*[thinking, rig.run(COMMAND)] * CALLS, thinking, rig.end("Done.")]
         agent = CodingAgent(command=rig.Scripted(Path(root, "script"), *steps).command, mode="ask")

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from scripts.benchmarks.measuring import Target, show
 from victor import Limits, Member, SqliteCheckpointer, UnifiedTeamCoordinator
 from victor.testing import ScriptedModel, call
 
@@ -14,17 +15,24 @@ _LATENCIES = (0.6, 0.8, 1.0)
 
 
 def main(quick: bool) -> None:
-    slowest, repeats = max(_LATENCIES), 1 if quick else 7
+    slowest, repeats = max(_LATENCIES), 1 if quick else 5
     with tempfile.TemporaryDirectory() as folder:
         runs = [_run(Path(folder, f"{n}.db"), _LATENCIES, 1) for n in range(repeats + 1)][1:]
-        print(f"Three assignments of {_LATENCIES} s, against the slowest (median, worst)")
-        for name, times in zip(("whole run", "batch"), zip(*runs, strict=True), strict=True):
-            ratios = statistics.median(times) / slowest, max(times) / slowest
-            print(f"{name:>10}", *(f"{ratio:.3f}x" for ratio in ratios))
-        print(f"{'batches':>10} {'each, with no latency':>22}")
-        for batches in (10,) if quick else (10, 100, 400):
-            _, seconds = _run(Path(folder, f"long{batches}.db"), (0, 0, 0), batches)
-            print(f"{batches:10} {seconds / batches * 1000:19.1f} ms")
+        rows = [
+            [name, Target(statistics.median(times) / slowest, "<=", 1.05), max(times) / slowest]
+            for name, times in zip(("whole run", "batch"), zip(*runs, strict=True), strict=True)
+        ]
+        show(
+            f"Three assignments of {_LATENCIES} s, over the slowest", ["", "median", "worst"], rows
+        )
+        rows = [
+            [
+                batches,
+                1000 * _run(Path(folder, f"long{batches}.db"), (0, 0, 0), batches)[1] / batches,
+            ]
+            for batches in ((10,) if quick else (10, 100, 400))
+        ]
+        show("Batches with no latency", ["batches", "ms for each"], rows)
 
 
 def _run(path: Path, latencies: Sequence[float], batches: int) -> tuple[float, float]:

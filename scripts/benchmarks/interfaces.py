@@ -1,111 +1,156 @@
-"""CPU per model turn of each formation, through each way to run it.
+"""CPU of each formation and main feature, small and large, through each way to run it.
 
-Each figure is the difference between a large and a small run, so it leaves out the start-up.
+Each run has a process that is forked after the imports, which the benchmark `opening` times.
+To run some of the cases: `python -m scripts.benchmarks.interfaces [--quick] CASE...`.
 """
 
+import argparse
 import asyncio
+import gc
+import importlib
+import multiprocessing
 import os
+import pkgutil
 import pty
 import resource
 import select
 import subprocess
 import sys
+import tempfile
 import termios
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import chdir
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from scripts.benchmarks.measuring import scratch_file, show
-from scripts.benchmarks.rivals import CONFIG, TASK, Counting, fetcher
-from victor import Limits, Member, SqliteCheckpointer, TeamFormation, UnifiedTeamCoordinator
+import victor
+from scripts.benchmarks.measuring import show
+from scripts.benchmarks.rivals import CONFIG
+from scripts.benchmarks.workloads import MODEL_CALLS, WORKLOADS
+from victor import SqliteCheckpointer
+from victor.cli.main import main as victor_main
+from victor.runs.project import STORE
 from victor.storage.database import Database
-from victor.testing import ScriptedModel, call
 
-ROOT = Path(__file__).resolve().parents[2]
 SMALL = 2
-WORKERS = ("a", "b")
+TASK = "Find out why the totals differ."
+Process = multiprocessing.get_context("fork").Process
 
 
-def build(formation: str, turns: int) -> UnifiedTeamCoordinator:
-    """Two members who each make `turns` calls. Their answer also passes for a verdict."""
-    model = Counting(turns=turns, answer='{"accepted": true}')
-    members = [
-        Member(id, model=model, tools=[fetcher(700)], context_tokens=20_000) for id in WORKERS
-    ]
-    if formation == "hierarchical":
-        batch = [{"member_id": id, "task": "Work."} for id in WORKERS]
-        lead = ScriptedModel(call("delegate", assignments=batch), "Done.")
-        members.insert(0, Member("lead", model=lead))
-    return UnifiedTeamCoordinator(formation, members, limits=Limits(max_model_calls=None))
+def join(child: Any, log: str = "") -> None:
+    child.join()
+    assert child.exitcode == 0, f"It exited with {child.exitcode}. {log}"
 
 
-def library(drive: Callable[[object], object]) -> Callable[[str, int], float]:
-    def measure(formation: str, turns: int) -> float:
-        with scratch_file() as path, SqliteCheckpointer(path) as saver:
-            graph, start = build(formation, turns).graph(saver), time.process_time()
-            drive(graph)
-            return time.process_time() - start
+def library(drive: Callable[[Any, Any], object], name: str, size: int) -> None:
+    def work() -> None:
+        workload = WORKLOADS[name]
+        chat = [{"messages": [("user", f"{TASK} {n}")]} for n in range(size)]
+        with SqliteCheckpointer(STORE) as saver:
+            graph = workload.build(size).graph(saver)
+            for input in chat if workload.is_chat else [{"task": TASK}]:
+                drive(graph, input)
 
-    return measure
-
-
-def command(launch: Callable[[list[str], Path], None]) -> Callable[[str, int], float]:
-    def measure(formation: str, turns: int) -> float:
-        with scratch_file() as path:
-            team = path.with_name("team.py")
-            team.write_text(
-                f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
-                "from scripts.benchmarks.interfaces import build\n"
-                f"team = build({formation!r}, {turns})\n"
-            )
-            Database(path).close()
-            arguments = ["run", f"{team}:team", TASK["task"], "--db", str(path)]
-            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            launch([sys.executable, "-m", "victor", *arguments], path)
-            return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-    return measure
+    (child := Process(target=work)).start()
+    join(child)
 
 
-def plainly(arguments: list[str], store: Path) -> None:
-    subprocess.run(arguments, cwd=store.parent, capture_output=True, check=True)
+def command(launch: Callable[[list[str]], None], name: str, size: int) -> None:
+    Path("team.py").write_text(
+        "from scripts.benchmarks.workloads import WORKLOADS\n"
+        f"team = WORKLOADS[{name!r}].build({size})\n"
+    )
+    launch(["run", "team.py:team", TASK])
+    for number in range(1, size) if WORKLOADS[name].is_chat else ():
+        launch(["follow-up", f"{TASK} {number}"])
 
 
-def in_a_terminal(arguments: list[str], store: Path) -> None:
+def start_victor(arguments: list[str], stream: int) -> Any:
+    def work() -> None:
+        for number in range(3):
+            os.dup2(stream, number)
+        os.environ["TERM"] = "xterm-256color"
+        sys.argv = ["victor", *arguments]
+        sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
+        victor_main()
+
+    (child := Process(target=work)).start()
+    return child
+
+
+def plainly(arguments: list[str]) -> None:
+    with tempfile.TemporaryFile("w+") as log:
+        child = start_victor(arguments, log.fileno())
+        child.join()
+        log.seek(0)
+        join(child, log.read()[-2000:])
+
+
+def in_a_terminal(arguments: list[str]) -> None:
+    """Quits once the run has ended and the screen is still."""
+    before, written = len(endings()), b""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (50, 200))
-    streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-    with (
-        Database(store) as database,
-        subprocess.Popen(arguments, cwd=store.parent, **streams) as app,
-    ):
-        while app.poll() is None:
-            if select.select([ours], [], [], 0.05)[0]:
-                os.read(ours, 1 << 20)
-            elif any(run.final for run in database.runs.list()):
-                os.write(ours, b"q")
+    child = start_victor(arguments, theirs)
+    while child.is_alive():
+        if select.select([ours], [], [], 0.1)[0]:
+            written = written[-2000:] + os.read(ours, 1 << 20)
+        elif sum(map(bool, endings())) > before:
+            os.write(ours, b"\x11")  # Ctrl+Q, which also works while the composer has the keys.
     os.close(ours)
     os.close(theirs)
-    assert app.returncode == 0
+    join(child, repr(written))
+
+
+def endings() -> list[str | None]:
+    with Database(Path(STORE)) as database:
+        return [run.ending for run in database.runs.list()]
 
 
 INTERFACES = {
-    "sync": library(lambda graph: graph.invoke(TASK, CONFIG)),
-    "async": library(lambda graph: asyncio.run(graph.ainvoke(TASK, CONFIG))),
-    "stream": library(lambda graph: list(graph.stream(TASK, CONFIG, stream_mode="custom"))),
-    "CLI": command(plainly),
-    "TUI": command(in_a_terminal),
+    "sync": partial(library, lambda graph, input: graph.invoke(input, CONFIG)),
+    "async": partial(library, lambda graph, input: asyncio.run(graph.ainvoke(input, CONFIG))),
+    "stream": partial(library, lambda g, input: [*g.stream(input, CONFIG, stream_mode="custom")]),
+    "command": partial(command, plainly),
+    "TUI": partial(command, in_a_terminal),
 }
 
 
-def main(quick: bool) -> None:
-    large, rows = 200 if quick else 700, []
-    for formation in map(str, TeamFormation):
-        small = [measure(formation, SMALL) for measure in INTERFACES.values()]
-        times = [measure(formation, large) for measure in INTERFACES.values()]
-        extra = len(WORKERS) * (large - SMALL)
-        rows.append(
-            [formation, *(1000 * (b - a) / extra for a, b in zip(small, times, strict=True))]
-        )
-    rows.append(["a whole small run", *(1000 * seconds for seconds in small)])
-    show(f"CPU per turn, in ms, over {extra} turns", ["formation", *INTERFACES], rows)
+def measure(interface: str, name: str, size: int) -> tuple[float, int]:
+    """Milliseconds of CPU, with that of any program that the run starts, and the model calls."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        subprocess.run(["git", "init", "-q"], check=True)
+        Path(STORE).parent.mkdir()
+        Path(".gitignore").write_text(f"{Path(STORE).parent}\n")
+        assert not endings()
+        MODEL_CALLS.value, before = 0, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        INTERFACES[interface](name, size)
+        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        assert set(endings()) == {"completed"}, (interface, name, endings())
+    return 1000 * seconds, MODEL_CALLS.value
+
+
+def main(quick: bool, names: Sequence[str] = ()) -> None:
+    for module in pkgutil.walk_packages(victor.__path__, "victor."):
+        if not module.name.startswith(("victor.__main__", "victor.cluster")):
+            importlib.import_module(module.name)
+    # A child's collector would otherwise copy every page that it shares with this process.
+    gc.freeze()
+    whole, each = [], []
+    for name in names or WORKLOADS:
+        size = WORKLOADS[name].large // (2 if quick else 1)
+        small, large = ([measure(way, name, n) for way in INTERFACES] for n in (SMALL, size))
+        whole.append([name, small[0][1], *(round(cost) for cost, _ in small)])
+        costs = [(b - a) / (n - m) for (a, m), (b, n) in zip(small, large, strict=True)]
+        each.append([name, large[0][1], *costs])
+    header = ["", "model calls", *INTERFACES]
+    show("CPU of a small run, in ms", header, whole)
+    show("CPU of each further model call in a large run, in ms", header, each)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--quick", action="store_true")
+    main(**vars(parser.parse_args()))

@@ -10,7 +10,7 @@ import termios
 import time
 from pathlib import Path
 
-from scripts.benchmarks.measuring import show
+from scripts.benchmarks.measuring import Target, show
 from tests.support.loopback import Loopback
 from victor import Limits, Member, SqliteCheckpointer, UnifiedTeamCoordinator
 from victor.testing import ScriptedModel
@@ -65,7 +65,7 @@ def until_first_call(provider: str, folder: Path) -> float:
 
 
 def main(quick: bool) -> None:
-    items, repeats = (2_000, 2) if quick else (20_000, 7)
+    items, repeats = (2_000, 2) if quick else (20_000, 3)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         store_run(store := folder / "store.db", items)
@@ -82,11 +82,11 @@ def main(quick: bool) -> None:
     took = dict(zip(cases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     show(
         f"Seconds until a run of {items:,} items is shown, median of {repeats}",
-        ["Command", "Seconds", "Target"],
-        [(command, took[command], 1) for command in ("show", "watch")],
+        ["Command", "Seconds"],
+        [(command, Target(took[command], "<=", 1)) for command in ("show", "watch")],
     )
     show(
         "Seconds from `victor run` to its first model call",
-        ["Provider", "Seconds", "Importing LangGraph and the client", "Ratio", "Target"],
-        [(p, took[p], took[c], took[p] / took[c], 1.2) for p, c in CLIENTS.items()],
+        ["Provider", "Seconds", "Importing LangGraph and the client", "Ratio"],
+        [(p, took[p], took[c], Target(took[p] / took[c], "<=", 1.2)) for p, c in CLIENTS.items()],
     )

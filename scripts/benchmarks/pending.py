@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sized
 import psycopg
 from psycopg import sql
 
-from scripts.benchmarks.measuring import show, wall
+from scripts.benchmarks.measuring import Target, show, wall
 from tests.support.postgres import Postgres
 from victor import Member, PostgresCheckpointer, UnifiedTeamCoordinator
 from victor.runs import Runs
@@ -76,7 +76,7 @@ async def _measure(url: str, total: int, waiting: int) -> list[list[object]]:
         rows: list[list[object]] = []
         for name, listing in listings.items():
             seconds = statistics.median([await wall(listing()) for _ in range(REPEATS)])
-            rows.append([name, len(await listing()), seconds * 1000])
+            rows.append([name, len(await listing()), Target(seconds * 1000, "<", 50)])
         return rows
 
 

@@ -2,13 +2,12 @@
 
 import asyncio
 import re
-import statistics
 import time
 from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator
 from victor.testing import ScriptedModel, call
 
@@ -46,9 +45,9 @@ def main(quick: bool) -> None:
     _run([])  # The first run in a process pays for imports.
     ideal, rows = _list_schedule(), []
     for name, script in scripts.items():
-        runs = [_run(script) for _ in range(1 if quick else 3)]
-        seconds = statistics.median(seconds for seconds, _ in runs)
-        rows.append([name, seconds, seconds / ideal, runs[0][1]])
+        seconds, calls = _run(script)
+        ratio = seconds / ideal if name == "batches" else Target(seconds / ideal, "<=", 1.1)
+        rows.append([name, seconds, ratio, calls])
     header = "", "seconds", "of ideal", "supervisor's calls"
     show(f"A whole run on SQLite. Ideal list scheduling takes {ideal:.2f} s", header, rows)
 

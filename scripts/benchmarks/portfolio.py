@@ -9,6 +9,7 @@ import statistics
 import time
 from collections import defaultdict
 
+from scripts.benchmarks.measuring import Target, show
 from victor.journal.plain import encode
 from victor.portfolio import requests as r
 from victor.portfolio.operations import name_of, operate
@@ -76,10 +77,12 @@ def main(quick: bool) -> None:
         subject.work()
         subject.regroup()
     small, large = (subject.times for subject in subjects)
-    print(f"{'median µs at intents':<22}{sizes[0]:>8,}{sizes[1]:>8,}{'ratio':>8}")
+    rows = []
     for name in small:
         before, after = (statistics.median(times[name]) * 1e6 for times in (small, large))
-        print(f"{name:<22}{before:>8.0f}{after:>8.0f}{after / before:>8.2f}")
+        rows.append([name, round(before), round(after), Target(after / before, "<=", 2)])
+    header = ["", *(f"at {size:,} intents" for size in sizes), "ratio"]
+    show("A portfolio operation, in microseconds (medians)", header, rows)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from langchain.agents.middleware import ModelRetryMiddleware
 from langchain.chat_models import init_chat_model
 from langchain_core.tools import tool
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from tests.calls.simulation import Simulation
 from tests.support.loopback import Loopback, Reply
 from tests.support.rate_limits import Bucket, Limiter
@@ -109,7 +109,7 @@ async def peer(case: Case, name: str, options: dict[str, Any]) -> int:
     return sum(done["messages"][-1].text == "Done." for done in await asyncio.gather(*runs))
 
 
-def measure(case: Case, side: Any) -> tuple[str, str, str]:
+def measure(case: Case, side: Any) -> tuple[int, float, float]:
     """The members that finished, their time over the least, and the refusals for 100 calls."""
     with provider(case) as pipe:
         finished = asyncio.run(side(case, *pipe.recv()))
@@ -117,8 +117,7 @@ def measure(case: Case, side: Any) -> tuple[str, str, str]:
         pipe.send(None)
         taken, refusals, least = pipe.recv()
     ratio = (end - taken[0][0]) / max(least + LATENCY, case.turns * LATENCY)
-    took = f"{ratio:.2f}x" if finished == case.members else "-"
-    return str(finished), took, f"{100 * refusals / len(taken):.0f}"
+    return finished, ratio if finished == case.members else math.inf, 100 * refusals / len(taken)
 
 
 def simulate(count: int) -> None:
@@ -149,12 +148,17 @@ def main(quick: bool) -> None:
     for api in "openai", "anthropic":
         # A client's first request loads much of its package.
         measure(Case(api, "none", 1, 2, "requests", 9, 9), victor)
-    rows = [
-        (case, case.api, case.headers, *measure(case, victor), *measure(case, peer))
-        for case in (CASES[:2] if quick else CASES)
-    ]
+    rows = []
+    for case in CASES[:2] if quick else CASES:
+        finished, ratio, refusals = measure(case, victor)
+        ours = (
+            Target(finished, "=", case.members, "d"),
+            Target(ratio, "<=", 1.25),
+            Target(refusals, "<", 30, ".0f"),
+        )
+        rows.append((case, case.api, case.headers, *ours, *measure(case, peer)))
     sides = ("finished", "time over the least", "refusals for 100 calls")
     header = [f"{side}: {name}" for side in ("Victor", "Peer") for name in sides]
     title = f"Under a rate limit, at a load average of {os.getloadavg()[0]:.1f}"
-    show(title, ["Members x turns, limit", "Client", "Headers", *header], rows)
+    show(title, ["Members x turns, limit", "Client", "Headers", *header], rows, labels=3)
     simulate(40 if quick else 400)

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from scripts.benchmarks.measuring import show
+from scripts.benchmarks.measuring import Target, show
 from victor import Member, UnifiedTeamCoordinator
 from victor.testing import Call, ScriptedModel, call
 from victor.tools import shell
@@ -29,10 +29,10 @@ def main(quick: bool) -> None:
             # project's folders are older than that.
             time.sleep(2)
             plain, ruled, confined = (
-                _turn(folder, rule, 10 if quick else 40)
+                _turn(folder, rule, 10 if quick else 20)
                 for rule in ("allow", {"true *": "allow"}, "sandbox")
             )
-        rows.append((f"{files:,}", plain, ruled - plain, confined - plain))
+        rows.append((f"{files:,}", plain, ruled - plain, Target(confined - plain, "<=", 50)))
     show("Milliseconds for one command", ("Files", "Allowed", "Rules add", "Sandbox adds"), rows)
 
 

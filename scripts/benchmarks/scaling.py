@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from scripts.benchmarks.measuring import cpu, scratch_file, show, wall
+from scripts.benchmarks.measuring import Target, cpu, scratch_file, show, wall
 from scripts.benchmarks.rivals import CONFIG, Counting, Shape, fetcher, run, victor_graph
 from victor import Limits, Member, SqliteCheckpointer, TeamError, UnifiedTeamCoordinator
 
@@ -88,7 +88,12 @@ async def crowd(count: int) -> list[object]:
         seconds = await wall(runs)
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     finished = sum(output["result"] == "Done." for output in runs.result())
-    return [count, finished, seconds, grown / 1024 / count]
+    return [
+        count,
+        Target(finished, "=", count, "d"),
+        seconds,
+        Target(grown / 1024 / count, "<=", 1),
+    ]
 
 
 async def report(quick: bool) -> None:
@@ -101,17 +106,19 @@ async def report(quick: bool) -> None:
         size //= 4 if quick else 1
         pairs = [
             (await step_cost(cost, size), await step_cost(cost, 10 * size))
-            for _ in range(1 if quick else 7)
+            for _ in range(1 if quick else 3)
         ]
         small, large = map(median, zip(*pairs, strict=True))
-        rows.append([cost.__name__.replace("_", " "), size, small, large, large / small])
+        ratio = Target(large / small, "<=", 1.3)
+        rows.append([cost.__name__.replace("_", " "), size, small, large, ratio])
     show("Victor's own CPU per turn, in ms", ["of", "N", "at N", "at 10 N", "ratio"], rows)
 
     shapes = [Shape(10, 50)] if quick else [Shape(1, 2500), Shape(10, 250), Shape(100, 25)]
     rows = []
     for shape in shapes:
-        first, again = map(median, zip(*[await resuming(shape) for _ in range(5)], strict=True))
-        rows.append([f"{shape} ({2 * shape.total} steps)", first, again, f"{again / first:.3f}"])
+        first, again = await resuming(shape)
+        ratio = Target(again / first, "<=", 0.1, ".3f")
+        rows.append([f"{shape} ({2 * shape.total} steps)", first, again, ratio])
     show("CPU in seconds", ["members x turns", "running", "resuming", "ratio"], rows)
 
 

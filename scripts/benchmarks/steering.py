@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import aclosing
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from victor import Member, SqliteCheckpointer, UnifiedTeamCoordinator
 from victor.runs import Runs
 from victor.testing import ScriptedModel
@@ -25,8 +25,11 @@ _STAGES = {
 
 def main(quick: bool) -> None:
     with scratch_file() as path, SqliteCheckpointer(path) as saver:
-        times = asyncio.run(_measure(Runs.on(saver), str(path), 8 if quick else 40))
-    rows = [(_STAGES[k], statistics.median(ms), max(ms)) for k, ms in times.items()]
+        times = asyncio.run(_measure(Runs.on(saver), str(path), 8 if quick else 25))
+    rows = [
+        (_STAGES[stage], statistics.median(ms), Target(max(ms), "<=", 500, ".0f"))
+        for stage, ms in times.items()
+    ]
     show("Milliseconds from the call of `send`", ("", "Median", "Longest"), rows)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from langchain.chat_models import init_chat_model
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from scripts.benchmarks.measuring import cpu, scratch_file, show
+from scripts.benchmarks.measuring import Target, cpu, scratch_file, show
 from scripts.benchmarks.rivals import CONFIG, TASK, Shape, fetcher, open_saver, victor_graph
 from tests.support.loopback import PROVIDERS, Loopback, Reply, Request
 from victor.testing import call
@@ -79,12 +79,13 @@ async def report(quick: bool) -> None:
             for api, model in models.items():
                 rounds = [
                     (await client_alone(model), await through_victor(model, chunks))
-                    for _ in range(3 if quick else 7)
+                    for _ in range(1 if quick else 5)
                 ]
                 alone, own = (1e3 * median(s) / SHAPE.turns for s in zip(*rounds, strict=True))
-                rows.append([api, chunks, alone, own, median(b / a for a, b in rounds)])
+                ratio = Target(median(b / a for a, b in rounds), "<=", 1.25)
+                rows.append([api, chunks, alone, own, ratio])
     header = ["client", "chunks a reply", "client alone", "Victor", "ratio"]
-    show("CPU for a streamed turn, in milliseconds (medians)", header, rows)
+    show("CPU for a streamed turn, in milliseconds (medians)", header, rows, labels=2)
 
 
 def main(quick: bool) -> None:

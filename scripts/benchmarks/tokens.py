@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 
-from scripts.benchmarks.measuring import cpu, scratch_file, show
+from scripts.benchmarks.measuring import Target, cpu, scratch_file, show
 from scripts.benchmarks.rivals import (
     CONFIG,
     TASK,
@@ -51,10 +51,13 @@ async def report(quick: bool) -> None:
     rows = []
     for size in [(1, 2000)] if quick else [(1, 10_000), (16, 1000)]:
         rounds = [
-            [await per_token(*side, *size) for side in sides] for _ in range(3 if quick else 15)
+            [await per_token(*side, *size) for side in sides] for _ in range(3 if quick else 5)
         ]
-        rows.append(["{} x {}".format(*size), *map(median, zip(*rounds, strict=True))])
+        custom, messages, peer = map(median, zip(*rounds, strict=True))
+        ratios = (Target(cost / peer, "<=", 1) for cost in (custom, messages))
+        rows.append(["{} x {}".format(*size), custom, messages, peer, *ratios])
     header = ["members x tokens", "Victor, custom", "Victor, messages", "peer, messages"]
+    header += ["custom / peer", "messages / peer"]
     show("CPU per token, in microseconds (medians)", header, rows)
 
 

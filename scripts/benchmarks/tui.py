@@ -17,11 +17,12 @@ import sys
 import termios
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from langchain_core.messages import AIMessage
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from victor import Limits, Member, SqliteCheckpointer, UnifiedTeamCoordinator
 from victor.runs import Job, Runs
 from victor.runs.store import SaverStore
@@ -170,7 +171,9 @@ def row(mode, run, headless):
 
 def main(quick: bool) -> None:
     turns = 5 if quick else 10 * USUAL_TURNS
-    headless, app = measure("headless", turns), measure("app", turns)
+    # Side by side, since the tokens are paced and neither run needs a whole core.
+    with ThreadPoolExecutor() as pool:
+        headless, app = pool.map(measure, ("headless", "app"), (turns, turns))
     memory = (f"MB at {share:.0%}" for share in SHARES)
     load = os.getloadavg()[0]
     show(
@@ -183,10 +186,18 @@ def main(quick: bool) -> None:
         ),
     )
     show(
-        f"From a key's write to the terminal. Replies with lost text: {app['lost']}",
+        "From a key's write to the terminal",
         ("until", "median ms", "95th percentile ms", "keys"),
         ((event, *latency(app, event)) for event in ("handled", "drawn")),
     )
+    halfway, last = app["memory"][SHARES.index(0.5)], app["memory"][-1]
+    targets = {
+        "95th percentile until a key is handled, ms": Target(latency(app, "handled")[1], "<=", 50),
+        "Wall time over the headless run's": Target(app["wall"] / headless["wall"], "<=", 1.1),
+        "Replies with lost text": Target(app["lost"], "=", 0, "d"),
+        "Peak memory at the end over that halfway": Target(last / halfway, "<=", 1.02),
+    }
+    show("The app", ("", ""), targets.items())
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from scripts.benchmarks.measuring import cpu, scratch_file, show
+from scripts.benchmarks.measuring import Target, cpu, scratch_file, show
 from scripts.benchmarks.rivals import (
     Shape,
     bare,
@@ -39,12 +39,13 @@ async def compare(shape: Shape, repeats: int) -> list[object]:
         sides = [(await measure(*side, shape))[0] for side in SIDES]
         rounds.append([*(1000 * seconds / shape.total for seconds in loops), *sides])
     *references, own, stock, peer = map(median, zip(*rounds, strict=True))
-    return [shape, *references, own, stock, peer, peer / own, peer / stock]
+    gains = Target(peer / own, ">=", 5 if shape.members > 1 else 2.5), Target(peer / stock, ">=", 2)
+    return [shape, *references, own, stock, peer, *gains]
 
 
 async def report(quick: bool) -> None:
     await compare(Shape(2, 3), 1)
-    rows = [await compare(shape, 1 if quick else 15) for shape in SHAPES]
+    rows = [await compare(shape, 1 if quick else 5) for shape in SHAPES]
     header = [
         "members x turns",
         "bare",
@@ -57,9 +58,10 @@ async def report(quick: bool) -> None:
     ]
     show("CPU per turn, in ms (medians)", header, rows)
 
-    shape = Shape(1, 100 if quick else 400)
+    shape = Shape(1, 400)
     sizes = [(await measure(*side, shape))[1] / (shape.total * shape.size) for side in SIDES]
-    show("Bytes on disk per byte of results", ["shape", *header[3:6]], [[shape, *sizes]])
+    row = [shape, Target(sizes[0], "<=", 2), *sizes[1:]]
+    show("Bytes on disk per byte of results", ["shape", *header[3:6]], [row])
 
 
 def main(quick: bool) -> None:

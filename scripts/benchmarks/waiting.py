@@ -12,7 +12,7 @@ from langchain_core.outputs import ChatResult
 from langchain_core.tools import tool
 from langgraph.types import Command
 
-from scripts.benchmarks.measuring import scratch_file, show, wall
+from scripts.benchmarks.measuring import Target, scratch_file, show, wall
 from scripts.benchmarks.rivals import Counting, fetcher, open_saver, peer_agent, peer_graph, run
 from victor import Member, UnifiedTeamCoordinator
 
@@ -61,19 +61,20 @@ async def compare(latency: float) -> list[object]:
     ]
     gate = [HumanInTheLoopMiddleware({"publish": True})]
     agents = [peer_agent(model, tools, middleware=gate) for model in models]
-    with scratch_file() as ours, scratch_file() as theirs:
-        async with open_saver("own", ours) as own, open_saver("stock", theirs) as stock:
+    with scratch_file() as one, scratch_file() as other:
+        async with open_saver("own", one) as own, open_saver("stock", other) as stock:
             team = UnifiedTeamCoordinator("parallel", members, approver=approver)
             times = (
                 await wall(run(team.graph(own))),
                 await wall(drive_peer(peer_graph(agents, stock))),
             )
-    return [latency, TURNS * latency, *(seconds / (TURNS * latency) for seconds in times)]
+    ours, theirs = (seconds / (TURNS * latency) for seconds in times)
+    return [latency, TURNS * latency, Target(ours, "<=", 1.05), theirs]
 
 
 async def report(quick: bool) -> None:
     await compare(0.001)
-    rows = [await compare(latency) for latency in ([0.2] if quick else [0.2, 0.5, 1.0])]
+    rows = [await compare(latency) for latency in ([0.2] if quick else [0.2, 1.0])]
     header = ["latency, s", "critical path, s", "Victor", "peer"]
     show(f"Wall time over the critical path, {MEMBERS} members x {TURNS} turns", header, rows)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from scripts.benchmarks.measuring import show
 from victor import Member, UnifiedTeamCoordinator
 from victor.testing import Call, ScriptedModel, call
 from victor.tools import read_file, write_file
@@ -17,12 +18,12 @@ _CALLS = 20
 
 def main(quick: bool) -> None:
     columns = "first call", "each write", "each read", "finish", "diff", "apply"
-    print(f"{'files':>7} ", *(f"{column:>10}" for column in columns))
-    for files in (100,) if quick else (100, 20_000):
+    rows = []
+    for files in (100,) if quick else (100, 10_000):
         with tempfile.TemporaryDirectory() as folder:
             _project(Path(folder), files)
-            cells = (f"{seconds * 1000:7.0f} ms" for seconds in _measure(Path(folder)))
-            print(f"{files:7,} ", *cells)
+            rows.append([f"{files:,}", *(round(1000 * s) for s in _measure(Path(folder)))])
+    show("Milliseconds in an isolated workspace", ["files", *columns], rows)
 
 
 def _project(root: Path, files: int) -> None:
