@@ -13,3 +13,9 @@ def test_runs_are_found_by_words_and_show_their_cost(victor):
     usage = victor.json("show")["usage"]
     assert victor.run["cost"] == usage["cost"]
     assert victor.run["tokens"] == usage["input_tokens"] + usage["output_tokens"] > 0
+
+
+def test_a_run_is_found_by_a_word_at_the_end_of_a_long_task(victor):
+    victor("run", "teams.py:notice", "Announce\nit. " + "Really. " * 40 + "Zebra", code=3)
+    assert "Announce it." in victor("runs", "zebra").stdout
+    assert victor.json("runs", "giraffe") == []

@@ -50,11 +50,11 @@ async def list_runs(
 ) -> None:
     """List runs, the latest first.
 
-    With WORDS, only those that have each of them in their id, their team or their task's start.
+    With WORDS, only those that have each of them in their id, their team or their task.
     """
     limit = None if every or state or words else last + 1
     found = await runs.list(labels=labels, after=after, limit=limit)
-    found = [run for run in found if state in (None, run.state) and _has(run, words)]
+    found = [run for run in found if state in (None, run.state) and await _has(runs, run, words)]
     shown = [await _with_spending(runs, run) for run in (found if every else found[:last])]
     header = "RUN", "STATE", "UPDATED", "COST", "TEAM", "TASK"
     marked = await unapplied(runs, shown)
@@ -81,8 +81,10 @@ async def list_runs(
         )
 
 
-def _has(run: RunSummary, words: Sequence[str]) -> bool:
-    text = f"{run.id} {run.team} {run.task}".casefold()
+async def _has(runs: Runs, run: RunSummary, words: Sequence[str]) -> bool:
+    """A summary holds only the start of a long task, and the run's job all of it."""
+    job = await runs.stored_job(run) if words and run.task.endswith("…") else None
+    text = f"{run.id} {run.team} {(job or run).task}".casefold()
     return all(word.casefold() in text for word in words)
 
 
@@ -102,7 +104,7 @@ def _row(run: RunSummary, waits: Sequence[Wait], *, is_unapplied: bool) -> Seque
     if is_unapplied:
         state.append(" (not applied)", "yellow")
     cost = f"${run.cost:.4f}" if run.cost else wording.count(run.tokens or 0, "token")
-    cells = formatting.ago(run.updated), cost, run.team, run.task
+    cells = formatting.ago(run.updated), cost, run.team, " ".join(run.task.split())
     return line(run.id[:SHORT_ID]), state, *map(line, cells)
 
 
