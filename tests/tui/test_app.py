@@ -30,6 +30,7 @@ async def test_pick_a_team_type_a_task_and_follow_up(runs):
         await until(app, "✓ completed")
         press(app, "m", *"second", "enter")
         await until(app, "Heard: first + second")
+        press(app, "escape")
         await choose(app, "c", "copy")
         await until(app, lambda: app.clipboard == "Heard: first + second")
         press(app, "escape")

@@ -118,11 +118,12 @@ async def test_a_doubled_key_cannot_answer_the_next_request():
 
 async def test_a_request_that_has_just_appeared_takes_no_answer(monkeypatch):
     async with opened(asking("a", "b", "c")) as (app, pilot):
+        approve = app.screen.query(Choice)[0]
         press(app, "y")
         await until(app, "b wants to call")
         monkeypatch.setattr(ApprovalModal, "GUARD", 3600)
         press(app, *"yAny")
-        await pilot.click(app.screen.query(Choice)[0])
+        assert await pilot.click(approve)
         press(app, "escape")
         await closed(app)
         assert app.answers == [("request-1", APPROVE)]

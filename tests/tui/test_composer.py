@@ -83,3 +83,23 @@ async def test_a_question_takes_an_answer_of_several_lines(runs):
         await until(app, "Your answer")
         press(app, *"main", "enter", *"quickly", "enter")
         await until(app, lambda: "Told: main\nquickly" in app.session.state.result)
+
+
+async def test_typing_on_after_a_follow_up_fires_no_hotkey(runs):
+    await elsewhere(runs, job := new("echo", "first"))
+    async with opened(runs, run=job) as app:
+        await until(app, "✓ completed")
+        press(app, "m", *"second", "enter")
+        await until(app, "Heard: first + second")
+        press(app, *"quit fussing")
+        await until(app, "quit fussing")
+
+
+async def test_a_follow_up_that_cannot_start_keeps_its_text(runs):
+    await elsewhere(runs, job := new("echo", "first"))
+    await asyncio.to_thread(Path("office.py").unlink)
+    async with opened(runs, run=job) as app:
+        await until(app, "✓ completed")
+        press(app, "m", *"long thought", "enter")
+        await until(app, lambda: "office.py" in screen(app) and "long thought" in screen(app))
+        assert app.session.run.id == job.id

@@ -113,8 +113,9 @@ class VictorApp(App[RunState]):
     def open(self, run: RunRef) -> Session:
         return self.sessions.setdefault(run.id, Session(self.runs, run))
 
-    def start(self, job: Job) -> None:
-        self._launch(self.show(job), job)
+    def start(self, job: Job) -> Session:
+        self._launch(session := self.show(job), job)
+        return session
 
     async def resume(self, session: Session) -> None:
         self._launch(session, await self.runs.job(session.run))

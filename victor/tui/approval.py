@@ -104,6 +104,7 @@ class ApprovalModal(ModalScreen[None]):
         self.hints: list[str] = []
         """The keys of the app that work over it."""
         self._hints: list[str] = []
+        self._keys: dict[str, str] = {}
         self._touched = 0.0
         self._box, self._choices = Vertical(), Horizontal(id="choices")
         self._inbox, self._headline = Static(id="inbox"), Static()
@@ -253,9 +254,12 @@ class ApprovalModal(ModalScreen[None]):
         if form:
             keys = {"ctrl+s": "Approve as edited"} if form == "edit" else {"enter": labels[form]}
         keys["escape"] = "Back" if form else "Later"
-        async with self._choices.batch():
-            await self._choices.remove_children()
-            await self._choices.mount_all(Choice(*item) for item in keys.items())
+        # Choices that are being replaced cannot be clicked, so those that stay are left alone.
+        if self._keys != keys:
+            self._keys = keys
+            async with self._choices.batch():
+                await self._choices.remove_children()
+                await self._choices.mount_all(Choice(*item) for item in keys.items())
 
     def _list(self, request: Request) -> None:
         self._listed = list(self._state.requests.values())

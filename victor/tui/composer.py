@@ -11,6 +11,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from victor.errors import TooLateError, VictorError
+from victor.runs import Job
 from victor.streaming.visible import visible
 from victor.tui import look
 from victor.tui.editor import Editor
@@ -48,10 +49,10 @@ class Composer(ModalScreen[None]):
     ]
 
     def __init__(
-        self, session: Session, follow_up: Callable[[str], Awaitable[None]], to: str = ""
+        self, session: Session, follow_up: Callable[[Job, str], Awaitable[None]], to: str = ""
     ) -> None:
         super().__init__()
-        self._session, self._state, self._follow_up = session, session.state, follow_up
+        self._session, self._state, self._start = session, session.state, follow_up
         self._to = to
         self._editor, self._problem = Editor(session.draft), Static(id="problem")
         self._box = Vertical(self._editor, self._problem)
@@ -98,6 +99,13 @@ class Composer(ModalScreen[None]):
             self._editor.insert(text, (0, 0))
         self._problem.update(Text(visible(problem)))
         self._problem.display = bool(problem)
+
+    async def _follow_up(self, task: str) -> None:
+        runs = self._session.runs
+        job = await runs.follow_up(self._session.run, task)
+        await runs.check(job)
+        typed_since, self._editor.text = self._editor.text, ""
+        await self._start(job, typed_since)
 
     @property
     def _addressee(self) -> str:

@@ -12,6 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Static
 
 from victor.errors import AnswerError, ConfigurationError
+from victor.runs import Job
 from victor.runs.approver import signed
 from victor.streaming import wording
 from victor.streaming.entries import Request
@@ -62,13 +63,14 @@ class RunPage(Page):
         self._seen: set[str] = set()
         self._offered: set[str] = set()
         self._pressed = -math.inf
+        self._view = TeamView(self.state, clock=self.victor.clock)
         self._changed = Static(id="changed")
         self._has_copies = False
         self._summing_up = asyncio.Lock()
         self._summed_up: object = None
 
     def compose(self) -> ComposeResult:
-        yield TeamView(self.state, clock=self.victor.clock)
+        yield self._view
         yield self._changed
         yield Footer(compact=True)
 
@@ -91,13 +93,14 @@ class RunPage(Page):
 
     async def write(self) -> None:
         """Open the composer, with the lanes moved up so that it hides none of their lines."""
-        view = self.query_one(TeamView)
+        view = self._view
         to = view.lanes.zoomed.path if view.lanes.zoomed else ""
         view.styles.padding = (0, 0, composer.HEIGHT - 1 - self._changed.display, 0)
         await self.app.push_screen(composer.Composer(self.session, self._follow_up, to))
 
     def on_screen_resume(self) -> None:
-        self.query_one(TeamView).styles.padding = 0
+        if self.is_active:
+            self._view.styles.padding = 0
 
     def action_do(self, name: str) -> None:
         self.attempt(getattr(self, f"_{name}")())
@@ -131,6 +134,9 @@ class RunPage(Page):
 
     def _attend(self) -> None:
         """Show a new request unasked, but never over a dialog or to someone who presses keys."""
+        if not self.app.is_running:
+            # A page that was being replaced outlives the app's stack of screens.
+            return
         if self._offered != (possible := self._possible()):
             self._offered = possible
             self.refresh_bindings()
@@ -219,7 +225,7 @@ class RunPage(Page):
         await self.victor.resume(self.session)
 
     async def _log(self) -> None:
-        await self.query_one(TeamView).lanes.zoom(self.state.root)
+        await self._view.lanes.zoom(self.state.root)
 
     async def _portfolio(self) -> None:
         from victor.portfolio.tables import tables
@@ -240,8 +246,10 @@ class RunPage(Page):
         if typed := await self.app.push_screen_wait(Ask("Save the answer as", name)):
             self.say(f"Saved {await asyncio.to_thread(_create, typed, self.state.result)}.")
 
-    async def _follow_up(self, task: str) -> None:
-        self.victor.start(await self.runs.follow_up(self.run, task))
+    async def _follow_up(self, job: Job, draft: str) -> None:
+        """The composer opens on the new run, since its user may still be typing."""
+        self.victor.start(job).draft = draft
+        await self.victor.action_write()
 
     async def _fork(self) -> None:
         steps = await self.runs.steps(self.run)
