@@ -5,6 +5,7 @@ Every model in them is scripted. The exit code is 1 if a benchmark fails to run.
 """
 
 import argparse
+import compileall
 import pkgutil
 import subprocess
 import sys
@@ -42,6 +43,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(known):
         parser.error(f"there is no benchmark {unknown.pop()!r}. Choose from: {', '.join(known)}.")
+    # An installed package has its bytecode, so compiling must not count towards a start-up.
+    compileall.compile_dir(ROOT / "victor", quiet=1)
     outcomes = {name: run(name, arguments.quick) for name in arguments.names or known}
     missed = [line for lines, _ in outcomes.values() for line in lines]
     print(f"\n# Targets missed: {len(missed)}", *(f"- {line}" for line in missed), sep="\n")

@@ -8,12 +8,14 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from scripts.benchmarks.rivals import CONFIG, TASK, fetcher
 from scripts.benchmarks.scaling import Direct
 from victor import Limits, Member, SqliteCheckpointer, UnifiedTeamCoordinator
 
 RESULT = 1000
+LEVEL = 0.05
+"""The kilobytes for each further model call up to which the heap counts as level."""
 
 
 class Scripted(Direct):
@@ -62,8 +64,8 @@ async def report(steps: int) -> None:
     for name, members in (("One member's turns", 1), ("Four members' turns", 4), ("Items", 1)):
         early, late = await held(steps, members, items=name == "Items")
         each = (late - early) / (steps - steps // 10) / 1000
-        rows.append([name, early / 1e6, late / 1e6, each, "0 (it levels off)"])
-    header = ["", f"MB after {steps // 10}", f"MB after {steps}", "kB for each more", "target"]
+        rows.append([name, early / 1e6, late / 1e6, Target(each, "<=", LEVEL)])
+    header = ["", f"MB after {steps // 10}", f"MB after {steps}", "kB for each more"]
     show(f"Python's heap over a streamed run, with results of {RESULT} bytes", header, rows)
 
 

@@ -10,13 +10,13 @@ from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
 from langgraph.types import Command
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from scripts.benchmarks.rivals import TASK, Counting, fetcher, open_saver, run
 from scripts.benchmarks.scaling import Direct
 from victor import Limits, Member, UnifiedTeamCoordinator
 from victor.journal import contents
 
-EARLY, TARGET = 20, 2
+EARLY = 20
 _AROUND = 4
 _GATED: Any = {"policy": {"fetch": "ask"}}
 
@@ -80,8 +80,8 @@ async def report(late: int) -> None:
         costs = await resumes(members(late + 2 * _AROUND), store, input, keeps=name != ELSEWHERE)
         first, last = (1000 * median(costs[n - _AROUND : n + _AROUND]) for n in (EARLY, late))
         each = 1000 * (last - first) / (late - EARLY)
-        rows.append([name, first, last, last / first, TARGET, each])
-    header = ["", f"after {EARLY}", f"after {late}", "ratio", "target", "µs for each earlier one"]
+        rows.append([name, first, last, Target(last / first, "<=", 2), each])
+    header = ["", f"after {EARLY}", f"after {late}", "ratio", "µs for each earlier one"]
     show("CPU of one resume, in ms", header, rows)
 
 

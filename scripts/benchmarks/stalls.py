@@ -8,12 +8,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from scripts.benchmarks.measuring import scratch_file, show
+from scripts.benchmarks.measuring import Target, scratch_file, show
 from scripts.benchmarks.rivals import CONFIG
 from scripts.benchmarks.scaling import Direct
 from victor import Limits, Member, SqliteCheckpointer, TeamError, UnifiedTeamCoordinator
-
-TARGET = 100
 
 
 @dataclass
@@ -79,10 +77,11 @@ async def report(items: int) -> None:
     for formation, streamed in (("parallel", False), ("pipeline", True)):
         found = await stalls(formation, items, streamed=streamed)
         for part, stall in zip(("starting and running", "resuming and ending"), found, strict=True):
-            figures = [round(1000 * each) for each in (stall.longest, stall.without_collector)]
-            rows.append([formation, "streamed" if streamed else "invoked", part, *figures, TARGET])
-    header = ["", "", "", "longest", "without the garbage collector", "target"]
-    show(f"Stalls of the event loop with {items:,} items, in ms", header, rows)
+            seconds = stall.longest, stall.without_collector
+            figures = [Target(1000 * each, "<=", 100, ".0f") for each in seconds]
+            rows.append([formation, "streamed" if streamed else "invoked", part, *figures])
+    header = ["", "", "", "longest", "without the garbage collector"]
+    show(f"Stalls of the event loop with {items:,} items, in ms", header, rows, labels=3)
 
 
 def main(quick: bool) -> None:
