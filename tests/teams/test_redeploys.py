@@ -1,11 +1,14 @@
 """A team that changes while its run waits. The models are scripted."""
 
+import asyncio
+
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.teams.kit import CONFIG, TASK, Mail, graph_of, says, team_of
-from victor import Member, Parallel, TeamChangedError, answer, approve, requests
-from victor.testing import ScriptedModel, call
+from victor import Member, Parallel, TeamChangedError, WorkspaceIsolation, answer, approve, requests
+from victor.testing import ScriptedModel, call, replay
+from victor.tools import write_file
 
 
 class Deployment:
@@ -90,3 +93,42 @@ def test_a_finished_run_does_not_take_a_further_stage():
     with pytest.raises(TeamChangedError):
         graph_of(team_of(says("a"), later), saver).invoke(None, before.config)
     assert not later.model.calls
+
+
+def test_another_team_with_the_same_members_does_not_inherit_an_approval():
+    saver, mail, other = InMemorySaver(), Mail(), Mail()
+    ours = graph_of(team_of(mail.sender(), name="staff"), saver)
+    click = answer(paused := ours.invoke(TASK, CONFIG), approve(*requests(paused)))
+    with pytest.raises(TeamChangedError, match="belongs to the team 'staff'"):
+        graph_of(team_of(other.sender(), name="press"), saver).invoke(click, CONFIG)
+    ours.invoke(click, CONFIG)
+    assert (mail.sent, other.sent) == (["a"], [])
+
+
+def test_an_isolated_run_does_not_go_on_in_the_users_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = ScriptedModel.by_turn(call("write_file", path="a.md", content="A"), "Done.")
+    saver, writer = InMemorySaver(), Member("writer", model=model, tools=[write_file])
+    paused = graph_of(team_of(writer, workspace=WorkspaceIsolation()), saver).invoke(TASK, CONFIG)
+    assert not replay(team_of(writer), saver).goes_on
+    with pytest.raises(TeamChangedError, match="isolated workspaces"):
+        graph_of(team_of(writer), saver).invoke(answer(paused, approve(*requests(paused))), CONFIG)
+    assert not (tmp_path / "a.md").exists()
+
+
+async def test_an_unknown_outcome_is_not_lost_with_its_tool():
+    async def pay() -> str:
+        """Pay."""
+        caller.cancel()
+        await asyncio.Event().wait()
+
+    def app(*tools):
+        model = ScriptedModel.by_turn(call("pay"), "Done.")
+        return graph_of(team_of(Member("payer", model=model, tools=tools)), saver)
+
+    saver = InMemorySaver()
+    caller = asyncio.ensure_future(app(pay).ainvoke(TASK, CONFIG))
+    await asyncio.wait([caller])
+    with pytest.raises(TeamChangedError, match="no longer has the tool 'pay'"):
+        await app().ainvoke(None, CONFIG)
+    assert requests(await app(pay).ainvoke(None, CONFIG))[0]["kind"] == "outcome_unknown"

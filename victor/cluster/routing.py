@@ -36,7 +36,7 @@ _REGISTER = """INSERT INTO victor_teams AS old VALUES (%s, %s, %s)
 def version_of(name: str, team: UnifiedTeamCoordinator) -> str:
     """Teams of one version can continue the same runs."""
     tools = {path: sorted(m.adapter.tool_names or ()) for path, m in team.everyone.items()}
-    return digest(name, encode(team.shape).decode(), tools)
+    return digest(name, encode(team.shape).decode(), tools, bool(team.workspace))
 
 
 async def register(database: Database, teams: Mapping[str, UnifiedTeamCoordinator]) -> None:

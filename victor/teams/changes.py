@@ -9,9 +9,10 @@ from victor.errors import TeamChangedError
 from victor.formations.base import Change
 from victor.journal.journal import Journal
 from victor.journal.plain import encode
-from victor.journal.records import MemberEnded, MemberStarted, Shape
+from victor.journal.records import CallEnded, CallStarted, MemberEnded, MemberStarted, Noted, Shape
 from victor.members.member import Member
 from victor.teams.definition import TeamDefinition
+from victor.workspaces.notes import LAYOUT
 
 
 def require_fit(journal: Journal, team: TeamDefinition) -> None:
@@ -32,7 +33,7 @@ def contradictions(journal: Journal, team: TeamDefinition) -> list[str]:
     if view.shape is None:
         return []
     changes = [*_Comparison(journal).of_run(view.shape, team)] if view.shape != team.shape else []
-    return changes or [*_lost(journal, team.everyone)]
+    return changes if changes or view.is_over else [*_left_open(journal, team)]
 
 
 class _Work(NamedTuple):
@@ -115,15 +116,36 @@ def _member_at(path: str, members: Mapping[str, Member]) -> Member | None:
     return members.get(found)
 
 
-def _lost(journal: Journal, members: Mapping[str, Member]) -> Iterator[str]:
-    """The tools that a request waits for and that their member no longer has."""
-    for request in (journal.view.requests | journal.view.waits).values():
-        member = _member_at(request.member, members)
+def _left_open(journal: Journal, team: TeamDefinition) -> Iterator[str]:
+    """What an unfinished run needs of a team besides its shape."""
+    assert journal.view.shape
+    if (was := journal.view.shape.id) != team.name:
+        # Its approvals were given to that team, and this one's tools may only share their names.
+        yield f"it belongs to the team {was!r}, and this one is named {team.name!r}"
+    if journal.get(Noted, "", LAYOUT) and not team.workspace:
+        yield "its files are in isolated workspaces, and the team no longer has a `workspace`"
+    for path, name in dict.fromkeys(_open_calls(journal, team.everyone)):
+        member = _member_at(path, team.everyone)
         names = member.adapter.tool_names if member else None
+        if name and names is not None and name not in names:
+            yield f"{path!r} no longer has the tool {name!r}, whose call has not ended"
+
+
+def _open_calls(journal: Journal, members: Mapping[str, Member]) -> Iterator[tuple[str, str]]:
+    """The member and the tool of each call that waits, or that may have had an effect."""
+    for request in (journal.view.requests | journal.view.waits).values():
         call = journal.call_at(request.key, request.call)
-        name, (turn, _, index) = call and call.name, request.call.partition("/")
+        turn, _, index = request.call.partition("/")
         if turn == "tool":
             # A graph member's calls are at `tool/DIGEST/NAME`.
-            name = index.partition("/")[2].partition("#")[0]
-        if name and names is not None and name not in names:
-            yield f"{request.member!r} no longer has the tool {name!r}, for which it waits"
+            yield request.member, index.partition("/")[2].partition("#")[0]
+        elif call:
+            yield request.member, call.name
+    for mark in (r for r in journal.records if isinstance(r, CallStarted)):
+        if mark.free or mark.read_only or journal.get(CallEnded, mark.key, mark.step):
+            continue
+        call, work = journal.call_at(mark.key, mark.step), journal.get(MemberStarted, mark.key)
+        member = _member_at(work.member, members) if work else None
+        # Other kinds of member also call tools that they do not list.
+        if call and work and member and member.adapter.kind == "model":
+            yield work.member, mark.name or call.name

@@ -23,6 +23,9 @@ class TeamDefinition(Team, Protocol):
     def on_failure(self) -> str: ...
 
     @property
+    def workspace(self) -> object: ...
+
+    @property
     def everyone(self) -> Mapping[str, Member]: ...
 
     @property
