@@ -57,6 +57,8 @@ def test_a_resume_is_linked_and_repeats_no_span(office, take):
     assert before.name == after.name == "invoke_workflow office"
     assert [link.context.span_id for link in after.links] == [before.context.span_id]
     assert [s.attributes["victor.status"] for s in (before, after)] == ["waiting", "completed"]
+    [sender] = [span for span in first if span.name == "invoke_agent sender"]
+    assert sender.attributes["victor.status"] == "waiting"
     exported = "".join(span.to_json() for span in (*first, *second))
     assert not any(text in exported for text in ("secret plan", '"ann', "Filed", TASK["task"]))
 

@@ -118,8 +118,10 @@ class Spans(AssignmentHook):
 
     def close(self) -> None:
         """End the spans of whatever this entry leaves unfinished."""
+        ended = self._journal.view.ended
+        status = "waiting" if ended and ended.status == "waiting" else "unfinished"
         for span in [*self._calls.values(), *reversed(self._agents.values())]:
-            span.set_attribute("victor.status", "unfinished")
+            span.set_attribute("victor.status", status)
             span.end()
 
     def _agent(self, key: str) -> Span:
