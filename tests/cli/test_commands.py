@@ -233,6 +233,13 @@ def test_a_mistake_is_named_and_exits_with_2(victor, command, message):
     assert result.stdout == ""
 
 
+def test_two_projects_from_one_template_get_teams_of_different_names(victor):
+    for folder, name in {"shop": "vote-shop", "My: blog": "vote-my-blog"}.items():
+        Path(folder).mkdir()
+        victor("new", "vote", f"{folder}/team.yaml")
+        assert f"\nname: {name}\n" in Path(folder, "team.yaml").read_text()
+
+
 def test_new_and_validate(victor):
     victor("new")
     assert victor("validate").stdout == "team.yaml: valid\n"

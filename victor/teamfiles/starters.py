@@ -50,7 +50,9 @@ def write_template(name: str, path: Path, *, model: str | None = None) -> None:
     Raises:
         ConfigurationError: There is no such template, or the file exists or cannot be written.
     """
-    text = template(name)
+    # A cluster tells teams apart by their names, also two that were made from one template.
+    folder = re.findall(r"[a-z0-9]+", path.resolve().parent.name.lower()[:24])
+    text = template(name).replace(f"\nname: {name}\n", f"\nname: {'-'.join([name, *folder])}\n")
     if model:
         value = model if re.fullmatch(r"[a-z_]+:[\w./:-]*\w", model) else json.dumps(model)
         text = re.sub(r"^model: \S+", lambda _: f"model: {value}", text, flags=re.MULTILINE)
