@@ -174,7 +174,8 @@ async def test_a_caller_on_the_stock_saver_that_takes_over_fences_this_one(saver
         await first
 
 
-def test_the_command_keeps_up_with_a_service_on_the_stock_saver(stock, url):
+@pytest.mark.parametrize("is_adopted", [False, True])
+def test_the_command_keeps_up_with_a_service_on_the_stock_saver(stock, saver, url, is_adopted):
     def victor(*arguments):
         result = CliRunner().invoke(main.victor, [*arguments, "--db", url, "--json"])
         assert result.exit_code == 0, result.output
@@ -182,6 +183,8 @@ def test_the_command_keeps_up_with_a_service_on_the_stock_saver(stock, url):
 
     bank = Bank(stock)
     bank.graph.invoke(TASK, CONFIG)
+    if is_adopted:
+        saver.get(CONFIG)
     [run] = victor("runs", "--label", "tenant=acme")
     assert (run["thread"], run["team"], run["state"]) == ("order", "bank", "waiting")
     victor("approve", victor("approvals")[0]["id"])
@@ -192,6 +195,18 @@ def test_the_command_keeps_up_with_a_service_on_the_stock_saver(stock, url):
     stock.delete_thread("later")
     assert ([run["thread"] for run in victor("runs")], victor("approvals")) == (["order"], [])
     assert sql(url, "SELECT to_regnamespace('dbos')") == [(None,)]
+    assert bool(sql(url, "SELECT 1 FROM pg_class WHERE relname LIKE 'victor%'")) == is_adopted
+
+
+async def test_a_service_writes_on_while_its_tables_are_indexed(stock, saver, url):
+    building = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    with psycopg.connect(url) as slow:
+        slow.execute("DELETE FROM checkpoint_writes")
+        adopting = asyncio.ensure_future(Runs.on(saver).list())
+        await until(lambda: sql(url, building))
+        stock.conn.execute("SET lock_timeout = '1s'")
+        await asyncio.to_thread(Bank(stock).graph.invoke, TASK, CONFIG)
+    assert [run.state for run in await adopting] == ["waiting"]
 
 
 async def test_the_tui_shows_a_services_run_to_its_end(saver, url):

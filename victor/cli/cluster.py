@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from victor.cluster.runs import ClusterRuns
 
 
-@command
+@partial(command, adopts=True)
 @click.argument("teams", metavar="TEAM...", nargs=-1, required=True)
 @click.option(
     "-c", "--concurrency", type=click.IntRange(1), default=16, help="Runs at once. Default: 16."
@@ -59,7 +60,7 @@ async def worker(
         await serving
 
 
-@command
+@partial(command, adopts=True)
 @click.argument("team")
 @task_argument
 @item_option

@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, redirect_stdout
+from contextlib import asynccontextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn, TypeAlias
@@ -18,6 +18,7 @@ import click
 
 from victor.cli.output import Exit, Output
 from victor.errors import AnswerError, ConfigurationError, StoreError, VictorError
+from victor.postgres import require_driver
 from victor.runs import Runs, RunSummary
 from victor.runs.project import STORE, own_folder, project_of
 from victor.runs.sqlite import SqliteStore
@@ -46,8 +47,13 @@ named_run = click.argument("run", callback=_run_id)
 run_option = click.option("--run", metavar="RUN", callback=_run_id, help="Default: the latest.")
 
 
-def command(body: Body, *, name: str | None = None, creates: bool = False) -> click.Command:
-    """A command from `async def body(runs, out, ...)`. Without `runs`, it opens no store."""
+def command(
+    body: Body, *, name: str | None = None, creates: bool = False, adopts: bool = False
+) -> click.Command:
+    """A command from `async def body(runs, out, ...)`. Without `runs`, it opens no store.
+
+    Only one that `adopts` adds Victor's tables to a database of LangGraph's Postgres saver.
+    """
     has_store = "runs" in inspect.signature(body).parameters
 
     async def perform(out: Output, db: str | None, values: dict[str, Any]) -> Exit | None:
@@ -59,7 +65,8 @@ def command(body: Body, *, name: str | None = None, creates: bool = False) -> cl
         try:
             if not has_store:
                 return await body(out=out, **values)
-            async with open_runs(db or os.environ.get("VICTOR_DB"), create=creates) as runs:
+            store = db or os.environ.get("VICTOR_DB")
+            async with open_runs(store, create=creates, adopt=adopts) as runs:
                 out.db = (runs.name if "://" in db else db) if db else ""
                 return await body(runs=runs, out=out, **values)
         finally:
@@ -88,15 +95,22 @@ def command(body: Body, *, name: str | None = None, creates: bool = False) -> cl
 
 def starting(body: Body) -> click.Command:
     """A `command` that makes the store if there is none."""
-    return command(body, creates=True)
+    return command(body, creates=True, adopts=True)
 
 
 @asynccontextmanager
-async def open_runs(db: str | None, *, create: bool) -> AsyncIterator[Runs]:
+async def open_runs(db: str | None, *, create: bool, adopt: bool = False) -> AsyncIterator[Runs]:
     project = project_of(Path.cwd())
     if db and db.startswith(("postgres://", "postgresql://")):
-        async with resolve_name("victor.cluster:open_runs")(db) as runs:
-            yield runs
+        require_driver()
+        from victor.runs.postgres import stock_store
+
+        async with nullcontext() if adopt else stock_store(db) as stock:
+            if stock:
+                yield Runs(stock)
+            else:
+                async with resolve_name("victor.cluster:open_runs")(db) as runs:
+                    yield runs
     elif db and "://" in db:
         scheme = db.partition("://")[0]
         raise ConfigurationError(f"A store is a path or a postgresql:// URL, not {scheme}://.")

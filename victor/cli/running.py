@@ -1,6 +1,7 @@
 """Commands that start a run, or go on with one."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -188,7 +189,7 @@ async def watch(runs: Runs, out: Output, run: str) -> None:
     await VictorApp(runs, run=found).run_async()
 
 
-@starting
+@partial(command, creates=True)
 async def browse(runs: Runs, out: Output) -> None:
     """What `victor` alone does in a terminal."""
     from victor.tui.app import VictorApp

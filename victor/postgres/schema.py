@@ -19,9 +19,12 @@ VERSION = "1"
 WORKFLOW = "victor.unit"
 QUEUE_PREFIX = "victor."
 
-_MIGRATIONS = ("schema.sql", "services.sql")
+_MIGRATIONS = ("schema.sql", "services.sql", "backfill.sql")
 """Append only: a database records how many it has had."""
 _LOCK = int.from_bytes(b"victor")
+_PAGES = """CREATE INDEX CONCURRENTLY victor_pages
+    ON checkpoint_writes (thread_id, checkpoint_ns, task_id COLLATE "C") WHERE channel = 'victor'"""
+"""A journal is read from a cursor, in the order of bytes, whatever the database's language."""
 
 
 async def prepare(address: Address, *, upgrade: bool = False) -> None:
@@ -38,10 +41,20 @@ async def prepare(address: Address, *, upgrade: bool = False) -> None:
         await connection.execute("CREATE TABLE IF NOT EXISTS victor_migrations (name text)")
         # The first migration names a table of DBOS, which only a cluster has.
         await connection.execute("SET check_function_bodies = off")
-        for name in _MIGRATIONS[await _applied(connection, address) :]:
+        if not (applied := await _applied(connection, address)):
+            # A service may be writing to this table. A build that was cut off leaves a dead index.
+            await connection.execute("DROP INDEX CONCURRENTLY IF EXISTS victor_pages")
+            await connection.execute(_PAGES)
+        for name in _MIGRATIONS[applied:]:
             async with connection.transaction():
                 await connection.execute(_script(name))
                 await connection.execute("INSERT INTO victor_migrations VALUES (%s)", [name])
+
+
+async def is_stock(connection: AsyncConnection[Any]) -> bool:
+    """Whether the database has LangGraph's tables, and Victor has not adopted them."""
+    query = "SELECT to_regclass('checkpoints') IS NOT NULL AND to_regclass('victor_runs') IS NULL"
+    return bool(await _value(connection, query))
 
 
 @asynccontextmanager

@@ -46,10 +46,6 @@ CREATE TABLE victor_workers (
     expires timestamptz NOT NULL
 );
 
--- A journal is read from a cursor, in the order of bytes, whatever the database's language.
-CREATE INDEX victor_pages ON checkpoint_writes (thread_id, checkpoint_ns, task_id COLLATE "C")
-WHERE channel = 'victor';
-
 CREATE FUNCTION victor_is_alive(worker text) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT EXISTS (SELECT FROM victor_workers WHERE id = worker AND expires > now())
 $$;

@@ -100,6 +100,18 @@ BEGIN
 END $$;
 
 -- Other checkpointers keep no index and ask no fence, so these triggers do it for them.
+-- They lock the two tables in the order in which a saver that deletes a thread does.
+CREATE FUNCTION victor_note_deletion() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+BEGIN
+    DELETE FROM victor_runs
+    WHERE thread = OLD.thread_id AND id = substr(OLD.checkpoint_ns, length('victor.run.') + 1);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER victor_note_deletion AFTER DELETE ON checkpoints FOR EACH ROW
+WHEN (starts_with(OLD.checkpoint_ns, 'victor.run.')) EXECUTE FUNCTION victor_note_deletion();
+
 CREATE FUNCTION victor_note_write() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 BEGIN
@@ -120,17 +132,6 @@ WHEN (
     AND current_setting('victor.keeps_index', true) IS DISTINCT FROM 'on'
 ) EXECUTE FUNCTION victor_note_write();
 
-CREATE FUNCTION victor_note_deletion() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
-BEGIN
-    DELETE FROM victor_runs
-    WHERE thread = OLD.thread_id AND id = substr(OLD.checkpoint_ns, length('victor.run.') + 1);
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER victor_note_deletion AFTER DELETE ON checkpoints FOR EACH ROW
-WHEN (starts_with(OLD.checkpoint_ns, 'victor.run.')) EXECUTE FUNCTION victor_note_deletion();
-
 -- Refuse the transaction if the journal has moved on since it was read up to `seen`.
 CREATE FUNCTION victor_require_unread(t text, run text, seen text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -139,10 +140,3 @@ BEGIN
         RAISE USING ERRCODE = 'VIC02', MESSAGE = run;
     END IF;
 END $$;
-
-INSERT INTO victor_runs (thread, id, unread)
-SELECT thread_id, substr(checkpoint_ns, length('victor.run.') + 1), max(task_id)
-FROM checkpoint_writes
-WHERE channel = 'victor' AND type = 'bytes' AND starts_with(checkpoint_ns, 'victor.run.')
-GROUP BY thread_id, checkpoint_ns
-ON CONFLICT DO NOTHING;

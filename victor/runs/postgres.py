@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
-from victor.postgres import listing
+from victor.postgres import listing, schema
+from victor.postgres.address import Address
 from victor.postgres.database import Database
 from victor.postgres.pages import PostgresPages
-from victor.runs.store import Conditions
+from victor.runs.store import Conditions, SaverStore
 from victor.storage.runs import RunSummary, Waiting
 
 if TYPE_CHECKING:
@@ -50,3 +52,17 @@ class PostgresStore:
 
     async def delete(self, thread: str) -> None:
         await self.saver.adelete_thread(thread)
+
+
+@asynccontextmanager
+async def stock_store(url: str) -> AsyncIterator[SaverStore | None]:
+    """The store of a service on LangGraph's own saver, as it is. None for any other database."""
+    async with schema.connected(address := Address(url)) as connection:
+        if await schema.is_stock(connection):
+            from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+
+            store = SaverStore(AsyncPostgresSaver(connection))
+            store.name = address.name
+            yield store
+            return
+    yield None
