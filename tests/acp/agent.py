@@ -82,12 +82,14 @@ class Session:
             self.use(tool=tool, args=args)
         self.say(text)
         if cost := SCRIPT.get("cost"):
-            self.spent = getattr(self, "spent", 0) + cost
-            self.update(
-                "usage_update", used=1, size=9, cost={"amount": self.spent, "currency": "USD"}
-            )
+            self.spend(cost=cost)
         usage = {"totalTokens": 120, "inputTokens": 60, "cachedReadTokens": 40, "outputTokens": 20}
         return {"stopReason": stop, "usage": usage}
+
+    def spend(self, cost=0, context=0, **_):
+        total = self.state["cost"] = self.state.get("cost", 0) + cost
+        priced = {"cost": {"amount": total, "currency": "USD"}} if cost else {}
+        self.update("usage_update", used=context, size=1000, **priced)
 
     def tell(self, text, thought="", seconds=0, **_):
         time.sleep(seconds)
@@ -117,7 +119,7 @@ class Session:
         news = [part for part in self.told.split("Your call ")[1:] if mention in part]
         if news and "same call again" not in news[-1] and self.state.pop("begun", None):
             return
-        id = os.urandom(4).hex()
+        id = SCRIPT.get("call_id") or os.urandom(4).hex()
         self.state["begun"] = True
         self.save()
         self.update("tool_call", toolCallId=id, status="in_progress", **fields)
@@ -157,6 +159,9 @@ class Session:
         diff = {"type": "diff", "path": str(file), "oldText": old, "newText": text}
         fields = {"kind": "edit", "title": "Edit", "content": [diff]}
         self.call(fields, lambda: file.write_text(text) and "", path, asks)
+
+    def announce(self, fields, **_):
+        self.call(fields, str, fields["title"])
 
     def read(self, path, **_):
         file = Path(path).absolute()

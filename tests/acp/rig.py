@@ -22,6 +22,7 @@ def step(do):
         "read": ["path"],
         "use": ["tool", "args"],
         "send": ["update"],
+        "announce": ["fields"],
     }.get(do, [])
     return lambda *values, **more: {"do": do, **dict(zip(names, values, strict=False)), **more}
 
@@ -29,6 +30,7 @@ def step(do):
 end, tell, die, run, edit, read, use, send, wait = map(
     step, ("answer", "tell", "die", "run", "edit", "read", "use", "send", "wait")
 )
+announce, spend = map(step, ("announce", "spend"))
 
 
 class Scripted:

@@ -9,10 +9,12 @@ from typing import Any
 
 from victor.acp.lending import Lending
 from victor.acp.permissions import Permissions
+from victor.acp.presets import Preset
 from victor.acp.process import PERMISSION, UPDATE, AgentProcess, Message
-from victor.acp.reports import CallReport
+from victor.acp.reports import ENDED, CallReport
 from victor.acp.server import TOOL_CALL
 from victor.acp.turns import AgentCall, TurnWriter
+from victor.acp.usage import Meter
 from victor.calls.execution import ToolExecution
 from victor.calls.results import redacted
 from victor.calls.traits import Args
@@ -31,6 +33,7 @@ LENT_SECONDS = 45
 _LATER = "This is still under way. Do not repeat it. End your turn, and you will get its result."
 _INTERRUPTED = "Your turn is being interrupted. You will be told what came of this call."
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
+_NEW = "tool_call"
 _TEXTS = {"agent_message_chunk": "token", "agent_thought_chunk": "thinking"}
 _ENDINGS: dict[str, ReplyEnding] = {
     "end_turn": "done",
@@ -44,6 +47,7 @@ class Setting:
     """What all the prompts of an assignment have in common."""
 
     ctx: AssignmentContext
+    preset: Preset
     folder: Path
     secrets: Sequence[str]
     price: Price | None
@@ -60,19 +64,21 @@ class Exchange:
 
     def __init__(self, setting: Setting, process: AgentProcess, last_turn: int) -> None:
         self._ctx, self._setting, self._process = setting.ctx, setting, process
-        self._turns = TurnWriter(setting.ctx, last_turn, setting.secrets)
+        meter = Meter(setting.price, process.cost)
+        self._turns = TurnWriter(setting.ctx, last_turn, setting.secrets, meter)
         self.running: dict[str, list[ToolExecution]] = {}
         """By the agent's id, the permitted calls whose end has not been seen."""
         self.untold: set[str] = set()
         """The steps of the calls whose outcome the agent has yet to hear."""
         self._reports: dict[str, CallReport] = {}
+        self._unasked: dict[str, CallReport] = {}
+        """Those of the reports that have neither asked nor ended, other than of lent tools."""
         self._gates: set[asyncio.Task[None]] = set()
         self._lent: set[asyncio.Task[None]] = set()
         self._unanswered: dict[asyncio.Future[Any], Any] = {}
         """The agent's open requests, each with its answer in case the prompt is cancelled."""
         self._signals: list[BaseException] = []
         self._answer: tuple[str, Args] | None = None
-        self._cost: float | None = None
         self._has_news = self._is_cancelled = self._has_result = False
         self._patience = asyncio.timeout(None)
         self._unwinding = ExitStack()
@@ -136,14 +142,14 @@ class Exchange:
         if kind in _TEXTS and (text := update["content"].get("text")):
             await self._count_turn()
             self._turns.add(_TEXTS[kind], text, update.get("messageId"))
-        elif kind in ("tool_call", "tool_call_update"):
+        elif kind in (_NEW, "tool_call_update"):
             await self._follow(update)
         elif kind == "plan":
             self._turns.plan(update["entries"])
         elif kind == "current_mode_update":
             await self._process.keep_asking(update["currentModeId"])
-        elif kind == "usage_update" and (update.get("cost") or {}).get("currency") == "USD":
-            self._cost = update["cost"]["amount"]
+        elif kind == "usage_update":
+            self._turns.meter.take(update)
 
     async def _count_turn(self) -> None:
         self._has_result = False
@@ -151,20 +157,30 @@ class Exchange:
             with self._deferring_signals():
                 await self._turns.open()
 
-    async def _report(self, update: Any) -> CallReport:
+    async def _report(self, update: Any, *, asks: bool = False) -> CallReport:
+        setting = self._setting
         if is_new := (id := update["toolCallId"]) not in self._reports:
-            self._reports[id] = CallReport(id, self._setting.folder)
-        self._reports[id].take(update)
+            self._reports[id] = CallReport(id, setting.folder, setting.preset)
+        (report := self._reports[id]).take(update)
+        report.was_asked |= asks
         if is_new and self._has_result:
             await self._count_turn()
-        return self._reports[id]
+        self._unasked[id] = report
+        if report.was_asked or report.has_ended or report.is_one_of(setting.lending.names):
+            del self._unasked[id]
+        risky = (each for each in self._unasked.values() if each.may_be_taking_effect)
+        self._turns.note_unasked([[each.name, each.args] for each in risky])
+        return report
 
     async def _follow(self, update: Any) -> None:
-        """Any call may yet ask, so one that has not asked is recorded only at its end."""
-        known = self._reports.get(update["toolCallId"])
-        if (known and known.has_ended) or (not known and update["sessionUpdate"] != "tool_call"):
-            return
-        if not (report := await self._report(update)).has_ended:
+        """Any call may yet ask, so one that has not asked becomes a turn only at its end."""
+        known, is_first = self._reports.get(update["toolCallId"]), update["sessionUpdate"] == _NEW
+        if known and known.has_ended:
+            if not is_first or update.get("status") in ENDED:
+                return
+            # Some models give every call the same id.
+            del self._reports[known.id]
+        if not (known or is_first) or not (report := await self._report(update)).has_ended:
             return
         self._has_result = True
         for execution in self.running.pop(report.id, ()):
@@ -175,7 +191,7 @@ class Exchange:
 
     async def _ask(self, params: Any, reply: asyncio.Future[Any]) -> None:
         self._hold(reply, _CANCELLED)
-        (report := await self._report(params["toolCall"])).was_asked = True
+        report = await self._report(params["toolCall"] | {"status": "pending"}, asks=True)
         options = {option["kind"]: option["optionId"] for option in reversed(params["options"])}
         if self._is_cancelled and not self._signals:
             return
@@ -254,7 +270,9 @@ class Exchange:
     async def _cancel_if_due(self) -> None:
         self._has_news |= self._has_result and self._ctx.mail.is_due
         is_due = self._signals or (self._has_news and not self._gates)
-        if is_due and not (self.running or self._is_cancelled):
+        # Behind an open request, a call that seems to run may only be waiting to ask.
+        is_busy = not self._unanswered and any(r.is_in_progress for r in self._unasked.values())
+        if is_due and not (self.running or is_busy or self._is_cancelled):
             self._is_cancelled = True
             self._wait_at_most(CANCEL_SECONDS)
             for gate in self._gates:
@@ -267,15 +285,15 @@ class Exchange:
         self._patience.reschedule(asyncio.get_running_loop().time() + seconds)
 
     def _record_end(self, response: Any) -> None:
-        response, process = response or {}, self._process
+        if response is not None:
+            self._turns.note_unasked([])
+        response = response or {}
         is_open = self.running or self.untold or not all(gate.done() for gate in self._gates)
         ending = _ENDINGS.get(response.get("stopReason", ""), "unfinished")
         if is_open or self._has_news or self._signals or self._ctx.mail.is_due:
             ending = "paused"
-        cost = None if self._cost is None else max(self._cost - process.cost, 0)
-        process.cost = self._cost or process.cost
-        usage = response.get("usage") or {}
-        self._turns.end(ending, self._answer, usage, cost, self._setting.price)
+        self._turns.end(ending, self._answer, response.get("usage") or {})
+        self._process.cost = self._turns.meter.session_cost
 
     def _start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.Task(work)

@@ -21,6 +21,8 @@ from victor.runtime.signals import Failure
 from victor.text import digest
 from victor.tools.folder import Folder
 
+_MAY_REPEAT = "It was interrupted. A person allows you to make the same call again."
+
 
 class Permissions:
     """Those of one assignment."""
@@ -38,7 +40,7 @@ class Permissions:
 
     async def request(self, turns: TurnWriter, name: str, args: Args) -> ToolExecution:
         """The call for which the agent asks. It takes the place of a cleared one, if it is that."""
-        if name == EDIT and not await in_thread(self._stays_inside, args):
+        if name == EDIT and not await in_thread(self._stays_inside, name, args):
             name = OUTSIDE
         same = digest(name, args)
         if waiting := self.cleared.get(same):
@@ -50,6 +52,11 @@ class Permissions:
     async def settle(self, call: AgentCall) -> CallEnded | None:
         """The outcome of a call from an earlier prompt, or None if the agent may make it again."""
         if ended := await self._execution(call).clear():
+            return ended
+        if call.way == "cut_short":
+            # The agent will not ask for it, so a repeat is a call of its own.
+            ended = ToolOutput(_MAY_REPEAT, "error").record(self._ctx.key, call.step, None)
+            self._ctx.journal.append(ended)
             return ended
         self.cleared.setdefault(digest(call.name, call.args), []).append(call)
         return None
@@ -92,9 +99,9 @@ class Permissions:
             name=call.name,
             args=call.args,
             traits=traits,
-            judge=None if is_past else partial(self._judge, call.name),
+            judge=None if is_past or call.way == "cut_short" else partial(self._judge, call.name),
             origin="reply",
-            in_doubt=call.way == "repeated",
+            in_doubt=call.way in ("repeated", "cut_short"),
             secrets=self._secrets,
         )
         return ToolExecution(self._ctx, call.step, effect)
@@ -104,14 +111,16 @@ class Permissions:
             raise Refusal("The mode stays as it is. Go on with the work, and ask for each change.")
         ruled = EDIT if name == OUTSIDE else name
         verdict = await judge_under(self._policy, self._ctx.run, ruled, lambda: plain(args), "ask")
-        if verdict == "allow" and not await in_thread(self._stays_inside, args):
+        if verdict == "allow" and not await in_thread(self._stays_inside, ruled, args):
             return "ask"
         return verdict
 
-    def _stays_inside(self, args: Args) -> bool:
+    def _stays_inside(self, name: str, args: Args) -> bool:
         """Whether the call keeps to what the file tools may touch, and off the agent's settings."""
         try:
-            names = [self._folder.name(self._folder.locate(path)) for path in paths_in(args)]
+            files = [self._folder.name(self._folder.locate(path)) for path in paths_in(args)]
         except Refusal:
             return False
-        return all(SETTINGS.isdisjoint(name.casefold().split("/")) for name in names)
+        if name == EDIT and not files:
+            return False
+        return all(SETTINGS.isdisjoint(file.casefold().split("/")) for file in files)

@@ -18,6 +18,10 @@ class Preset:
     mode: str = ""
     """The session mode in which it asks before it changes anything."""
     reports: Reporting = "nothing"
+    restarts_cost: bool = False
+    """Whether its running cost is that of its process. The protocol's is that of the session."""
+    titles_are_commands: bool = False
+    """Whether a command comes as its call's title. To the protocol, a title is only a label."""
     variables: tuple[str, ...] = ()
     """The beginnings of the names of its own environment variables."""
     asking: Callable[[Mapping[str, str]], dict[str, str]] = lambda environment: {}
@@ -50,6 +54,7 @@ PRESETS = {
         command=("claude-agent-acp",),
         mode="default",
         reports="cost",
+        restarts_cost=True,
         variables=("ANTHROPIC_", "CLAUDE_", "DISABLE_"),
         meta={"claudeCode": {"options": {"settings": _CLAUDE_ASKS}}},
         install="Run: npm install -g @agentclientprotocol/claude-agent-acp",
@@ -68,6 +73,7 @@ PRESETS = {
         command=("gemini", "--acp"),
         mode="default",
         reports="tokens",
+        titles_are_commands=True,
         variables=("GEMINI_", "GOOGLE_"),
         without_tools="It uses MCP servers only in a trusted folder. Run gemini there to trust it.",
         install="Run: npm install -g @google/gemini-cli",

@@ -55,7 +55,7 @@ class AgentProcess(AsyncExitStack):
         self.session = ""
         self.capabilities: Mapping[str, Any] = {}
         self.cost = 0.0
-        """What the agent has said that it spent, as far as that is on record."""
+        """The agent's running total for its session, as far as that is on record."""
         self.servers: list[dict[str, Any]] = []
 
     async def start(self, argv: list[str], environment: Mapping[str, str]) -> None:

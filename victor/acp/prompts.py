@@ -79,7 +79,7 @@ def outcome(ctx: AssignmentContext, call: AgentCall, ended: CallEnded | None) ->
         return f"Your call {whole}\n{again} To run it, make exactly the same call again."
     result = as_text(ended.result) if call.way == "lent" else _short(ended.result)
     said = "has ended, so do not repeat it. It gave:" if ended.status == "ok" else "went wrong:"
-    said = "was not carried out:" if ended.status == "rejected" else said
+    said = "has no result:" if ended.status == "rejected" else said
     return f"Your call {call.name} {_short(call.args)}\n{said} {result}"
 
 

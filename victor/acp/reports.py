@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from victor.acp.presets import Preset
 from victor.calls.results import ToolOutput
 from victor.calls.traits import Args
 from victor.journal.plain import as_text
@@ -18,19 +19,22 @@ SERVER = "victor"
 SHELL, EDIT, SWITCH = "shell", "edit_file", "switch_mode"
 OUTSIDE = "edit_outside"
 """An edit of what the file tools may not touch. No standing grant for `EDIT` covers it."""
+ENDED = ("completed", "failed")
 READING = ("read_file", "search", "think")
 TOOLS = (SHELL, EDIT, *READING, "fetch", "other")
 
 _NAMES = {"execute": SHELL, "read": "read_file", **dict.fromkeys(("edit", "delete", "move"), EDIT)}
+_PATH_KEY = re.compile(r"(?i)(path|file(_?name)?|dir(ectory)?|cwd|source|dest(ination)?|target)$")
 _GEMINI_FOLDER = re.compile(r"\[in (.*?)\](?: \(|$| \[background\])", re.DOTALL)
 
 
 class CallReport:
     """All that the agent has said of one call so far."""
 
-    def __init__(self, id: str, folder: Path) -> None:
+    def __init__(self, id: str, folder: Path, preset: Preset) -> None:
         self.id = id
         self._folder = folder
+        self._preset = preset
         self._fields: dict[str, Any] = {}
         self._meta: dict[str, Any] = {}
         self._printed: list[str] = []
@@ -44,7 +48,17 @@ class CallReport:
 
     @property
     def has_ended(self) -> bool:
-        return self._fields.get("status") in ("completed", "failed")
+        return self._fields.get("status") in ENDED
+
+    @property
+    def is_in_progress(self) -> bool:
+        return self._fields.get("status") == "in_progress"
+
+    @property
+    def may_be_taking_effect(self) -> bool:
+        """Claude Code leaves a call pending while it runs, and runs MCP tools that it may."""
+        has_begun = self.is_in_progress or self.name == "other"
+        return has_begun and self.name not in (*READING, SWITCH)
 
     @property
     def name(self) -> str:
@@ -69,9 +83,11 @@ class CallReport:
         paths = [self._relative(place["path"]) for place in self._fields.get("locations", ())]
         files = [self._change(part) for part in self._content("diff")]
         if files and self.name == EDIT:
-            # Its texts are in the diffs, but a flag such as `replace_all` is not.
+            # Its texts are in the diffs, but a flag such as `replace_all` or a destination is not.
+            named = [self._relative(path) for path in _named_paths(given)]
             given = {k: v for k, v in given.items() if v and not isinstance(v, str)}
-            paths = [path for path in paths if all(path != file["path"] for file in files)]
+            changed = {file["path"] for file in files}
+            paths = [path for path in dict.fromkeys([*paths, *named]) if path not in changed]
             given |= {"files": files} if files[1:] else files[0]
         elif self.name == "other" or not (given or paths):
             given = {"tool": self._fields.get("name") or self._fields.get("title", "")} | (
@@ -101,12 +117,16 @@ class CallReport:
 
     def _command(self, given: Args) -> Args:
         """Gemini sends no arguments: its title is the command, and a remark names the folder."""
-        if not given and (elsewhere := _GEMINI_FOLDER.match(self._text)):
-            given["cwd"] = elsewhere[1]
-        command = given.pop("command", None) or self._fields.get("title", "")
+        title = self._fields.get("title", "")
+        if not given and self._preset.titles_are_commands:
+            elsewhere = _GEMINI_FOLDER.match(self._text)
+            given = {"command": title, "cwd": elsewhere and elsewhere[1]}
+        command = given.pop("command", None)
         given.pop("description", None)
         if (folder := self._relative(given.pop("cwd", None) or ".")) != ".":
             given["cwd"] = folder
+        if not command:
+            return {"title": title} | given
         return {"command": command if isinstance(command, str) else shlex.join(command)} | given
 
     def _change(self, diff: Mapping[str, Any]) -> Args:
@@ -123,13 +143,13 @@ class CallReport:
 def paths_in(args: Args) -> Iterator[str]:
     """The files that a call names, and the folder in which it runs."""
     for place in _files(args):
-        yield from (str(place[key]) for key in ("path", "cwd") if key in place)
+        yield from _named_paths(place)
     yield from map(str, args.get("paths", ()))
 
 
 def description(name: str, args: Args) -> str:
     """What a person is shown of a call, where its arguments are not the best account of it."""
-    if name == SHELL:
+    if name == SHELL and args.keys() - {"cwd"} == {"command"}:
         return f"$ {args['command']}" + (f"\nIn {args['cwd']}" if "cwd" in args else "")
     changes = [file for file in _files(args) if name in (EDIT, OUTSIDE) and "path" in file]
     return "".join(
@@ -139,6 +159,11 @@ def description(name: str, args: Args) -> str:
         for file in changes
         if {"old", "new"} <= file.keys() or "content" in file
     )
+
+
+def _named_paths(args: Args) -> list[str]:
+    """The protocol leaves the names of arguments to the agent, and its list of places optional."""
+    return [v for k, v in args.items() if v and isinstance(v, str) and _PATH_KEY.search(k)]
 
 
 def _files(args: Args) -> list[Args]:

@@ -5,15 +5,19 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from victor.acp.usage import Meter
 from victor.calls.models import ModelExecution
 from victor.calls.traits import Args
 from victor.journal.records import Noted, Replied, ReplyEnding, ToolCall
 from victor.runtime.assignment_context import AssignmentContext
-from victor.runtime.limits import Price
 from victor.text import without
 
-Way: TypeAlias = Literal["asked", "repeated", "reported", "lent"]
-"""It asked first, asked for what may have been done, only told of it, or called a team's tool."""
+Way: TypeAlias = Literal["asked", "repeated", "reported", "cut_short", "lent"]
+"""It asked first, asked for what may have been done, only told of it, told only of its start, or
+called a team's tool."""
+
+UNASKED, COST = "agent unasked", "agent cost"
+"""The steps of the notes with the calls under way that have not asked, and a session's cost."""
 
 _STATUSES = defaultdict(lambda: "waiting", in_progress="running", completed="done")
 
@@ -35,8 +39,11 @@ class AgentCall(NamedTuple):
 class TurnWriter:
     """A turn is what the agent says up to one call, or up to the end of a prompt."""
 
-    def __init__(self, ctx: AssignmentContext, last: int, secrets: Sequence[str]) -> None:
+    def __init__(
+        self, ctx: AssignmentContext, last: int, secrets: Sequence[str], meter: Meter
+    ) -> None:
         self._ctx = ctx
+        self.meter = meter
         self._secrets = secrets
         self.turn = last + 1
         self._is_open = False
@@ -74,29 +81,23 @@ class TurnWriter:
             if not noted or noted.value != task:
                 ctx.journal.append(Noted(key=ctx.key, step=step, value=task, event="register"))
 
+    def note_unasked(self, calls: list[list[Any]]) -> None:
+        """Keep the names and arguments of the calls that a crash would otherwise hide."""
+        ctx = self._ctx
+        if calls != (noted.value if (noted := ctx.get(Noted, UNASKED)) else []):
+            ctx.journal.append(Noted(key=ctx.key, step=UNASKED, value=calls))
+
     def call(self, name: str, args: Args, way: Way) -> AgentCall:
-        """The agent reports what it spent only when a prompt ends, so this turn is free."""
-        step = f"{self.turn}/0"
-        self._close(calls=(self._call(name, args),), extras={"way": way}, is_free=True)
+        step, spent = f"{self.turn}/0", self.meter.so_far(self._is_open)
+        self._close(calls=(self._call(name, args),), extras={"way": way}, **spent)
         return AgentCall(step, name, args, way)
 
     def end(
-        self,
-        ending: ReplyEnding,
-        answer: tuple[str, Args] | None,
-        usage: Mapping[str, Any],
-        cost: float | None,
-        price: Price | None,
+        self, ending: ReplyEnding, answer: tuple[str, Args] | None, usage: Mapping[str, Any]
     ) -> None:
-        """End the prompt, with the call that gave a typed `answer` and with all that it spent."""
-        output, total = usage.get("outputTokens") or 0, usage.get("totalTokens") or 0
-        # Agents differ on whether `inputTokens` includes cached ones, and agree on the total.
-        tokens = max(total - output, usage.get("inputTokens") or 0), output
-        cached = usage.get("cachedReadTokens") or 0, usage.get("cachedWriteTokens") or 0
-        cost = price.of(*tokens, *cached) if price and usage else cost
+        """End the prompt, with the call that gave a typed `answer`."""
         calls = (self._call(*answer),) if answer else ()
-        spent = {"tokens": tokens, "cached": cached, "cost": cost or 0.0, "is_free": cost == 0}
-        self._close(ending=ending, calls=calls, **spent)
+        self._close(ending=ending, calls=calls, **self.meter.rest(usage))
 
     def _call(self, name: str, args: Args) -> ToolCall:
         return ToolCall(f"call_{self.turn}", name, args)
@@ -107,5 +108,7 @@ class TurnWriter:
         content = blocks if thinking else text
         reply = Replied(key=self._ctx.key, step=self.turn, content=content, **fields)
         ModelExecution(self._ctx, self.turn).finish(reply)
+        if reply.cost and (total := self.meter.session_cost):
+            self._ctx.journal.append(Noted(key=self._ctx.key, step=COST, value=total))
         self.turn, self._is_open = self.turn + 1, False
         self._said = {kind: [] for kind in self._said}

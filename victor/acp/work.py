@@ -10,11 +10,12 @@ from victor.acp.permissions import Permissions
 from victor.acp.process import AgentError, AgentLost, AgentProcess
 from victor.acp.program import Program
 from victor.acp.server import serve
-from victor.acp.turns import AgentCall
+from victor.acp.turns import COST, UNASKED, AgentCall, TurnWriter
+from victor.acp.usage import Meter
 from victor.calls.policy import Policy
 from victor.environment import environment_secrets, is_secret
 from victor.journal.content import answer_of
-from victor.journal.records import CallEnded, ModelStarted, Noted, Question, Replied
+from victor.journal.records import CallEnded, CallStarted, ModelStarted, Noted, Question, Replied
 from victor.journal.view import Usage
 from victor.members.recall import note_text
 from victor.members.repeats import PATIENCE
@@ -59,6 +60,9 @@ class AgentWork:
         """Why its last answer was not taken, until it has heard that."""
         self._calls: dict[str, AgentCall] = {}
         """By step, the calls since its last answer that may have changed something."""
+        self._offered: set[str] = set()
+        self._passed_over: set[str] = set()
+        """The calls from before its last prompt, and those since which it has made others."""
         self._untold: set[str] | None = None
         """None until the first prompt of this process has been made."""
 
@@ -67,10 +71,13 @@ class AgentWork:
         note_text(ctx, PROMPT, self._assignment.briefed_prompt())
         try:
             while self._lending.final_text is None or ctx.get(Replied, self._turn + 1):
-                if not (reply := ctx.get(Replied, self._turn + 1)):
+                if reply := ctx.get(Replied, self._turn + 1):
+                    if answer := await self._follow(reply):
+                        return answer[0]
+                elif (unasked := ctx.get(Noted, UNASKED)) and unasked.value:
+                    self._record_cut_short(unasked.value)
+                else:
                     await self._prompt()
-                elif answer := await self._follow(reply):
-                    return answer[0]
             return self._lending.final_text
         except Failure as error:
             # An agent's errors may quote its key.
@@ -86,14 +93,24 @@ class AgentWork:
         if reply.content or reply.calls or reply.ending != "paused":
             self._heard, self._remark = self._turn, ""
         if call := AgentCall.of(reply):
+            self._passed_over |= self._offered
+            self._offered.clear()
             if call.way != "reported":
                 self._calls[call.step] = call
             if call.way == "lent":
                 await self._lending.use(call)
-        elif reply.ending != "paused":
+        elif reply.ending == "paused":
+            self._offered = {*self._calls}
+        else:
             self._calls.clear()
             return await self._conclude(reply)
         return None
+
+    def _record_cut_short(self, calls: list[list[Any]]) -> None:
+        turns = TurnWriter(self._ctx, self._turn, (), Meter(None, 0))
+        for name, args in calls:
+            turns.call(name, args, "cut_short")
+        turns.note_unasked([])
 
     async def _conclude(self, reply: Replied) -> tuple[Any] | None:
         """Take the reply as the answer, or keep the reason why it is none for the next prompt."""
@@ -144,8 +161,8 @@ class AgentWork:
         own = [value for name, value in self._environment.items() if is_secret(name)]
         secrets = [*own, *environment_secrets()]
         permissions = Permissions(ctx, self._policy, folder, secrets)
-        price = self._member.price
-        self._setting = Setting(ctx, folder.root, secrets, price, permissions, self._lending)
+        preset, price, lending = self._agent.preset, self._member.price, self._lending
+        self._setting = Setting(ctx, preset, folder.root, secrets, price, permissions, lending)
         return self._setting
 
     async def _news(self, setting: Setting) -> list[str]:
@@ -161,7 +178,12 @@ class AgentWork:
             for call in told
         )
         permissions.recall_doubts()
-        return [prompts.outcome(ctx, *pair) for pair in zip(told, outcomes, strict=True)]
+        # An agent that has gone another way must not be urged to make the approved call as well.
+        return [
+            prompts.outcome(ctx, call, ended)
+            for call, ended in zip(told, outcomes, strict=True)
+            if ended or call.step not in self._passed_over or ctx.get(CallStarted, call.step)
+        ]
 
     async def _content(self, process: AgentProcess, news: list[str]) -> list[dict[str, Any]]:
         ctx, assignment = self._ctx, self._assignment
@@ -198,6 +220,9 @@ class AgentWork:
             # The session of the run that this one was copied from has gone on without it.
             is_ours = last.get("run") == ctx.journal.run
             is_loaded = is_ours and await process.open_session(last["id"])
+        if is_loaded and not self._agent.preset.restarts_cost:
+            costs = (ctx.journal.get(Noted, key, COST) for key in [ctx.key, *self._earlier[::-1]])
+            process.cost = next((noted.value for noted in costs if noted), 0.0)
         if own and is_loaded:
             return
         if own and self._heard > own["turn"]:
@@ -205,6 +230,8 @@ class AgentWork:
         if not is_loaded:
             async with ctx.lease.deadline():
                 await process.open_session()
+            if last:
+                ctx.journal.append(Noted(key=ctx.key, step=COST, value=0.0))
         session = {"id": process.session, "run": ctx.journal.run, "turn": self._turn}
         value = session | {"is_new": not is_loaded}
         ctx.journal.append(Noted(key=ctx.key, step=SESSION, value=value))
