@@ -17,7 +17,7 @@ from tests.steering.rig import (
 )
 from tests.support.loopback import PROVIDERS, Loopback, Reply
 from tests.support.meter import Meter
-from victor import ConfigurationError, Member, answer, approve, requests
+from victor import ConfigurationError, Member, Portfolio, answer, approve, requests
 from victor.journal.inbox import Inbox
 from victor.runs import TooLateError
 from victor.testing import ScriptedModel, call
@@ -307,3 +307,33 @@ async def test_a_message_follows_a_hand_off(rig):
         await rig.send("metres")
         hold.released.set()
         assert (await run)["result"] == "heard metres"
+
+
+async def test_a_message_follows_the_conversation_that_is_handed_off(rig):
+    hold, passing = Hold(), call("hand_off", to="billing", note="A refund.")
+    desk = Member("desk", model=ScriptedModel(hold.before(passing)))
+    team = team_of(desk, Member("billing", model=ScriptedModel(repeat)), formation="handoff")
+    async with rig.running(team) as run:
+        await hold.reached.wait()
+        await rig.send("order 7")
+        hold.released.set()
+        assert (await run)["result"] == "heard order 7"
+
+
+async def test_a_member_of_a_portfolio_reads_its_message_once(rig):
+    def conclude(messages):
+        return call("share_finding", claim=repeat(messages), answers=True)
+
+    hold, declaring = Hold(), call("declare_work", question="How long?", method="Measure.")
+    team = team_of(
+        Member("a", model=ScriptedModel(hold.before(declaring), conclude, "Done.")),
+        Member("b", model=ScriptedModel.always("Nothing.")),
+        Member("judge", model=ScriptedModel.always({"accepted": True})),
+        formation=Portfolio(acceptance="A length.", verifier="judge", decider="judge"),
+    )
+    async with rig.running(team) as run:
+        await hold.reached.wait()
+        await rig.send("metres", to="a")
+        hold.released.set()
+        assert (await run)["result"] == "heard metres"
+    assert await rig.fates() == [("delivered", "a")]

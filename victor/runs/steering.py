@@ -96,7 +96,7 @@ def _why_not(view: SteeringView, action: str, member: str) -> str:
     if view.failures(member):
         return (
             f"The team has gone on without {member!r}, so there is nothing to retry. "
-            "Ask for the work again in a message to the team, or in a follow-up."
+            "Ask for the work again in a follow-up, or in a message to a supervisor."
         )
     return f"{member!r} has not failed, so there is nothing to retry."
 
