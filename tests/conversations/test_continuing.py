@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -386,6 +387,38 @@ def test_another_input_with_the_same_task_is_another_job(saver, clerk):
     app = chain(clerk.team(tool=balance), saver=saver)
     clerk.fail(app, TASK | {"customer": 1})
     assert app.invoke(TASK | {"customer": 2}, CONFIG)["result"] == "balance of 2"
+
+
+def planned(*nodes, saver):
+    """A planner words the task anew each time, as a model would."""
+    wordings = itertools.count(1)
+    return chain(lambda _: {"task": f"refund, take {next(wordings)}"}, *nodes, saver=saver)
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("has_finished", [False, True])
+def test_the_same_input_does_not_act_again_under_a_reworded_task(saver, has_finished, durability):
+    first, last = Clerk(), Clerk()
+    app = planned(first.team(), last.team(), saver=saver)
+    (last if has_finished else first).fail(app, say("Refund me."), durability=durability)
+    for _ in range(2):
+        with pytest.raises(AmbiguousRetryError, match="another task") as refused:
+            app.invoke(say("Refund me."), CONFIG, durability=durability)
+    (checkpoint,) = re.findall(r"'checkpoint_id': '(.*?)'", str(refused.value))
+    back = {"configurable": CONFIG["configurable"] | {"checkpoint_id": checkpoint}}
+    assert app.invoke(None, back)["result"] == "did refund, take 1"
+    assert first.done == last.done == ["refund, take 1"]
+
+
+@pytest.mark.parametrize("way", ["job_keys", "abandon", "no effect"])
+def test_a_reworded_task_can_be_another_job(saver, clerk, way):
+    options = {"job_keys": {"job_keys": ["task"]}, "no effect": {"policy": "deny"}}.get(way, {})
+    app = planned(clerk.team(**options), saver=saver)
+    clerk.fail(app, say("Refund me."))
+    if way == "abandon":
+        runs_do(saver, "abandon", *runs_do(saver, "list"))
+    app.invoke(say("Refund me."), CONFIG)
+    assert states(saver) == ["superseded", "finished"]
 
 
 def looked_up(team, saver, customers):

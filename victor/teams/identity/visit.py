@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from victor.errors import AmbiguousRetryError, AnswerError, TeamError
 from victor.journal.decisions import decisions_among
 from victor.journal.journal import Journal
-from victor.journal.records import Noted
+from victor.journal.records import CallStarted, Noted
 from victor.journal.superseding import refusals
 from victor.runtime.node import NodeContext
 from victor.runtime.reads import CONTEXT_READ, Reads
@@ -272,6 +272,7 @@ class _RunFinder:
         displaced = await pointers_of(self._pages, *self._invocation.behind)
         there = submission.by_place.get(self._place)
         if there and self._history.relation(there) != "beside":
+            await self._refuse_reworded(there)
             last = next(p for p in reversed(submission.by_slot[there.slot]) if p.run == there.run)
             # Another branch may have taken that run up meanwhile.
             displaced += [there] if last is there else []
@@ -291,6 +292,25 @@ class _RunFinder:
                 request=request_in(self._job.messages),
             )
             return self._point(first), Journal(self._pages, run), self._job
+
+    async def _refuse_reworded(self, there: Pointer) -> None:
+        """Raise if a repeated input has led to another task, in the place of one that had effects.
+
+        An earlier node may have put the same job in other words, or fetched the next job.
+        """
+        invocation, keys = self._invocation, self._team.keys
+        is_retry = invocation.input and not (invocation.after_question or invocation.replayed)
+        if not is_retry or there.invocation == invocation.token or there.facts is None:
+            return
+        names = [name for name in (keys.task, keys.items) if name]
+        if there.slot == self._slot or {*names} & {*(self._team.job_keys or ())}:
+            return
+        pointers = self._submission.pointers
+        for pointer in {p.run: p for p in pointers if p.place == self._place}.values():
+            journal = await journal_of(self._pages, pointer)
+            if _has_acted(journal) and not await self._history.was_updated_since(there):
+                last = next(p for p in reversed(pointers) if p.invocation == there.invocation)
+                raise _reworded(self._team.name, journal, names, last.positions[0].checkpoint)
 
     def _point(self, earlier: Pointer) -> Pointer:
         """Add this visit's pointer to the run of `earlier`."""
@@ -316,15 +336,40 @@ def require_standing(team: str, journal: Journal) -> None:
         raise TeamError({"team": team, "run": journal.run, "status": ended.status, "error": error})
 
 
+def _has_acted(journal: Journal) -> bool:
+    """Whether a run that still stands has begun a call that may have changed something."""
+    if (ended := journal.view.ended) and ended.status == "superseded":
+        return False
+    records = (record for commit in journal.commits for record in commit.records)
+    return any(isinstance(record, CallStarted) and not record.read_only for record in records)
+
+
+def _for_another_job(journal: Journal) -> str:
+    abandon = f", or abandon the run (`victor abandon {journal.run}`, or Runs.abandon)"
+    return (
+        f"For another job, give it an input that differs{'' if journal.view.is_over else abandon}."
+    )
+
+
+def _reworded(
+    team: str, journal: Journal, names: Sequence[str], checkpoint: str
+) -> AmbiguousRetryError:
+    return AmbiguousRetryError(
+        f"The graph was given the input of run {journal.run} again, but its earlier nodes gave "
+        f"team {team!r} another task, which could repeat what that run has done. The team spent "
+        f"nothing. For a retry, call the graph with None and {{'checkpoint_id': {checkpoint!r}}} "
+        f"in its `configurable`. {_for_another_job(journal)} Or say once that another task is "
+        f"another job, with the team's option job_keys={list(names[:1])!r}.",
+        names,
+    )
+
+
 def _ambiguous(team: str, journal: Journal, names: Sequence[str]) -> AmbiguousRetryError:
-    other = "give it an input that differs"
-    if not journal.view.is_over:
-        other += f", or abandon the run (`victor abandon {journal.run}`, or Runs.abandon)"
     return AmbiguousRetryError(
         f"Team {team!r} was given the input of run {journal.run} again, but {', '.join(names)} "
         f"{'differ' if names[1:] else 'differs'}, which its members can have read. Nothing was "
-        "spent. For a retry, call the graph with the earlier values. For another job, "
-        f"{other}. Or say once which keys identify a job, with the team's option "
-        f"job_keys={list(names)!r}, or job_keys=[] if none does.",
+        "spent. For a retry, call the graph with the earlier values. "
+        f"{_for_another_job(journal)} Or say once which keys identify a job, with the team's "
+        f"option job_keys={list(names)!r}, or job_keys=[] if none does.",
         names,
     )
