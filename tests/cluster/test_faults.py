@@ -182,6 +182,21 @@ async def test_a_step_is_cut_off_after_the_grace_or_at_a_second_signal(cluster, 
     assert (await cluster.request(job)).question.kind == "outcome_unknown"
 
 
+async def test_a_follow_up_waits_for_a_worker_with_the_files_of_the_last_turn(cluster):
+    (elsewhere := cluster.folder / "elsewhere").mkdir()
+    shutil.copy(cluster.folder / "teams.py", elsewhere)
+    first = await cluster.worker("writer")
+    job = await cluster.submit("writer")
+    await cluster.approve(job)
+    assert await cluster.status(job) == "completed"
+    first.send(signal.SIGKILL)
+
+    await cluster.worker("writer", folder=elsewhere)
+    await cluster.runs.submit(follow_up := await cluster.runs.follow_up(job, "Go on."))
+    ended = await cluster.runs.wait(follow_up)
+    assert (ended.status, f"changed in {cluster.folder} on" in ended.text) == ("paused", True)
+
+
 @pytest.mark.parametrize("team", ["writer", "isolated"])
 async def test_a_worker_that_cannot_see_a_runs_files_says_so_and_waits(cluster, team):
     home, away, elsewhere = (cluster.folder / name for name in ("home", "away", "elsewhere"))

@@ -1,14 +1,19 @@
 """The files from which a further turn of a conversation starts. The members are functions."""
 
+import asyncio
 import socket
+from pathlib import Path
 
 import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphDrained
 from langgraph.graph import START, StateGraph
 
 from tests.workspaces.projects import contents, sh, team, write
 from victor import TeamState
+from victor.runs import Runs
+from victor.runs.changes import discard_changes
 from victor.workspaces import Changes, Conflict, WorkspaceError
 from victor.workspaces.delivery import is_unapplied
 
@@ -102,9 +107,28 @@ def test_an_edit_of_the_same_lines_is_a_conflict_until_a_turn_mends_it(repo, say
     assert (repo / "a.txt").read_text() == "both\n"
 
 
-def test_a_turn_says_when_the_last_ones_files_are_on_another_machine(say, monkeypatch):
-    host = socket.gethostname()
-    say(FIX)[1].discard()
+@pytest.mark.parametrize("mended_by", ["putting them back", "discarding them"])
+def test_a_turn_waits_while_the_last_ones_files_are_on_another_machine(
+    repo, tmp_path, monkeypatch, mended_by
+):
+    saver, config = InMemorySaver(), {"configurable": {"thread_id": "t"}}
+    app, runs, host = (
+        team(repo, "pipeline", obey).graph(saver),
+        Runs.on(saver),
+        socket.gethostname(),
+    )
+    first = app.invoke({"messages": [HumanMessage(FIX)]}, config)["team_output"]
+    home = Path(Changes.of(first).layout.home)
+    home.rename(tmp_path / "away")
     monkeypatch.setattr(socket, "gethostname", lambda: "another")
-    (warning,) = say("true")[1].warnings()
-    assert warning.endswith(f"which are on {host}.")
+    for input in ({"messages": [HumanMessage(LOOK)]}, None):
+        with pytest.raises(GraphDrained, match=f"on {host}.*victor discard {first['run']}"):
+            app.invoke(input, config)
+    assert not [*home.parent.iterdir()]
+
+    if mended_by == "putting them back":
+        (tmp_path / "away").rename(home)
+    else:
+        asyncio.run(discard_changes(runs, asyncio.run(runs.find(first["run"]))))
+    expected = "one new.txt" if home.exists() else "1 src/b.txt"
+    assert app.invoke(None, config)["result"] == expected

@@ -9,9 +9,9 @@ from victor.runs.job import RunRef
 from victor.runs.project import project_of
 from victor.runs.reader import RunReader
 from victor.storage.runs import RunSummary
-from victor.workspaces import Changes, UnsafeApplyError, WorkspaceError
+from victor.workspaces import Changes, UnsafeApplyError, WorkspaceError, is_out_of_reach
 from victor.workspaces.delivery import is_unapplied
-from victor.workspaces.notes import reported_layouts
+from victor.workspaces.notes import report_discarded, reported_layouts
 
 
 async def require_changes(runs: RunReader, run: RunRef) -> Changes:
@@ -56,11 +56,17 @@ async def apply_changes(
 
 
 async def discard_changes(runs: RunReader, run: RunRef) -> None:
-    """Delete a run's workspaces. Raises `RunBusyError` if it is live, paused or waiting."""
+    """Delete a run's workspaces, or give them up if they are on another machine.
+
+    Raises `RunBusyError` if it is live, paused or waiting.
+    """
     found = await runs.get(run)
     if not found.final and found.state not in ("cancelled", "failed"):
         raise RunBusyError(f"Run {found.id} is {found.state} and needs its files. Cancel it first.")
-    await asyncio.to_thread((await require_changes(runs, run)).discard)
+    journal = await runs.journal(run)
+    if not await asyncio.to_thread(is_out_of_reach, journal):
+        await asyncio.to_thread((await require_changes(runs, run)).discard)
+    await report_discarded(journal)
 
 
 async def unapplied(runs: RunReader, summaries: Sequence[RunSummary]) -> set[str]:

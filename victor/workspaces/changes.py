@@ -176,7 +176,6 @@ class Changes(Struct, frozen=True, kw_only=True):
 
     def warnings(self) -> list[str]:
         """What a person should know before applying, in sentences."""
-        host = self.layout.out_of_reach
         return [
             *(f"Conflict in {c.path}: {', '.join(c.members)}." for c in self.conflicts),
             *(f"A command undid your uncommitted work in {x}." for x in self.replaced[:_WARNED]),
@@ -186,7 +185,6 @@ class Changes(Struct, frozen=True, kw_only=True):
             ),
             *(f"The answer leaves out {member}'s changes." for member in self.unused),
             *(f"Ignored by git, so not in the diff: {file}" for file in self.ignored[:_WARNED]),
-            *([f"This run did not get the last one's files, which are on {host}."] if host else []),
         ]
 
     def is_merged(self) -> bool:

@@ -65,8 +65,6 @@ class Folder:
                 " The copy has the changes of the last turn, which the user has not applied yet."
                 " They may hold conflict markers, for whoever edits those files to resolve."
             )
-        if layout.out_of_reach:
-            text += " Changes of the last turn that the user did not apply are missing here."
         return text
 
     def replaced(self, old: str, new: str, earlier: Iterable[str]) -> tuple[str, ...]:

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from victor.errors import ConfigurationError
 from victor.journal.journal import Journal
 from victor.journal.pages import open_pages
@@ -29,6 +27,7 @@ from victor.workspaces.notes import (
     LAYOUT,
     OWNER,
     files_of,
+    is_discarded,
     is_inherited,
     layout_of,
     note,
@@ -92,8 +91,14 @@ class WorkspaceIsolation:
         layout = layout_of(run.journal)
         if layout is None:
             settings = run.node.member_config("")["configurable"]
+            last = await _last_run(run)
+            if last and await is_discarded(last):
+                last = None
+            if last:
+                with file_work(run):
+                    await in_thread(_require_within_reach, last)
             layout = await in_thread(self._create, run.journal.run, settings)
-            if last := await _last_run(run):
+            if last:
                 with file_work(run):
                     layout = await in_thread(_follow, last, layout)
             run.journal.append(note(LAYOUT, layout))
@@ -141,15 +146,23 @@ async def _last_run(run: Run) -> Journal | None:
         turn, back = conversation.earlier[back], back + 1
 
 
-def _follow(last: Journal, layout: WorkspaceLayout) -> WorkspaceLayout:
-    """Files that are gone from this machine were discarded, and the user's own stand alone."""
+def _require_within_reach(last: Journal) -> None:
+    """Members remember the last run's changes, so they must not go on without them unasked."""
     earlier = layout_of(last)
     assert earlier
-    if changes := read_changes(last):
-        return changes.hand_on(layout) if earlier.top == layout.top else layout
-    had_changes = earlier.start or _authors(last)
-    is_elsewhere = had_changes and earlier.host != socket.gethostname()
-    return replace(layout, out_of_reach=earlier.host) if is_elsewhere else layout
+    is_elsewhere = earlier.host != socket.gethostname() and not earlier.is_visible()
+    if is_elsewhere and (earlier.start or _authors(last)):
+        raise WorkspaceError(
+            f"This run builds on the changes of the last one, which are at {earlier.home} on "
+            f"{earlier.host}. Resume it there, or put them here. To go on without them, run "
+            f"`victor discard {last.run}` first."
+        )
+
+
+def _follow(last: Journal, layout: WorkspaceLayout) -> WorkspaceLayout:
+    """Files that are gone from this machine were discarded, and the user's own stand alone."""
+    changes = read_changes(last)
+    return changes.hand_on(layout) if changes and changes.layout.top == layout.top else layout
 
 
 def _authors(journal: Journal) -> list[str]:

@@ -37,8 +37,6 @@ class WorkspaceLayout(Data, frozen=True, kw_only=True):
     """In a follow-up, `base` with the work that the last run left and the user did not apply."""
     replaced: tuple[str, ...] = ()
     """The files of `start` in which a command undid what the user had not committed."""
-    out_of_reach: str = ""
-    """In a follow-up, the machine that has the last run's files, if that is another one."""
     head: str = ""
     """The user's commit, if there is one."""
     checkout: str = ""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from victor.journal.journal import Journal
-from victor.journal.pages import Pages, named, page_name
+from victor.journal.pages import Pages, named, numbered, page_name
 from victor.journal.records import AnyRecord, Data, Noted
 from victor.storage.pages import SqlitePages
 from victor.workspaces.layout import WorkspaceLayout
@@ -61,6 +61,15 @@ async def report_layout(journal: Journal, layout: WorkspaceLayout) -> None:
 async def reported_layouts(pages: Pages, run: str) -> list[WorkspaceLayout]:
     stored = (await pages.read(page_name("workspace", run))).values()
     return [_beside(msgspec.convert(json.loads(data), WorkspaceLayout), pages) for data in stored]
+
+
+async def report_discarded(journal: Journal) -> None:
+    """Tell every machine that the run's files are not wanted, since only one can see them go."""
+    await journal.pages.put(page_name("discarded", journal.run), numbered(1), b"1")
+
+
+async def is_discarded(journal: Journal) -> bool:
+    return bool(await journal.pages.read(page_name("discarded", journal.run)))
 
 
 def _beside(layout: WorkspaceLayout, pages: Pages) -> WorkspaceLayout:
