@@ -54,6 +54,20 @@ def test_a_signal_without_a_run_goes_to_the_one_that_waits_for_it(victor):
     assert victor.json("signal", "[b]paid", "Two.")["run"] == earlier
 
 
+def test_one_command_goes_on_with_what_is_due_and_a_failure_stops_no_other(victor):
+    write_team()
+    Path("gone.yaml").write_text(FILE)
+    for team in ("gone.yaml", "waiting.yaml", "waiting.yaml"):
+        victor("run", team, "Collect.", code=3)
+    assert victor("resume", "--due").stdout == ""
+    for run in victor.json("runs")[1:]:
+        victor("signal", "[b]paid", "Five.", "--run", run["id"])
+    Path("gone.yaml").unlink()
+    told = victor("resume", "--due", code=1)
+    assert (told.stdout, "gone.yaml" in told.stderr) == ("Five.\n", True)
+    assert [run["state"] for run in victor.json("runs")] == ["finished", "waiting", "waiting"]
+
+
 @pytest.mark.exhaustive
 def test_an_attended_run_goes_on_by_itself(victor, spawn):
     write_team()

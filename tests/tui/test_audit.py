@@ -12,6 +12,8 @@ async def test_an_approval_is_signed_and_the_request_stays_open_for_a_second_per
         assert "Always allow" not in screen(app)
         press(app, "y")
         await until(app, "needs 1 more approval")
+        press(app, "right")
+        await until(app, f"Approved so far by {login()}.")
         [waiting] = await runs.requests(job)
         await Runs.on(runs.saver).answer(job, waiting.request.id, yes("ops-2"))
         await until(app, "✓ completed")

@@ -37,11 +37,19 @@ def _can_ask(out: Output) -> bool:
 
 
 async def drive(
-    runs: Runs, out: Output, job: Job, *, plain: bool, yes: bool = False, seen: int | None = None
+    runs: Runs,
+    out: Output,
+    job: Job,
+    *,
+    plain: bool,
+    yes: bool = False,
+    unattended: bool = False,
+    seen: int | None = None,
 ) -> Exit:
     """In the TUI where there is a screen for it. `yes` approves what anyone may approve.
 
     Lines are printed for the events after the first `seen`, or else after all that there are.
+    An `unattended` run puts no question and stays for no wait, even at a terminal.
     """
     with _inside(job):
         run: RunRef
@@ -49,7 +57,9 @@ async def drive(
             run, state = await _on_screen(runs, out, job)
         else:
             run, state = job, await _state_of(runs, job, seen)
-            await _Plain(runs, out, job, state, yes=yes).run()
+            await _Plain(runs, out, job, state, yes=yes).run(
+                attended=yes or (_can_ask(out) and not unattended)
+            )
     has_begun = await runs.list(thread=run.thread, prefix=run.id)
     return await _report(runs, out, run, state) if has_begun else Exit.INTERRUPTED
 
@@ -94,8 +104,7 @@ class _Plain:
         self._changed = asyncio.Event()
         self._interrupted = asyncio.Event()
 
-    async def run(self) -> None:
-        attended = _can_ask(self._out) or self._yes
+    async def run(self, *, attended: bool) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 work = group.create_task(self._consume(attended=attended))

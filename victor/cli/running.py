@@ -18,7 +18,7 @@ from victor.cli.options import (
 )
 from victor.cli.output import Exit, Output, line
 from victor.cli.task import task_argument
-from victor.errors import ConfigurationError
+from victor.errors import ConfigurationError, RunBusyError, VictorError
 from victor.runs import Job, Runs, RunSummary
 from victor.runs.forks import effects_after
 
@@ -94,18 +94,48 @@ async def demo(runs: Runs, out: Output, yes: bool, plain: bool) -> Exit:
 
 @command
 @run_argument
+@click.option("--due", is_flag=True, help="Go on with each run that is due, signalled or answered.")
 @model_option
 @limit_option
 @plain_option
 async def resume(
-    runs: Runs, out: Output, run: str, model: str | None, limits: Mapping[str, float], plain: bool
+    runs: Runs,
+    out: Output,
+    run: str,
+    due: bool,
+    model: str | None,
+    limits: Mapping[str, float],
+    plain: bool,
 ) -> Exit:
     """Go on with a run. Nothing finished runs again.
 
     RUN defaults to the latest that is unfinished.
     """
+    if due and (run or model or limits):
+        raise click.UsageError("--due takes no RUN, --model or --limit.")
+    if due:
+        return await _resume_due(runs, out)
     job = await runs.job(await (runs.find(run) if run else _latest_unfinished(runs)))
     return await drive(runs, out, job.changed(model=model, limits=limits), plain=plain)
+
+
+async def _resume_due(runs: Runs, out: Output) -> Exit:
+    """One after another, since each works in its own folder. A failure stops no other."""
+    worst = Exit.DONE
+    for run in reversed(await runs.list(due=True)):
+        # Another sweep may have taken it in the meantime.
+        if await runs.stored_job(run) and await runs.list(thread=run.thread, due=True):
+            try:
+                code = await drive(runs, out, await runs.job(run), plain=True, unattended=True)
+            except RunBusyError:
+                continue
+            except VictorError as error:
+                out.error(error)
+                code = Exit.FAILED
+            if code is Exit.INTERRUPTED:
+                return code
+            worst = worst if code in (Exit.DONE, Exit.WAITING) else Exit.FAILED
+    return worst
 
 
 async def _latest_unfinished(runs: Runs) -> RunSummary:

@@ -1,7 +1,8 @@
 """The inbox of requests that wait for a person."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 from rich.text import Text
@@ -14,6 +15,7 @@ from textual.widgets import Static, TextArea
 
 from victor.errors import VictorError
 from victor.journal.decisions import check_decision
+from victor.journal.records import Signature
 from victor.runs.approver import signed
 from victor.streaming.entries import Request
 from victor.streaming.lanes import RunState
@@ -25,6 +27,7 @@ from victor.tui.team import FRAME
 
 Answer: TypeAlias = Callable[[Request, dict[str, Any]], Awaitable[object]]
 Grant: TypeAlias = Callable[[Request], Awaitable[object]]
+Approvals: TypeAlias = Callable[[Request], Awaitable[Sequence[Signature]]]
 _Form: TypeAlias = Literal["", "reject", "respond", "edit"]
 
 _KEYS = {"y": "approve", "n": "reject", "e": "edit", "r": "respond", "A": "always"}
@@ -62,6 +65,7 @@ class ApprovalModal(ModalScreen[None]):
         grant: An async function of a request, whose member is to be allowed
             `request.record.question.offered` from now on. Without it, "Always allow" is not
             offered.
+        approvals: An async function of a request, which gives its `Runs.approvals` to show.
     """
 
     GUARD = 0.7
@@ -95,9 +99,16 @@ class ApprovalModal(ModalScreen[None]):
     }
     """
 
-    def __init__(self, state: RunState, answer: Answer, grant: Grant | None = None) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        answer: Answer,
+        grant: Grant | None = None,
+        approvals: Approvals | None = None,
+    ) -> None:
         super().__init__()
         self._state, self._answer, self._grant = state, answer, grant
+        self._approvals = approvals
         self.request: Request | None = None
         self._form: _Form = ""
         self._listed: list[Request] = []
@@ -236,10 +247,13 @@ class ApprovalModal(ModalScreen[None]):
         return offered
 
     async def _show(self, request: Request, form: _Form = "") -> None:
+        given: Sequence[Signature] = ()
+        with suppress(VictorError):  # Answering reports a store that has failed.
+            given = await self._approvals(request) if self._approvals else ()
         self.request, self._form = request, form
         self._list(request)
         self._headline.update(headline(request))
-        self._sheet.show(list(body(request)))
+        self._sheet.show(list(body(request, given)))
         self._sheet.scroll_home(animate=False)
         self._complain("")
         prompts = _PROMPTS | {"respond": "Your answer"} if request.is_question else _PROMPTS

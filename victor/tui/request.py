@@ -1,13 +1,14 @@
 """A request as a person must see it: all of it, with nothing hidden."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from victor.journal.decisions import terms_of
+from victor.journal.records import Signature
 from victor.streaming import wording
 from victor.streaming.entries import Request
 from victor.streaming.visible import visible
@@ -36,11 +37,11 @@ def tab(request: Request, is_chosen: bool) -> Text:
     return text
 
 
-def body(request: Request) -> Iterator[RenderableType]:
+def body(request: Request, approvals: Sequence[Signature] = ()) -> Iterator[RenderableType]:
     if reason := look.flat(request.reason):
         # Cut short, so that a wordy model cannot push the call itself out of sight.
         yield from (Aside("» ", reason, f"italic {MUTED}", 2), Gap())
-    if terms := terms_of(request.record):
+    if terms := terms_of(request.record, approvals):
         yield from (Aside("", terms, "yellow"), Gap())
     description, args = wording.particulars(request)
     if request.kind == "outcome_unknown":

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Static
 
 from victor.errors import AnswerError, ConfigurationError
+from victor.journal.records import Signature
 from victor.runs import Job
 from victor.runs.approver import signed
 from victor.streaming import wording
@@ -87,7 +89,7 @@ class RunPage(Page):
 
     def action_requests(self) -> None:
         if self.is_active:
-            modal = ApprovalModal(self.state, self._answer, self._grant)
+            modal = ApprovalModal(self.state, self._answer, self._grant, self._approvals)
             modal.hints = ["m message"]
             self.app.push_screen(modal)
 
@@ -166,6 +168,9 @@ class RunPage(Page):
             raise AnswerError(wording.still_needs(missing))
         if self.state.status in ("waiting", "crashed"):
             self.action_do("resume")
+
+    async def _approvals(self, request: Request) -> Sequence[Signature]:
+        return await self.runs.approvals(self.run, request.record)
 
     async def _grant(self, request: Request) -> None:
         for name in request.record.question.offered:
