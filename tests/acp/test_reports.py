@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.acp.rig import announce, end, run, send, tell, until
-from victor import answer, approve, reject, requests
+from victor import Limits, TeamError, answer, approve, reject, requests
 from victor.acp.presets import PRESETS
 from victor.acp.reports import CallReport
 
@@ -79,3 +79,20 @@ async def test_an_approved_call_that_it_passed_over_is_not_urged_again(script, t
         output = await team(answer(output, approve(*requests(output))))
     assert output["result"] == "Done."
     assert [APPEND in prompt for prompt in agent.prompts] == [False, True, False]
+
+
+async def test_a_stop_waits_for_a_call_that_never_asked(script, thread, project, monkeypatch):
+    monkeypatch.setattr("victor.acp.exchange.CANCEL_SECONDS", 0)
+    agent = script(run("true", asks=False), run(f"sleep 0.2; {APPEND}", asks=False), end("Done."))
+    with pytest.raises(TeamError, match="max_model_calls=1"):
+        await thread(agent.member(), limits=Limits(max_model_calls=1))("Append.")
+    assert (project / "log").read_text() == "x\n"
+
+
+async def test_no_task_of_its_plan_is_left_running(script, thread):
+    states = {"Read": "completed", "Mend": "in_progress", "Polish": "pending"}
+    entries = [{"content": text, "status": status} for text, status in states.items()]
+    plans = (send({"sessionUpdate": "plan", "entries": each}) for each in (entries, entries[:2]))
+    await (team := thread(script(*plans, end("Done.")).member()))("Mend it.")
+    changes = [(event.data["text"], event.data["status"]) for event in team.told("register")]
+    assert changes[3:] == [("Polish", "dropped"), ("Mend", "dropped")]

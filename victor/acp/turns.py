@@ -1,6 +1,5 @@
 """Records what an agent says and calls as a model's turns, so that every reader knows the form."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -19,6 +18,7 @@ called a team's tool."""
 UNASKED, COST = "agent unasked", "agent cost"
 """The steps of the notes with the calls under way that have not asked, and a session's cost."""
 
+_PLAN = "agent plan"
 _STATUSES = defaultdict(lambda: "waiting", in_progress="running", completed="done")
 
 
@@ -68,18 +68,23 @@ class TurnWriter:
     def plan(self, entries: Sequence[Mapping[str, str]]) -> None:
         """Show the agent's plan as tasks of the team's. It sends all of it with each change."""
         ctx = self._ctx
-        for number in itertools.count(1):
-            noted = ctx.get(Noted, step := f"agent plan/{number}")
-            if number <= len(entries):
-                entry = entries[number - 1]
-                task = {"kind": "task", "id": f"{ctx.key}/{number}", "owner": ctx.member.id}
-                task |= {"text": entry["content"], "status": _STATUSES[entry["status"]]}
-            elif noted:
-                task = noted.value | {"status": "dropped"}
-            else:
-                return
-            if not noted or noted.value != task:
-                ctx.journal.append(Noted(key=ctx.key, step=step, value=task, event="register"))
+        for number, entry in enumerate(entries, 1):
+            task = {"kind": "task", "id": f"{ctx.key}/{number}", "owner": ctx.member.id}
+            task |= {"text": entry["content"], "status": _STATUSES[entry["status"]]}
+            self._note_task(number, task)
+        self._drop_tasks(len(entries) + 1)
+
+    def _drop_tasks(self, number: int, unless: str = "") -> None:
+        """Drop the tasks from `number` on, other than those with the status `unless`."""
+        while noted := self._ctx.get(Noted, f"{_PLAN}/{number}"):
+            if noted.value["status"] != unless:
+                self._note_task(number, noted.value | {"status": "dropped"})
+            number += 1
+
+    def _note_task(self, number: int, task: dict[str, str]) -> None:
+        ctx, step = self._ctx, f"{_PLAN}/{number}"
+        if not (noted := ctx.get(Noted, step)) or noted.value != task:
+            ctx.journal.append(Noted(key=ctx.key, step=step, value=task, event="register"))
 
     def note_unasked(self, calls: list[list[Any]]) -> None:
         """Keep the names and arguments of the calls that a crash would otherwise hide."""
@@ -96,6 +101,8 @@ class TurnWriter:
         self, ending: ReplyEnding, answer: tuple[str, Args] | None, usage: Mapping[str, Any]
     ) -> None:
         """End the prompt, with the call that gave a typed `answer`."""
+        if ending == "done":
+            self._drop_tasks(1, unless="done")
         calls = (self._call(*answer),) if answer else ()
         self._close(ending=ending, calls=calls, **self.meter.rest(usage))
 
