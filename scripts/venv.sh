@@ -61,5 +61,7 @@ print(*tomllib.load(sys.stdin.buffer)["dependency-groups"]["dev"], sep="\n")' \
         fi
         "$venv/bin/python" -I -m pip install --disable-pip-version-check --no-compile "${packages[@]}"
     fi
+    # Where Python may not write bytecode, each process of a test would compile its libraries anew.
+    [[ $profile == run ]] || "$venv/bin/python" -I -m compileall -qq -j0 "$venv/lib" || true
     echo "$wanted" | tee "$venv/installed-run" >"$venv/installed-$profile"
 )
