@@ -7,6 +7,8 @@ from tests.runs.driving import approve_all, drive
 from victor.runs import Job, Runs
 from victor.runs.store import SaverStore
 
+LENT = ("delegate", "hand_off")
+
 
 class Built(Runs):
     def __init__(self, build):
@@ -36,7 +38,7 @@ async def test_a_fork_at_any_step_does_exactly_the_rest(formation):
         answer, rest = await runs.finish(fork)
 
         later = steps[at:]
-        calls = [s for s in later if s.kind == "call" and s.text.startswith(("act", "gated"))]
+        calls = [s for s in later if s.kind == "call" and not s.text.startswith(LENT)]
         assert answer == expected
         assert rest.count("model").total() == sum(step.kind == "reply" for step in later)
         assert rest.count("effect").total() == len(calls)
