@@ -89,6 +89,7 @@ def test_it_writes_to_the_workspace_and_a_private_temporary_folder_alone(team, r
 def test_it_sees_no_store_dotenv_or_secret_in_the_home_folder(team, root, home, put, monkeypatch):
     files = [home / ".ssh/id", home / ".cargo/credentials.toml", home / ".local/share/keyrings/a"]
     files += [root / ".env", root / "api/.env.local", root / ".victor/note", root.parent / ".env"]
+    files += [root / ".npmrc"]
     for file in files:
         write(file, "hidden-text\n")
     put(".env.example", "shown-text\n")

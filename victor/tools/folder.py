@@ -24,7 +24,12 @@ Root: TypeAlias = str | os.PathLike[str] | None
 _Rules: TypeAlias = tuple[tuple[str, GitIgnoreSpec], ...]
 """The .gitignore files in force, innermost first, each with the prefix of its folder."""
 
-GUARDED = (".git", ".victor", ".env*", "*.env")
+CREDENTIAL_FILES = (
+    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials"),
+    *("id_rsa", "id_ecdsa", "id_ed25519"),
+)
+_CREDENTIAL_FOLDERS = (".ssh", ".gnupg", ".aws", ".kube")
+GUARDED = (".git", ".victor", ".env*", "*.env", *CREDENTIAL_FILES, *_CREDENTIAL_FOLDERS)
 _GUARDED = re.compile("|".join(map(fnmatch.translate, GUARDED)))
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
 _MOST_ALTERNATIVES = 200
@@ -105,8 +110,8 @@ class Folder:
             for part in (place, *place.parents):
                 if self.root in part.parents and self._guards(str(part)):
                     raise Refusal(
-                        f"{path} is off limits: file tools keep out of .git, .env files and "
-                        "Victor's store."
+                        f"{path} is off limits: file tools keep out of .git, .env files, "
+                        "credentials and Victor's store."
                     )
         return real
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from victor.environment import ENV_FILE
+from victor.tools.folder import CREDENTIAL_FILES
 from victor.tools.new_repositories import PACKAGES, UNSEARCHED, git_entries
 from victor.tools.repository import SECONDS
 from victor.workspaces.git import Git, WorkspaceError
@@ -120,7 +121,7 @@ def _option(path: Path, access: str, empty: str) -> tuple[str, ...]:
 
 
 def search(top: Path) -> Iterator[Path]:
-    """Every `.git`, `.victor` and `.env` file under `top`, apart from installed packages.
+    """Every `.git`, `.victor`, `.env` and credential file under `top`, but in installed packages.
 
     A folder that cannot be listed counts too, since a command could open it up again.
     """
@@ -144,7 +145,8 @@ def _list(folder: str) -> tuple[list[Path], list[str]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
-            if name in (".git", ".victor") or (ENV_FILE.fullmatch(name) and not entry.is_dir()):
+            is_secret = name in CREDENTIAL_FILES or ENV_FILE.fullmatch(name)
+            if name in (".git", ".victor") or (is_secret and not entry.is_dir()):
                 found.append(Path(entry))
             elif name not in UNSEARCHED and entry.is_dir(follow_symlinks=False):
                 more.append(entry.path)
