@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.fleet import until
-from victor.cluster.heartbeat import LIFETIME
+from victor.cluster.heartbeat import LIFETIME, find_dead
 from victor.cluster.unit import MOST_DEATHS
 
 pytestmark = pytest.mark.exhaustive
@@ -122,7 +122,9 @@ async def test_an_outage_makes_nobody_look_dead_and_loses_no_result(cluster, pos
     cluster.sql("UPDATE victor_workers SET expires = expires - %s", SILENCE)
     other.send(signal.SIGCONT)
     await until(lambda: "is back" in other.log)
-    await asyncio.sleep(1)
+    beating = "SELECT id FROM victor_workers WHERE expires > now() AND id LIKE %s"
+    [(judge,)] = await until(lambda: cluster.sql(beating, f"%-{other.process.pid}-%"))
+    assert await find_dead(cluster.runs._database, judge) == []
     holder.send(signal.SIGCONT)
     assert await cluster.status(job) == "completed"
     assert cluster.effects == ["paid", "after"]

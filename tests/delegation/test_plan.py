@@ -26,6 +26,7 @@ from tests.delegation.rig import (
     team_of,
     told,
 )
+from tests.support.fleet import until
 from victor import Blocked, Limits, Member, answer, approve, requests
 from victor.runs import Runs
 from victor.streaming.lanes import RunState
@@ -275,14 +276,14 @@ async def test_a_supervisor_that_only_waits_is_stopped():
 
 
 async def test_a_failed_supervisor_starts_nothing_more_and_abandons_nobody():
-    go, run = asyncio.Event(), Run()
+    run, fail = Run(), ValueError("Outage.")
 
-    async def fail(messages):
-        asyncio.get_running_loop().call_later(0.05, go.set)
-        raise ValueError("Outage.")
+    async def outlast(messages):
+        await until(lambda: run.of("turn_error"))
+        return "done"
 
     lead = scripted("lead", plan(task("x"), task("y", None, "x")), fail, WAIT_ALL, "Done.")
-    team = team_of(lead, scripted("a", held(go), "Why."))
+    team = team_of(lead, scripted("a", outlast, "Why."))
     output = await run.go(team)
     assert (output["status"], states(output)) == ("failed", {"x": "done", "y": "waiting"})
     assert states(await run.go(team, None)) == {"x": "done", "y": "done"}

@@ -15,6 +15,7 @@ from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 
 from tests.providers.conftest import CONFIG, TASK
+from tests.support.fleet import until
 from tests.support.loopback import APIS, KEY, HttpError, Loopback, Reply
 from tests.support.stored import contents
 from victor import Limits, Member, SqliteCheckpointer, TeamError, UnifiedTeamCoordinator
@@ -197,8 +198,8 @@ async def test_the_lane_says_what_it_waits_for_and_the_time_out_stands_still(
             if event.kind == "turn_wait":
                 said.append(lane.waiting)
                 monkeypatch.setattr(loop, "time", lambda real=loop.time: real() + 320)
-                await asyncio.sleep(0.01)
-                clock.now += 320
+                # A timer that is due now fires after any that fell due in those 320 seconds.
+                loop.call_at(loop.time(), setattr, clock, "now", clock.now + 320)
     assert (state.status, state.root.usage.model_calls) == ("completed", 1 + (kind == "middleware"))
     (text,) = said
     assert re.fullmatch(r"waiting for the rate limit of loopback \(3[01]\d s or more\)", text)
@@ -259,27 +260,32 @@ async def test_a_full_thread_pool_is_no_deadlock_for_prices_or_slots(clock):
     prices._prices.cache_clear()
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
 
+    kinds = []
+
     async def watch(team):
         async for event in team.astream(TASK, stream_mode="custom"):
+            kinds.append(event.kind)
             if event.kind == "turn_wait":
-                await asyncio.sleep(0.03)
                 clock.now += 320
         return event.data["status"]
 
     with Loopback(LIMITED, always="Done") as server:
         members = [member_of("blocking", server.model("openai"), id) for id in "ab"]
         assert await asyncio.wait_for(watch(team_of(*members, max_parallel=1)), 10) == "completed"
+    assert kinds[: kinds.index("turn_end")].count("member_start") == 1
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "blocking"])
 async def test_a_waiting_member_lends_its_slot_and_takes_it_back(kind, clock):
     async def other(task):
+        line = pacing.line_of(model)
         clock.now += 320
-        await asyncio.sleep(0.03)
-        return f"Requests so far: {len(server.requests)}"
+        # Its turn comes and it leaves the line, either to wait for the slot or to send.
+        await until(lambda: not line.calls)
+        return f"Requests so far: {len(server.requests) + line.throttle._in_flight}"
 
     with Loopback(LIMITED, "Done") as server:
-        team = team_of(member_of(kind, server.model("openai")), other, max_parallel=1)
+        team = team_of(member_of(kind, model := server.model("openai")), other, max_parallel=1)
         done = await asyncio.wait_for(team.ainvoke(TASK), 30)
     server.assert_done()
     assert "Requests so far: 1" in done["result"]
@@ -287,14 +293,13 @@ async def test_a_waiting_member_lends_its_slot_and_takes_it_back(kind, clock):
 
 async def test_only_so_many_members_begin_on_lent_slots(clock, monkeypatch):
     monkeypatch.setattr("victor.runtime.slots.MOST_LENT", 2)
-    waiting, begun = set(), []
+    kinds = []
     with Loopback(LIMITED, always="Done") as server:
         members = [Member(f"m{n}", model=server.model("openai")) for n in range(5)]
         async for event in team_of(*members, max_parallel=1).astream(TASK, stream_mode="custom"):
-            if event.kind == "turn_wait":
-                waiting.add(event.member)
-                if len(waiting) == 3 and not begun:
-                    await asyncio.sleep(0.03)
-                    begun.append(len(server.requests))
-                    clock.now += 320
-    assert (event.data["status"], begun, len(waiting)) == ("completed", [1], 3)
+            kinds.append(event.kind)
+            if event.kind == "turn_wait" and kinds.count("turn_wait") == 3:
+                assert len(server.requests) == 1
+                clock.now += 320
+    begun = kinds[: kinds.index("turn_end")].count("member_start")
+    assert (event.data["status"], begun, kinds.count("turn_wait")) == ("completed", 3, 3)

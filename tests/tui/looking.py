@@ -6,6 +6,7 @@ from textual import events
 from textual._context import visible_screen_stack
 
 from victor.tui import TeamView
+from victor.tui.run_page import RunPage
 
 PATIENCE = 45
 
@@ -36,6 +37,12 @@ async def settled(pilot):
         await pilot.pause(0.09)
         if last == (last := screen(pilot.app)) and "─" in last.replace("━", "─"):
             return last
+
+
+def offer_requests(app):
+    """Have the run's page decide now whether to open a request, as its timer would later."""
+    (page,) = (each for each in app.screen_stack if isinstance(each, RunPage))
+    page._attend()
 
 
 def press(app, *keys):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tui.looking import press, screen, until
+from tests.tui.looking import offer_requests, press, screen, until
 from tests.tui.office import ROOT, sent
 from tests.tui.using import choose, elsewhere, let_go, new, opened, read
 from victor.errors import ConfigurationError
@@ -116,7 +116,7 @@ async def test_a_request_does_not_open_over_a_dialog(runs):
         await until(app, "Keys")
         let_go()
         await until(app, "1 to answer")
-        await asyncio.sleep(0.3)
+        offer_requests(app)
         assert not isinstance(app.screen, ApprovalModal)
         press(app, "y", "escape")
         await until(app, "to  c")

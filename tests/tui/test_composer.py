@@ -5,7 +5,7 @@ from pathlib import Path
 
 from textual import events
 
-from tests.tui.looking import press, screen, until
+from tests.tui.looking import offer_requests, press, screen, until
 from tests.tui.office import sent
 from tests.tui.using import choose, elsewhere, let_go, new, opened
 from victor.tui import ApprovalModal
@@ -40,7 +40,7 @@ async def test_typing_fires_no_hotkey_over_a_request_or_when_one_arrives(runs):
         press(app, "m", *"q")
         let_go()
         await until(app, "1 to answer after esc")
-        await asyncio.sleep(0.25)
+        offer_requests(app)
         # A paste, from a terminal that sends it as keys.
         press(app, *"y", "enter", *"yq", "enter")
         await until(app, "not read yet")
