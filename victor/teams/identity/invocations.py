@@ -81,7 +81,9 @@ async def invocation_of(
     if last is None or (mark and last.input and mark != last.input):
         return new
     is_unfinished = await has_unfinished_run(last)
-    if last.start == start or not last.token:
+    # Under `durability="exit"`, an empty checkpoint is stored just before a thread's first.
+    is_empty = end is not None and not end.checkpoint["channel_versions"]
+    if last.start == start or is_empty or not last.token:
         # The last one left no checkpoint, is still running, or is on another branch.
         is_repeat = is_unfinished or (root.starts_at_head and bool(last.token))
     else:
