@@ -35,7 +35,7 @@ from victor.formations.delegation import Review
 from victor.formations.reflection import Verdict
 from victor.journal.decisions import ActionRequest, Decision
 from victor.journal.rules import Ask
-from victor.members.function import MemberContext
+from victor.members.context import MemberContext
 from victor.members.member import Member
 from victor.portfolio.formation import Portfolio
 from victor.postgres.checkpointer import PostgresCheckpointer

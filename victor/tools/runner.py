@@ -8,7 +8,7 @@ from victor.calls.traits import declared
 from victor.errors import ConfigurationError, StepFailed
 from victor.journal.records import SHELL
 from victor.journal.rules import Ask
-from victor.members.function import MemberContext
+from victor.members.context import MemberContext
 from victor.runtime.assignment import Refusal
 from victor.runtime.signals import Failure
 from victor.text import redact
