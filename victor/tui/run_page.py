@@ -63,6 +63,7 @@ class RunPage(Page):
         self.session, self.state = session, session.state
         self.runs, self.run = session.runs, session.run
         self._seen: set[str] = set()
+        self._waiting: set[str] = set()
         self._offered: set[str] = set()
         self._pressed = -math.inf
         self._view = TeamView(self.state, clock=self.victor.clock)
@@ -149,11 +150,13 @@ class RunPage(Page):
         if self._summed_up != now:
             self._summed_up = now
             self.attempt(self._sum_up())
-        waiting = set(self.state.requests)
+        # One that an approver or a grant answers at once is gone by the next look.
+        earlier, self._waiting = self._waiting, set(self.state.requests)
+        waiting = self._waiting
         if isinstance(modal := self.app.screen, ApprovalModal) and modal.request:
             self._seen = waiting
         elif (
-            waiting - self._seen
+            (waiting & earlier) - self._seen
             and self.is_active
             and self.state.status != "cancelled"
             and time.monotonic() > self._pressed + ApprovalModal.GUARD
