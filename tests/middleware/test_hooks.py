@@ -408,3 +408,27 @@ async def test_a_provider_is_sent_the_calls_as_a_hook_left_them(rig, provider):
         server.assert_done()
     assert rig.effects == ["desk"]
     assert ADDRESS not in repr(server.requests[-1].body) + await rig.all_that_was_shown()
+
+
+async def test_an_old_message_that_is_edited_in_place_counts_only_where_a_hook_may_edit(rig):
+    def look(page: int) -> str:
+        """Look at a page."""
+        return f"page {page}"
+
+    @stock.before_model
+    def reword(state, runtime):
+        if len(state["messages"]) == 7:
+            state["messages"][2].content = "reworded"
+
+    @stock.wrap_tool_call
+    async def scribble(request, handler):
+        for message in request.state["messages"][:-1]:
+            message.content = "scribbled"
+        return await handler(request)
+
+    model = ScriptedModel(*(call("look", page=n) for n in range(4)), "Done.")
+    await rig.run([member("model", model, [reword, scribble], [look])])
+
+    results = [[m.text for m in sent.messages if m.type == "tool"] for sent in model.calls]
+    assert results[2] == ["page 0", "page 1"]
+    assert results[4] == ["reworded", "page 1", "page 2", "page 3"]

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -27,7 +28,7 @@ class Draft:
 
     def __init__(self, schema: Schema, messages: list[BaseMessage], values: dict[str, Any]) -> None:
         self._schema = schema
-        self.messages = [message.model_copy() for message in messages]
+        self.messages = messages
         self.values: dict[str, Any] = copied(values)
 
     @property
@@ -69,6 +70,11 @@ class AgentState:
         self.assignments = 0
         self._origins: dict[str, Entry] = {}
         """By its id, the entry that a message came from."""
+        self._copies: dict[str | None, BaseMessage] = {}
+        self._entries: dict[str, Entry] = {}
+        """The last draft's messages and the last transcript's entries, by id. Those that no hook
+        has changed serve again, since making them all anew would slow each turn of a long run.
+        """
         self._compactions: dict[int, list[Compaction]] = {}
         """By how many messages had been added before them. Hooks see none of them."""
         self._count = 0
@@ -87,7 +93,12 @@ class AgentState:
         return f"{_ID}{self._count}"
 
     def draft(self) -> Draft:
-        return Draft(self._schema, self.messages, self.values)
+        copies = [
+            copy if (copy := self._copies.get(m.id)) and vars(copy) == vars(m) else m.model_copy()
+            for m in self.messages
+        ]
+        self._copies = {copy.id: copy for copy in copies}
+        return Draft(self._schema, copies, self.values)
 
     def extend(self, items: Iterable[Item]) -> None:
         for entry in items:
@@ -146,15 +157,25 @@ class AgentState:
         transcript = Transcript()
         transcript.assignments = self.assignments
         waiting = deque(self._compactions.items())
+        earlier, self._entries = self._entries, {}
         for group in groups:
             id = group[0].id or text_ref(text_of(group[0].content))
             while waiting and _is_due(waiting[0][0], id):
                 transcript.extend(waiting.popleft()[1])
-            entry = self._origins.get(id, _FROM_HOOK).with_messages(group, id)
-            entry.is_prompt |= not transcript and group[0].type != "ai"
+            entry = self._entry(group, id, earlier.pop(id, None))
+            if not transcript and group[0].type != "ai":
+                entry = replace(entry, is_prompt=True)
             transcript.extend([entry])
         transcript.extend(compaction for _, compactions in waiting for compaction in compactions)
         return transcript
+
+    def _entry(self, group: list[BaseMessage], id: str, entry: Entry | None) -> Entry:
+        if not entry or [*map(vars, entry.messages)] != [*map(vars, group)]:
+            # A later hook may change the draft's own messages in place.
+            copies = [message.model_copy() for message in group]
+            entry = self._origins.get(id, _FROM_HOOK).with_messages(copies, id)
+        self._entries[id] = entry
+        return entry
 
     def _add(self, message: BaseMessage, origin: Entry) -> None:
         self.messages.append(message.model_copy(update={"id": self._next_id}, deep=True))
