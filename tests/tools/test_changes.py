@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from victor.runtime.assignment import Refusal
 from victor.tools import changes, diffs, edit_file, write_file
-from victor.tools.changes import Change
+from victor.tools.changes import FileEdit
 
 BOM = b"\xef\xbb\xbf"
 
@@ -88,7 +88,7 @@ def test_simultaneous_edits_of_one_file_all_land(use, put):
 
 def test_a_small_edit_to_a_large_file_has_a_small_diff(root):
     before = b"".join(b"%d\n" % n for n in range(1, 50_000))
-    diff = Change(root, "a", before, before.replace(b"\n30000\n", b"\nnew\n")).diff()
+    diff = FileEdit(root, "a", before, before.replace(b"\n30000\n", b"\nnew\n")).diff()
     assert diff.splitlines()[2:] == [
         "@@ -29997,7 +29997,7 @@",
         *(" 29997", " 29998", " 29999", "-30000", "+new", " 30001", " 30002", " 30003"),
@@ -108,6 +108,6 @@ def test_git_turns_the_diff_into_the_same_change(tmp_path_factory, head, old, ne
     file.write_bytes(before)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(diffs, "MOST_COMPARED", most)
-        diff = Change(file, "a", before, after).diff()
+        diff = FileEdit(file, "a", before, after).diff()
     subprocess.run(["git", "apply"], input=diff.encode(), cwd=file.parent, check=True)
     assert file.read_bytes() == after

@@ -10,7 +10,7 @@ from typing import Any
 from victor.acp.lending import Lending
 from victor.acp.permissions import Permissions
 from victor.acp.presets import Preset
-from victor.acp.process import PERMISSION, UPDATE, AgentProcess, Message
+from victor.acp.process import PERMISSION, UPDATE, AgentProcess, Incoming
 from victor.acp.reports import ENDED, CallReport
 from victor.acp.server import TOOL_CALL
 from victor.acp.turns import AgentCall, TurnWriter
@@ -116,7 +116,7 @@ class Exchange:
                 return prompt.result()
         return None
 
-    async def _take(self, event: Message | asyncio.Task[Any]) -> None:
+    async def _take(self, event: Incoming | asyncio.Task[Any]) -> None:
         if isinstance(event, asyncio.Task):
             if event in self._mail or event in self._gates or event in self._lent:
                 self._gates.discard(event)

@@ -27,7 +27,7 @@ _LOGIN_NEEDED = RequestError.auth_required().code
 _LAST_WORDS = 1000
 
 
-class Message(NamedTuple):
+class Incoming(NamedTuple):
     """What the agent has sent. A request is answered through `reply`."""
 
     method: str
@@ -50,7 +50,7 @@ class AgentProcess(AsyncExitStack):
         super().__init__()
         self._agent = agent
         self._folder = folder
-        self.inbox: asyncio.Queue[Message | asyncio.Task[Any]] = asyncio.Queue()
+        self.inbox: asyncio.Queue[Incoming | asyncio.Task[Any]] = asyncio.Queue()
         """All that the agent sends, in order. Its reader adds its own tasks as they end."""
         self.session = ""
         self.capabilities: Mapping[str, Any] = {}
@@ -108,7 +108,7 @@ class AgentProcess(AsyncExitStack):
         await self.keep_asking(None)
         # Loading a session plays its history again, which is on record already.
         for message in [self.inbox.get_nowait() for _ in range(self.inbox.qsize())]:
-            if isinstance(message, Message) and message.method != UPDATE:
+            if isinstance(message, Incoming) and message.method != UPDATE:
                 self.inbox.put_nowait(message)
         return True
 
@@ -132,7 +132,7 @@ class AgentProcess(AsyncExitStack):
 
     def post(self, method: str, params: Any) -> asyncio.Future[Any]:
         reply = asyncio.get_running_loop().create_future()
-        self.inbox.put_nowait(Message(method, plain(params), reply))
+        self.inbox.put_nowait(Incoming(method, plain(params), reply))
         return reply
 
     async def _set_up(self, method: str, **params: Any) -> Any:

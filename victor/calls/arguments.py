@@ -16,7 +16,7 @@ from victor.runtime.assignment import Refusal
 from victor.text import describe, shorten
 
 
-class Signature:
+class ToolSignature:
     """The arguments that a model is shown, which leaves out the injected ones."""
 
     def __init__(self, tool: BaseTool) -> None:

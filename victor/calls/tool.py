@@ -11,7 +11,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolRuntime
 
-from victor.calls.arguments import Signature
+from victor.calls.arguments import ToolSignature
 from victor.calls.effect import Effect
 from victor.calls.policy import Policy
 from victor.calls.results import consumed, for_model, settled
@@ -46,7 +46,7 @@ class Tool:
         self.source = tool
         self.traits = policy.traits_for(tool.name, traits_of(tool))
         self.is_blocking = is_blocking(tool)
-        self.signature = Signature(tool)
+        self.signature = ToolSignature(tool)
         self.injections = injections_of(tool, self.signature.properties)
         self._policy = policy
         self._cleared = Cleared(tool)

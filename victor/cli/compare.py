@@ -20,7 +20,7 @@ from victor.teamfiles.references import Modules
 from victor.text import shorten
 
 if TYPE_CHECKING:
-    from victor.runs.compare import Spread, Standing, Trial
+    from victor.runs.compare import Score, Spread, Trial
 
 _HEADER = (
     *("TEAM", "PASSED", "95% INTERVAL", "CALLS", "TOKENS", "COST", "SECONDS"),
@@ -100,7 +100,7 @@ def _spread(spread: Spread | None, form: str) -> str:
     return f"{spread.mean:{form}} ± {spread.deviation:{form}}" if spread.mean else "-"
 
 
-def _row(team: Standing) -> list[Text]:
+def _row(team: Score) -> list[Text]:
     spreads = (
         (team.model_calls, ".1f"),
         (team.tokens, ",.0f"),

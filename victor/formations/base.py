@@ -18,7 +18,7 @@ _DESCRIPTION = 300
 
 
 @dataclass(frozen=True)
-class Change:
+class MemberChange:
     """A team's members by id, as its unfinished run has them and as they are now."""
 
     old: Sequence[str]
@@ -68,7 +68,7 @@ class Formation:
         """
         return {}
 
-    def allows(self, change: Change) -> bool:
+    def allows(self, change: MemberChange) -> bool:
         """Whether an unfinished run takes the same recorded steps after its members have changed.
 
         By default it does not, and the run is refused with `TeamChangedError`.

@@ -9,7 +9,13 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Change, Formation, introduce, require_member, takes_lent_tools
+from victor.formations.base import (
+    Formation,
+    MemberChange,
+    introduce,
+    require_member,
+    takes_lent_tools,
+)
 from victor.journal.records import CallEnded
 from victor.runtime.assignment import Participant, Refusal, Result, TeamTool
 from victor.runtime.assignment_context import AssignmentContext
@@ -52,7 +58,7 @@ class Handoff(Formation):
             raise ConfigurationError("A hand-off needs at least two members.")
         return {"start": require_member("start", self.start or members[0], members)}
 
-    def allows(self, change: Change) -> bool:
+    def allows(self, change: MemberChange) -> bool:
         return change.named <= {*change.new}
 
     async def run(self, team: RunContext) -> Result:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Change, Formation, require_member, takes_lent_tools
+from victor.formations.base import Formation, MemberChange, require_member, takes_lent_tools
 from victor.formations.delegation.staff import Staff
 from victor.formations.delegation.supervision import Supervision
 from victor.members.member import Member
@@ -50,7 +50,7 @@ class Hierarchical(Formation):
             {"reviewers": ", ".join(reviewers)} if reviewers else {}
         )
 
-    def allows(self, change: Change) -> bool:
+    def allows(self, change: MemberChange) -> bool:
         return change.named <= {*change.new}
 
     async def run(self, team: RunContext) -> Result:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from victor.errors import ConfigurationError
-from victor.formations.base import Change, Formation, introduce, require_member
+from victor.formations.base import Formation, MemberChange, introduce, require_member
 from victor.formations.items import each_item
 from victor.runtime.assignment import Result, labelled
 from victor.runtime.briefing import Briefing
@@ -47,7 +47,7 @@ class Parallel(Formation):
             raise ConfigurationError("An aggregator needs at least one other member.")
         return {"aggregator": require_member("aggregator", self.aggregator, members)}
 
-    def allows(self, change: Change) -> bool:
+    def allows(self, change: MemberChange) -> bool:
         """Items are dealt out by the number of workers, and an aggregator has read them all."""
         is_open = not (change.has_items or change.has_answered or self.aggregator in change.started)
         return is_open and change.started <= {*change.new}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from victor.formations.base import Change, Formation, introduce, is_function
+from victor.formations.base import Formation, MemberChange, introduce, is_function
 from victor.formations.items import each_item
 from victor.runtime.assignment import Result, labelled, render
 from victor.runtime.briefing import Briefing
@@ -26,7 +26,7 @@ class Pipeline(Formation):
 
     share_task: bool | None = None
 
-    def allows(self, change: Change) -> bool:
+    def allows(self, change: MemberChange) -> bool:
         return change.keeps_stages
 
     async def run(self, team: RunContext) -> Result | str:

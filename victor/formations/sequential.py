@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from victor.formations.base import Change, Formation, introduce
+from victor.formations.base import Formation, MemberChange, introduce
 from victor.runtime.assignment import Result, labelled
 from victor.runtime.briefing import Briefing
 from victor.runtime.context import RunContext
@@ -15,7 +15,7 @@ class Sequential(Formation):
     The answer is every output, under its member's id.
     """
 
-    def allows(self, change: Change) -> bool:
+    def allows(self, change: MemberChange) -> bool:
         return change.keeps_stages
 
     async def run(self, team: RunContext) -> str:

@@ -47,7 +47,7 @@ def working_size(context_tokens: int, chosen: int | None) -> int:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CompactionPlan:
     """To compact the `old` entries, with which a transcript begins."""
 
     old: Sequence[Entry]
@@ -73,7 +73,9 @@ class Compactor:
         self.ceiling = math.inf
         """For all but the task, once the provider has refused a request as too large."""
 
-    def plan(self, transcript: Transcript, overhead: int, *, overflowed: bool) -> Plan | None:
+    def plan(
+        self, transcript: Transcript, overhead: int, *, overflowed: bool
+    ) -> CompactionPlan | None:
         """None if the request is small enough, or if nothing would make it much smaller.
 
         `overhead` is the size of the system messages and the tools.
@@ -106,19 +108,19 @@ class Compactor:
         if all(entry.is_summary for entry in moving) or (saves_little and not needs_summary):
             return None
         longest_summary = max(room * _LONGEST_SUMMARY, 200)
-        return Plan(old, staying, needs_summary, int(longest_summary), int(longest_said))
+        return CompactionPlan(old, staying, needs_summary, int(longest_summary), int(longest_said))
 
     def next_step(self, turn: int) -> str:
         done = sum(1 for _ in compactions_before(self._ctx.journal, self._ctx.key, turn))
         return f"{COMPACTION}{turn}/{done}"
 
-    def clear(self, turn: int, plan: Plan) -> Compaction:
+    def clear(self, turn: int, plan: CompactionPlan) -> Compaction:
         count = sum(len(entry.results) for entry in plan.old)
         text = f"cleared {count} old tool results from its context; it can read them again"
         return self._recorded(turn, Compaction(text, plan.old[-1].id))
 
     def summarise(
-        self, turn: int, plan: Plan, written: str, assignments: int, *, can_read: bool
+        self, turn: int, plan: CompactionPlan, written: str, assignments: int, *, can_read: bool
     ) -> Compaction:
         """`written` is the model's summary, or empty if it gave none."""
         kept, gone = {entry.id for entry in plan.kept}, _without(plan.old, plan.kept)

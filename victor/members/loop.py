@@ -19,7 +19,7 @@ from victor.members.model_caller import ModelCaller, ModelConfig
 from victor.members.reading import read_more
 from victor.members.recall import note_text, system_texts
 from victor.members.repeats import PATIENCE, POLLING_SECONDS, Repeats
-from victor.members.steps import HINT, PROMPT, TOLD, Outcome, StepWriter, compactions_before
+from victor.members.steps import HINT, PROMPT, TOLD, CallOutcome, StepWriter, compactions_before
 from victor.members.structured import answer_in, json_request, name_of
 from victor.members.toolbox import ToolSession
 from victor.members.transcript import Item, Transcript
@@ -211,7 +211,7 @@ class Loop:
         verdict = self._repeats.judge(pairs, has_waited=bool(ctx.get(Noted, f"waited/{turn}")))
         answered = ctx.journal.view.answered
         outcomes = [
-            Outcome(end, tools.is_lent(call), (ctx.key, f"{turn}/{index}") in answered)
+            CallOutcome(end, tools.is_lent(call), (ctx.key, f"{turn}/{index}") in answered)
             for index, (call, end) in enumerate(pairs)
         ]
         self._add(self._entries(reply, outcomes, self._hint(turn, verdict.warning, is_past)))
@@ -233,7 +233,7 @@ class Loop:
                 return Answer(as_text(end.result), hands_on=tools.is_lent(call))
         return None
 
-    def _entries(self, reply: Replied, outcomes: list[Outcome], hint: str) -> list[Entry]:
+    def _entries(self, reply: Replied, outcomes: list[CallOutcome], hint: str) -> list[Entry]:
         """An earlier replay's, if it had the same to word, since their messages are built."""
         derived, place = self._ctx.journal.derived, (Entry, reply.key, reply.step)
         basis = self._config.chat.author, self._config.chat.context_tokens, reply, outcomes, hint

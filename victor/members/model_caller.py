@@ -12,7 +12,7 @@ from msgspec import structs
 from victor.calls.models import ModelExecution
 from victor.journal.records import Replied
 from victor.members.chat import Chat, with_tools
-from victor.members.compaction import Compactor, Plan
+from victor.members.compaction import CompactionPlan, Compactor
 from victor.members.entries import retold, unsigned
 from victor.members.reading import NAME as READ_MORE
 from victor.members.replies import record_of
@@ -47,7 +47,7 @@ class ModelConfig:
 class _Overflow(Exception):
     """Ends the attempts at a request, so that `plan` can make it smaller."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: CompactionPlan) -> None:
         self.plan = plan
 
 
@@ -123,12 +123,12 @@ class ModelCaller:
             old = [message for entry in plan.old for message in entry.messages]
             await self._compact(turn, transcript, plan, with_opening(old))
 
-    def _plan(self, transcript: Transcript, *, overflowed: bool) -> Plan | None:
+    def _plan(self, transcript: Transcript, *, overflowed: bool) -> CompactionPlan | None:
         overhead = self._system_size + self._offer_size
         return self._compactor.plan(transcript, overhead, overflowed=overflowed)
 
     async def _compact(
-        self, turn: int, transcript: Transcript, plan: Plan, shown: Sequence[BaseMessage]
+        self, turn: int, transcript: Transcript, plan: CompactionPlan, shown: Sequence[BaseMessage]
     ) -> None:
         """A summary is asked for at the end of `shown`, of which the provider has a cache."""
         if plan.needs_summary:

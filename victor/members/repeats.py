@@ -19,7 +19,7 @@ _WARNINGS = 2
 _SHOWN = 200
 
 
-class Verdict(NamedTuple):
+class RepeatCheck(NamedTuple):
     warning: str = ""
     """For the model."""
     reason: str = ""
@@ -36,11 +36,13 @@ class Repeats:
         """Since the last call or result that was new."""
         self._futile: Counter[tuple[str, str]] = Counter()
 
-    def judge(self, pairs: Sequence[tuple[ToolCall, CallEnded]], *, has_waited: bool) -> Verdict:
+    def judge(
+        self, pairs: Sequence[tuple[ToolCall, CallEnded]], *, has_waited: bool
+    ) -> RepeatCheck:
         """Take in the calls of one turn."""
         made = [(f"{call.name}({as_text(call.args)})", ended) for call, ended in pairs]
         if reason := self._futility(made):
-            return Verdict(reason=reason)
+            return RepeatCheck(reason=reason)
         keys = [(call, hash(as_text(ended.result))) for call, ended in made]
         if has_waited or not self._seen.issuperset(keys):
             self._same.clear()
@@ -49,13 +51,13 @@ class Repeats:
         most = max(keys, key=self._same.__getitem__)
         call, count = shorten(most[0], _SHOWN), self._same[most]
         if count >= self._most:
-            return Verdict(
+            return RepeatCheck(
                 reason=f"it called {call} {count} times with the same result. "
                 "If it is meant to poll, raise its max_repeats."
             )
         if count < max(self._most - _WARNINGS, 2):
-            return Verdict()
-        return Verdict(
+            return RepeatCheck()
+        return RepeatCheck(
             f"[{call} has now given this same result {count} times, and you will be stopped at "
             f"{self._most}. Do something else, or give your answer. If you are waiting for a "
             f"change, wait at least {POLLING_SECONDS:g} seconds between checks.]"

@@ -47,7 +47,7 @@ _SHORTEST_EXCERPT = 500
 _TAKEN = "Taken."
 
 
-class Outcome(NamedTuple):
+class CallOutcome(NamedTuple):
     ended: CallEnded
     is_whole: bool = False
     """A team's tool bounds its own text, and may return JSON, which a cut would break."""
@@ -88,7 +88,7 @@ class StepWriter:
             for number, text in enumerate(texts)
         ]
 
-    def calls(self, reply: Replied, outcomes: Sequence[Outcome], hint: str) -> list[Entry]:
+    def calls(self, reply: Replied, outcomes: Sequence[CallOutcome], hint: str) -> list[Entry]:
         """A reply that calls tools, with the result of each call."""
         told = [
             Told(self._told(o, len(outcomes)), o.ended.status == "ok", o.is_from_person)
@@ -156,7 +156,7 @@ class StepWriter:
     def _reply(self, reply: Replied, told: Sequence[Told]) -> Entry:
         return Entry.of_reply(reply, told, self._reader, self._id(reply.key, reply.step))
 
-    def _told(self, outcome: Outcome, among: int) -> Any:
+    def _told(self, outcome: CallOutcome, among: int) -> Any:
         """A call's result as the model reads it."""
         result, edit = outcome.ended.result, edit_notice(outcome.ended)
         if is_media(result):
@@ -223,11 +223,11 @@ def _changes(run: PastRun, key: str, turn: int, *phases: str) -> Iterator[Change
     return (Change.of(noted.value.get("change")) for noted in notes if noted)
 
 
-def _outcome(run: PastRun, key: str, step: str) -> Outcome:
+def _outcome(run: PastRun, key: str, step: str) -> CallOutcome:
     ended, whole = ending_of(run, key, step), _noted_text(run, key, TOLD + step)
     if whole:
-        return Outcome(CallEnded(result=whole, status=ended.status), is_whole=True)
-    return Outcome(ended, is_from_person=(key, step) in run.view.answered)
+        return CallOutcome(CallEnded(result=whole, status=ended.status), is_whole=True)
+    return CallOutcome(ended, is_from_person=(key, step) in run.view.answered)
 
 
 def joined(content: str | Sequence[Any], text: str) -> str | list[Any]:

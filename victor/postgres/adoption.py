@@ -9,7 +9,7 @@ from victor.journal.journal import lineage
 from victor.journal.pages import page_name
 from victor.journal.view import RunView
 from victor.postgres.database import OF_RUN, Database, Statement
-from victor.postgres.index import Index
+from victor.postgres.index import RunIndexer
 from victor.postgres.pages import PostgresPages
 
 _AT_ONCE = 4
@@ -39,7 +39,7 @@ async def _index(database: Database, thread: str, run: str, seen: str) -> None:
         view = RunView()
         for record in (record for commit in commits for record in commit.records):
             view.apply(record)
-        statements += Index(thread, run, view).changes()
+        statements += RunIndexer(thread, run, view).changes()
         statements.append((_TIMES, (commits[0].at, commits[-1].at, *place)))
         statements.append(("SELECT victor_wake(%s, %s)", place))
     statements.append((f"UPDATE victor_runs SET unread = NULL {OF_RUN}", place))

@@ -16,7 +16,7 @@ from psycopg_pool import AsyncConnectionPool, PoolClosed
 from victor.journal.pages import superseded
 from victor.postgres import schema
 from victor.postgres.address import Address
-from victor.postgres.session import Session
+from victor.postgres.session import AdvisoryLock
 from victor.runtime.bridge import background_loop, on_loop
 from victor.storage.locks import busy
 
@@ -124,7 +124,7 @@ class Database:
 
 class _Connections:
     def __init__(self, address: Address) -> None:
-        self.session = Session(address)
+        self.session = AdvisoryLock(address)
         self.pool: AsyncConnectionPool[Any] = AsyncConnectionPool(
             address.conninfo,
             kwargs={"autocommit": True},

@@ -27,7 +27,7 @@ def title(task: str) -> str:
     return shorten(task, TASK_LENGTH).encode(errors="replace").decode().replace("\0", "?")
 
 
-class Index:
+class RunIndexer:
     """One entrant's. `view` is the run as that entrant found it."""
 
     def __init__(self, thread: str, run: str, view: RunView) -> None:

@@ -8,7 +8,7 @@ from victor.journal.journal import Journal
 from victor.journal.pages import ANCHOR, CHANNEL, anchor, commit_key, page_name
 from victor.journal.records import CallEnded, Commit, Replied, RunEnded
 from victor.postgres.database import OF_RUN, Database, Statement
-from victor.postgres.index import Index
+from victor.postgres.index import RunIndexer
 from victor.postgres.lease import Hold, Lease, fence, release
 
 _READ = f"""SELECT task_id, blob FROM checkpoint_writes
@@ -32,7 +32,7 @@ class PostgresPages:
         self.thread = thread
         self._database = database
         self._lease = lease
-        self._indexes: dict[str, Index] = {}
+        self._indexes: dict[str, RunIndexer] = {}
         self._holds: dict[str, Hold] = {}
 
     async def read(self, page: str, after: str = "") -> dict[str, bytes]:
@@ -73,7 +73,7 @@ class PostgresPages:
                 await hold.drop()
                 raise
             self._holds[run] = hold
-        self._indexes[run] = Index(self.thread, run, journal.view)
+        self._indexes[run] = RunIndexer(self.thread, run, journal.view)
         return epoch
 
     async def commit(self, run: str, commit: Commit, data: bytes) -> None:

@@ -15,7 +15,7 @@ _RETRY = 0.2
 _PATIENCE = 2.0
 
 
-class Session:
+class AdvisoryLock:
     """An advisory lock on a connection of its own, which is taken again after an outage.
 
     Postgres frees it when the process dies. Until it is back, another caller may take a run over,

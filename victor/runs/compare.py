@@ -66,7 +66,7 @@ class Spread(Data, frozen=True):
         return cls(statistics.fmean(values), statistics.stdev(values) if values[1:] else 0.0)
 
 
-class Standing(Data, frozen=True):
+class Score(Data, frozen=True):
     """`interval` bounds the rate of success. Spending is per trial, failed ones included."""
 
     team: str
@@ -211,7 +211,7 @@ async def _passes(check: Check, answer: str, case: Case, job: Job) -> bool:
     return verdict
 
 
-def standings(trials: Sequence[Trial]) -> list[Standing]:
+def standings(trials: Sequence[Trial]) -> list[Score]:
     found = []
     for team in dict.fromkeys(trial.team for trial in trials):
         own = [trial for trial in trials if trial.team == team]
@@ -221,9 +221,7 @@ def standings(trials: Sequence[Trial]) -> list[Standing]:
         costs = [trial.cost for trial in own if trial.cost is not None]
         cost = Spread.of(costs) if len(costs) == len(own) else None
         interval = wilson(passed, len(own))
-        found.append(
-            Standing(team, passed, len(own), interval, dict(endings), cost=cost, **spreads)
-        )
+        found.append(Score(team, passed, len(own), interval, dict(endings), cost=cost, **spreads))
     return found
 
 

@@ -12,7 +12,7 @@ from victor.runtime.signals import (
     Dismissed,
     Failure,
     MemberFailed,
-    Refused,
+    ProviderRefused,
     Stop,
     Stopped,
     TimedOut,
@@ -92,7 +92,7 @@ async def _work(ctx: AssignmentContext, member: Participant, assignment: Assignm
     except TimedOut:
         reason = f"it worked for longer than its time-out of {member.timeout:g} s."
         raise _failed(ctx, reason, "timeout") from None
-    except Refused as refusal:
+    except ProviderRefused as refusal:
         ctx.run.halt(stop := Stop("limit_reached", f"member {ctx.path!r} stopped: {refusal}"))
         raise stop from None
     except Failure as error:

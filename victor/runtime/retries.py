@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from victor.providers.errors import Fault, classify
 from victor.runtime.assignment_context import AssignmentContext
-from victor.runtime.signals import Failure, Refused
+from victor.runtime.signals import Failure, ProviderRefused
 from victor.text import describe, redact
 
 _KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{12,}")
@@ -37,7 +37,7 @@ def failure_of(error: Exception, secrets: Sequence[str] = ()) -> Failure:
     trace = "".join(traceback.format_exception(error))
     reason, fault = reason_for(error, secrets), classify(error)
     if advice := _REFUSALS.get(fault.kind):
-        failure: Failure = Refused(f"{advice} {reason}", "model")
+        failure: Failure = ProviderRefused(f"{advice} {reason}", "model")
     else:
         failure = Failure(reason, "error" if _would_recur(fault) else "model")
     failure.__cause__ = error if redact(trace, [*secrets, *_key_like(error)]) == trace else None

@@ -83,7 +83,7 @@ class Failure(Exception):
         self.cause = cause
 
 
-class Refused(Failure):
+class ProviderRefused(Failure):
     """A provider takes no calls for now. Unless a fallback catches this, the run stops."""
 
 

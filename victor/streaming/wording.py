@@ -53,7 +53,7 @@ _ANSWERS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ShownVerdict:
     accepted: bool
     label: str
     feedback: str
@@ -191,16 +191,16 @@ def gist(feedback: str) -> str:
     return shorten(text, _LONGEST_LINE // 2)
 
 
-def verdict(text: str) -> Verdict | None:
+def verdict(text: str) -> ShownVerdict | None:
     """A critic's, reviewer's or voter's answer, if `text` is the JSON of one."""
     match _object(text):
         case {"accepted": bool(accepted), **rest}:
             label, kind = "accepted" if accepted else "not accepted", rest.pop("objection_kind", "")
             parts = [rest.pop("feedback", ""), *(f"{k}: {_plain(v)}" for k, v in rest.items())]
             feedback = "\n".join(_plain(part) for part in parts if part)
-            return Verdict(accepted, f"{label}: {kind}" if kind else label, feedback)
+            return ShownVerdict(accepted, f"{label}: {kind}" if kind else label, feedback)
         case {"candidate": int(number), "reason": str(reason), **rest} if not rest:
-            return Verdict(True, f"votes for candidate {number}", reason)
+            return ShownVerdict(True, f"votes for candidate {number}", reason)
     return None
 
 

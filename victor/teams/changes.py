@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from victor.errors import TeamChangedError
-from victor.formations.base import Change
+from victor.formations.base import MemberChange
 from victor.journal.journal import Journal
 from victor.journal.plain import encode
 from victor.journal.records import CallEnded, CallStarted, MemberEnded, MemberStarted, Noted, Shape
@@ -73,7 +73,7 @@ class _Comparison:
         if before != after:
             started = below.keys() & before
             named = started | {id for id in {*before} - {*after} if encode(id) in self._records}
-            change = Change(before, after, started, named, has_items, has_answered)
+            change = MemberChange(before, after, started, named, has_items, has_answered)
             if not team.formation.allows(change):
                 yield f"the members of {name} were {before} and are now {after}"
                 return

@@ -41,7 +41,7 @@ from victor.teams.definition import TeamDefinition
 from victor.teams.identity.facts import context_names, lacking
 from victor.teams.identity.visit import require_standing, visited
 from victor.teams.notices import Notifier
-from victor.teams.outcome import Outcome
+from victor.teams.outcome import RunOutcome
 from victor.teams.state import TeamInput
 from victor.text import describe, digest
 from victor.tracing import traced
@@ -175,21 +175,21 @@ class _Driver:
         runtime.defaults |= defaults
         return RunContext(runtime, self._team.members, self._job.task, self._job.items)
 
-    async def _play(self, context: RunContext) -> Outcome | None:
+    async def _play(self, context: RunContext) -> RunOutcome | None:
         """None where every member that is left waits for a person, or one has been retried."""
         try:
-            return Outcome("completed", await self._run.drive(self._team.play(context)))
+            return RunOutcome("completed", await self._run.drive(self._team.play(context)))
         except MemberApprovalPause:
             return None
         except Stop as stop:
-            return Outcome(stop.status, error=stop.reason)
+            return RunOutcome(stop.status, error=stop.reason)
         except Failure as failure:
             status = failure.status if isinstance(failure, Unresolved) else "failed"
-            return Outcome(status, error=str(failure), cause=failure)
+            return RunOutcome(status, error=str(failure), cause=failure)
         except StoreError:
             raise
         except Exception as error:
-            return Outcome("failed", error=describe(error), cause=error)
+            return RunOutcome("failed", error=describe(error), cause=error)
 
     async def _still_waiting(self) -> list[Requested]:
         """Empty if some request was answered meanwhile, so that its member can go on."""
@@ -231,7 +231,7 @@ class _Driver:
         await self._journal.flush()
         self._node.pause(packable(interrupt_value(shown, errors)))
 
-    async def _end(self, outcome: Outcome, context: RunContext) -> Returned:
+    async def _end(self, outcome: RunOutcome, context: RunContext) -> Returned:
         status, node = outcome.status, self._node
         is_mistake = isinstance(outcome.cause, ConfigurationError)
         is_result = not is_mistake and status not in ("paused", "cancelled")

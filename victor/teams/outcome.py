@@ -14,7 +14,7 @@ from victor.runtime.context import RunContext, runtime_of
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     status: Ending
     value: Any = ""
     error: str | None = None

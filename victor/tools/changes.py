@@ -18,7 +18,7 @@ LARGEST = 10_000_000
 
 
 @dataclass(frozen=True)
-class Change:
+class FileEdit:
     file: Path
     name: str
     before: bytes | None
@@ -46,21 +46,21 @@ class Change:
             draft.unlink(missing_ok=True)
 
 
-def plan_write(folder: Folder, path: str, content: str) -> Change:
+def plan_write(folder: Folder, path: str, content: str) -> FileEdit:
     """A file keeps its byte-order mark and line endings, which the model never sees."""
     file = folder.locate(path)
     if not file.exists():
-        return Change(file, folder.name(file), None, content.encode())
+        return FileEdit(file, folder.name(file), None, content.encode())
     before = _contents(file, path)
     if not _is_utf8(before):
         raise Refusal(f"{path} is not UTF-8, so rewriting would garble it. Use edit_file.")
     after = _with_endings_of(before, content)
     if before.startswith(codecs.BOM_UTF8):
         after = codecs.BOM_UTF8 + after.removeprefix(codecs.BOM_UTF8)
-    return Change(file, folder.name(file), before, after)
+    return FileEdit(file, folder.name(file), before, after)
 
 
-def plan_edit(folder: Folder, path: str, old: str, new: str, replace_all: bool = False) -> Change:
+def plan_edit(folder: Folder, path: str, old: str, new: str, replace_all: bool = False) -> FileEdit:
     """Every byte outside the match stays as it is."""
     file = folder.locate(path)
     before = _contents(file, path)
@@ -77,7 +77,7 @@ def plan_edit(folder: Folder, path: str, old: str, new: str, replace_all: bool =
     replacement = _with_endings_of(before, new)
     if len(before) + count * (len(replacement) - len(old.encode())) > LARGEST:
         raise Refusal(f"This edit would make {path} larger than {LARGEST:,} bytes.")
-    return Change(file, folder.name(file), before, pattern.sub(lambda _: replacement, before))
+    return FileEdit(file, folder.name(file), before, pattern.sub(lambda _: replacement, before))
 
 
 def _contents(file: Path, path: str) -> bytes:

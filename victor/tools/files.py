@@ -13,12 +13,12 @@ from victor.calls.traits import with_traits
 from victor.journal.records import Question
 from victor.runtime.assignment import Refusal
 from victor.tools import reading
-from victor.tools.changes import Change, plan_edit, plan_write
+from victor.tools.changes import FileEdit, plan_edit, plan_write
 from victor.tools.diffs import substance
 from victor.tools.folder import Folder, Root
 from victor.tools.surroundings import working_in
 
-_PLANS: dict[str, Callable[..., Change]] = {"write_file": plan_write, "edit_file": plan_edit}
+_PLANS: dict[str, Callable[..., FileEdit]] = {"write_file": plan_write, "edit_file": plan_edit}
 _Positive = Annotated[int, Field(ge=1)]
 
 # The calls of one turn run at once, and two edits of one file must both land.

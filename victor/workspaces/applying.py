@@ -14,7 +14,7 @@ from victor.workspaces.snapshots import Index, sizes
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlannedWrites:
     index: Index
     work: str
     """The snapshot that is applied, which may be a part of the one asked for."""
@@ -36,7 +36,9 @@ class Plan:
 
 
 @contextmanager
-def plan(layout: WorkspaceLayout, work: str, paths: Sequence[str] | None = None) -> Iterator[Plan]:
+def plan(
+    layout: WorkspaceLayout, work: str, paths: Sequence[str] | None = None
+) -> Iterator[PlannedWrites]:
     """Merge `work`, or its `paths`, with those files as they are now, ignored or not."""
     top, snapshots = Path(layout.top), layout.snapshots
     if not top.is_dir():
@@ -61,7 +63,9 @@ def plan(layout: WorkspaceLayout, work: str, paths: Sequence[str] | None = None)
         writes = snapshots.changed(now, merged)
         # Where a file has to make way for a folder, git reports it under a name of its own.
         overlaps = [path.removesuffix(f"~{own}").removesuffix(f"~{work}") for path in overlaps]
-        yield Plan(index, work, now, merged, writes, sorted({*overlaps, *_occupied(top, writes)}))
+        yield PlannedWrites(
+            index, work, now, merged, writes, sorted({*overlaps, *_occupied(top, writes)})
+        )
 
 
 def _occupied(top: Path, writes: Sequence[str]) -> Iterator[str]:

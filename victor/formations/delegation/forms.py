@@ -44,7 +44,7 @@ class Tasks(BaseModel):
     tasks: list[Task] = Field(min_length=1)
 
 
-class Waiting(BaseModel):
+class WaitOptions(BaseModel):
     all: bool = Field(False, description="Wait for the whole plan, or until a task fails.")
 
 

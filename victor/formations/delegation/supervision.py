@@ -17,7 +17,7 @@ from victor.formations.delegation.forms import (
     Orders,
     Tasks,
     UnreviewedOrders,
-    Waiting,
+    WaitOptions,
     Waiver,
     Waiving,
 )
@@ -57,7 +57,7 @@ class Supervision:
                 "delegate", description, Orders if reviewers else UnreviewedOrders, self._delegate
             ),
             TeamTool("plan_tasks", briefs.PLAN, Tasks, self._add_tasks),
-            TeamTool("wait_for_tasks", briefs.WAIT, Waiting, self._wait),
+            TeamTool("wait_for_tasks", briefs.WAIT, WaitOptions, self._wait),
             TeamTool("waive", briefs.WAIVE, Waiving, self._waive),
         ]
         try:
@@ -121,7 +121,7 @@ class Supervision:
         async with self._floor(ctx, step):
             return as_text(once(ctx, step, add))
 
-    async def _wait(self, ctx: AssignmentContext, step: str, waiting: Waiting) -> str:
+    async def _wait(self, ctx: AssignmentContext, step: str, waiting: WaitOptions) -> str:
         def hand_over() -> None:
             if not (self.standing.unread or self.standing.under_way):
                 advice = self.standing.open_failures() or ["Plan more, or give your answer."]

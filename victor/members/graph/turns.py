@@ -14,7 +14,7 @@ from victor.calls.results import output_of
 from victor.journal.plain import as_text
 from victor.journal.records import CallEnded, CallStatus, ModelStarted, Noted, ToolCall
 from victor.members.graph.elision import with_lists
-from victor.members.repeats import SHOWN_RESULT, Repeats, Verdict
+from victor.members.repeats import SHOWN_RESULT, RepeatCheck, Repeats
 from victor.members.steps import joined
 from victor.text import digest, shorten
 
@@ -88,7 +88,7 @@ class Turns:
             self._judge(repeats, reply)
         return repeats
 
-    def _judge(self, repeats: Repeats, reply: AIMessage) -> Verdict:
+    def _judge(self, repeats: Repeats, reply: AIMessage) -> RepeatCheck:
         turn, pairs, has_waited = _key(reply), [], False
         for call in reply.tool_calls:
             if noted := self._ctx.get(Noted, _step(turn, call["id"])):
@@ -96,7 +96,7 @@ class Turns:
                 made = ToolCall("", call["name"], call["args"])
                 pairs.append((made, CallEnded(result=text, status=status)))
                 has_waited |= is_slow
-        verdict = repeats.judge(pairs, has_waited=has_waited) if pairs else Verdict()
+        verdict = repeats.judge(pairs, has_waited=has_waited) if pairs else RepeatCheck()
         if verdict.reason:
             # Only a resume leads past this turn, and it starts the count again.
             repeats.forgive()
