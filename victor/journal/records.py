@@ -275,10 +275,6 @@ class Requested(Record, frozen=True, kw_only=True):
     def id(self) -> str:
         return str(self.step)
 
-    @property
-    def is_for_person(self) -> bool:
-        return self.question.kind in ("approval", "outcome_unknown")
-
     def is_overdue(self, now: float) -> bool:
         return self.deadline is not None and now >= self.deadline
 

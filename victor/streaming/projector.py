@@ -55,15 +55,17 @@ class EventProjector:
         for record in commit.records:
             assignment = self._assignments[record.key]
             told = (
-                self._of_wait(record)
+                _of_member(record, assignment)
+                or _of_call(record, assignment)
+                or self._of_wait(record)
                 or self._of_team(record)
                 or self._of_steering(record)
-                or _of_member(record, assignment)
-                or _of_call(record, assignment)
             )
-            for each in (*self._undelivered(record), *filter(None, [told])):
-                self._seq += 1
-                yield self._action(record.key, commit.at, self._seq, *each)
+            if told:
+                is_end = isinstance(record, r.RunEnded) and record.final
+                for each in [*self._undelivered(), told] if is_end else [told]:
+                    self._seq += 1
+                    yield self._action(record.key, commit.at, self._seq, *each)
 
     def pending(self, posted: Iterable[r.Posted]) -> Iterator[RenderAction]:
         """The events of the messages in a run's inbox that no commit so far has taken in."""
@@ -95,10 +97,9 @@ class EventProjector:
             labels=assignment.labels,
         )
 
-    def _undelivered(self, record: r.AnyRecord) -> Iterator[_Told]:
-        if isinstance(record, r.RunEnded) and record.final:
-            self._is_over, unread, self._unread = True, self._unread, {}
-            yield from (_of_message("message_undelivered", sent) for sent in unread.values())
+    def _undelivered(self) -> list[_Told]:
+        self._is_over, unread, self._unread = True, self._unread, {}
+        return [_of_message("message_undelivered", sent) for sent in unread.values()]
 
     def _of_steering(self, record: r.AnyRecord) -> _Told | None:
         match record:
