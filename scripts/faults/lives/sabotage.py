@@ -7,7 +7,6 @@ from unittest.mock import AsyncMock, patch
 
 from scripts.faults.lives import audit
 from scripts.faults.lives.plan import Plan
-from victor import Ask
 from victor.journal.waits import Condition
 from victor.members.steps import StepWriter
 from victor.runtime.broker import RequestBroker
@@ -41,7 +40,7 @@ SABOTAGES = (
     Sabotage(
         "one approval counts for two",
         audit.UNASKED,
-        patch.object(Ask, "is_met_by", lambda self, names: True),
+        patch("victor.journal.inbox._approval_keys", lambda _: []),
         "two people",
     ),
     Sabotage(
