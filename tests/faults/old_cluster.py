@@ -6,10 +6,8 @@ To keep what a release stored, copy this file into a checkout of that release, a
 
 import asyncio
 import lzma
-import re
 import shutil
 import signal
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -42,9 +40,7 @@ def main() -> None:
         shutil.copy(TESTS / "cluster/teams.py", folder)
         with Fleet(server.url(), Path(folder)) as fleet:
             asyncio.run(_fill(fleet))
-        dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", server.url()])
-    # Only psql understands the lines that begin with a backslash, and newer servers' settings.
-    dump = re.sub(rb"(?m)^(\\|SET (?!check_function_bodies)).*\n", b"", dump)
+        dump = server.dump()
     (TESTS / "faults/stores/cluster-1.sql.xz").write_bytes(lzma.compress(dump))
 
 

@@ -12,7 +12,6 @@ import os
 import re
 import signal
 import sqlite3
-import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
@@ -221,9 +220,7 @@ def main() -> None:
         with PostgresSaver.from_conn_string(server.url()) as saver:
             saver.setup()
         _fill(server.url())
-        dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", server.url()])
-        # Only psql understands the lines that begin with a backslash, and newer servers' settings.
-        _keep("sql", re.sub(rb"(?m)^(\\|SET ).*\n", b"", dump))
+        _keep("sql", server.dump())
 
 
 if __name__ == "__main__":

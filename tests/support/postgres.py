@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import shutil
 import signal
 import subprocess
@@ -50,6 +51,12 @@ class Postgres:
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@/{database}?host={self._folder}&port=5432"
+
+    def dump(self):
+        """The first database as SQL, which any client can run."""
+        sql = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", self.url()])
+        # Only psql understands the lines that begin with a backslash, and newer servers' settings.
+        return re.sub(rb"(?m)^(\\|SET (?!check_function_bodies)).*\n", b"", sql)
 
     @contextmanager
     def database(self):
