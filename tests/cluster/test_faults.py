@@ -184,7 +184,7 @@ async def test_a_step_is_cut_off_after_the_grace_or_at_a_second_signal(cluster, 
     assert (await cluster.request(job)).question.kind == "outcome_unknown"
 
 
-async def test_a_follow_up_waits_for_a_worker_with_the_files_of_the_last_turn(cluster):
+async def test_a_follow_up_and_a_fork_wait_for_a_worker_with_the_files(cluster):
     (elsewhere := cluster.folder / "elsewhere").mkdir()
     shutil.copy(cluster.folder / "teams.py", elsewhere)
     first = await cluster.worker("writer")
@@ -194,9 +194,10 @@ async def test_a_follow_up_waits_for_a_worker_with_the_files_of_the_last_turn(cl
     first.send(signal.SIGKILL)
 
     await cluster.worker("writer", folder=elsewhere)
-    await cluster.runs.submit(follow_up := await cluster.runs.follow_up(job, "Go on."))
-    ended = await cluster.runs.wait(follow_up)
-    assert (ended.status, f"changed in {cluster.folder} on" in ended.text) == ("paused", True)
+    for later in (await cluster.runs.fork(job, 2), await cluster.runs.follow_up(job, "Go on.")):
+        await cluster.runs.submit(later)
+        ended = await cluster.runs.wait(later)
+        assert (ended.status, f"changed in {cluster.folder} on" in ended.text) == ("paused", True)
 
 
 @pytest.mark.parametrize("team", ["writer", "isolated"])

@@ -16,6 +16,8 @@ from victor.journal.journal import Journal
 from victor.journal.pages import Pages, numbered, page_name
 from victor.journal.plain import encode
 from victor.journal.records import Data
+from victor.postgres.database import Database
+from victor.postgres.pages import PostgresPages
 from victor.runs.forks import CHANGING, last_change
 from victor.runs.job import Job
 from victor.runs.project import own_folder
@@ -27,11 +29,11 @@ class _WorkerFolder(Data, frozen=True):
     """Kept in the folder, so that it is the same wherever the folder is mounted."""
     place: str
     inherited: bool = False
-    """An earlier run of the conversation has changed it."""
+    """A run that this one follows up or was forked from has changed it."""
 
 
 async def missing_files(
-    team: UnifiedTeamCoordinator, pages: Pages, job: Job, folder: Path
+    team: UnifiedTeamCoordinator, database: Database, pages: Pages, job: Job, folder: Path
 ) -> str | None:
     """Why the run cannot go on in `folder`. If it can, that is from now on its site."""
     tools = (tool for member in team.everyone.values() for tool in member.tools)
@@ -40,7 +42,10 @@ async def missing_files(
     here, sites = await asyncio.to_thread(_site, folder), await _sites(pages, job.id)
     if sites and sites[-1].id == here.id:
         return None
-    changed = await _changed_site(pages, job.id if sites else job.follows)
+    if not sites and job.forked_from:
+        changed = await _site_of_source(database, job.forked_from[0])
+    else:
+        changed = await _changed_site(pages, job.id if sites else job.follows)
     if changed and changed.id != here.id:
         return (
             f"it builds on files that were changed in {changed.place}, and this worker has "
@@ -64,6 +69,12 @@ async def _changed_site(pages: Pages, run: str | None) -> _WorkerFolder | None:
     journal = Journal(pages, run)
     await journal.refresh()
     return sites[-1] if sites[-1].inherited or last_change(journal) else None
+
+
+async def _site_of_source(database: Database, run: str) -> _WorkerFolder | None:
+    """The source of a fork is on another thread, unless it has been deleted."""
+    found = await database.run(("SELECT thread FROM victor_runs WHERE id = %s", [run]))
+    return await _changed_site(PostgresPages(database, found[0][0]), run) if found else None
 
 
 def _site(folder: Path) -> _WorkerFolder:

@@ -85,7 +85,7 @@ class Units:
         await team.prepare()
         if lease.proposal:
             await write_job(pages, job)
-        if reason := await missing_files(team, pages, job, self.folder):
+        if reason := await missing_files(team, self.database, pages, job, self.folder):
             return "paused", reason
         job = replace(job, folder=str(self.folder))
         saver = PostgresCheckpointer(self.database, serde=strict_serde(team)).under(lease)
