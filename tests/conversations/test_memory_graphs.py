@@ -12,6 +12,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.channels.transcript import TranscriptChannel
+from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph_swarm import create_handoff_tool, create_swarm
 from pydantic import BaseModel
@@ -197,3 +198,16 @@ def test_any_kind_of_messages_key_keeps_the_conversation(kind):
     graph = StateGraph(State).add_node("count", count).add_edge(START, "count").compile()
     chat = Chat(Member("counter", agent=graph))
     assert [chat.say(text)["messages"][-1].text for text in "abc"] == ["1", "3", "5"]
+
+
+def test_an_entrypoint_is_given_what_it_saved_in_the_last_turn():
+    @entrypoint()
+    def basket(item, *, previous=None):
+        items = [*(previous or []), item.split()[-1]]
+        return entrypoint.final(value=" and ".join(items), save=items)
+
+    chat = Chat(Member("basket", agent=basket))
+    chat.say("tea")
+    chat.say("milk")
+    forget_cache()
+    assert chat.say("jam")["messages"][-1].text == "tea and milk and jam"

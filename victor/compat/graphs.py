@@ -49,6 +49,21 @@ def graph_config(
     return {**member, "configurable": {**member["configurable"], **own, **values}}
 
 
+def with_previous(channels: Mapping[str, Any], config: RunnableConfig) -> RunnableConfig:
+    """A node's config, with the value that an entrypoint's channel for `previous` starts at.
+
+    LangGraph reads that value from the checkpoint, and never asks the channel.
+    """
+    if (channel := channels.get(_key("PREVIOUS"))) is None:
+        return config
+    start = channel.from_checkpoint(private("langgraph", "langgraph._internal._typing:MISSING"))
+    runtime = config["configurable"][key := _key("CONFIG_KEY_RUNTIME")]
+    if runtime.previous is not None or not start.is_available():
+        return config
+    own = {key: runtime.override(previous=start.get())}
+    return {**config, "configurable": config["configurable"] | own}
+
+
 @functools.cache
 def _allow_graphs_without_checkpoints() -> None:
     """Under `durability="sync"`, such a subgraph fails as it waits for a write never begun."""

@@ -15,7 +15,7 @@ from victor.calls.caller import Caller
 from victor.calls.history import changed
 from victor.calls.policy import Policy
 from victor.calls.results import messages_of
-from victor.compat.graphs import graph_config, task_namespace
+from victor.compat.graphs import graph_config, task_namespace, with_previous
 from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.journal.records import Noted
@@ -171,6 +171,7 @@ class GraphRunner:
             async with ctx.spending(Usage()):
                 self._meter.record_replies()
             self._stop_if_stuck(node)
+            config = with_previous(graph.channels, config)
             output = await self._steered(graph, node, input, config)
             if config["metadata"]["langgraph_node"] == "model" and not self._nodes.edits_later:
                 self._meter.reveal(messages_of(output))
