@@ -147,7 +147,7 @@ class _Service:
             self.clock.days += 2
             if expiring and self._maybe(0.6):
                 return await self._approve_late(paused, expiring[0], run.id)
-        is_due = bool(events or not due or any(decided))
+        is_due = run.state == "waiting" and (events or not due or any(decided))
         return await (self._sweep() if is_due and self._maybe(0.7) else self._call(None))
 
     async def _answer(self, run: RunSummary, request: Mapping[str, Any]) -> bool:
