@@ -33,7 +33,7 @@ def serve(monkeypatch):
 def test_each_starter_loads_and_fits_the_schema(name):
     write_template(name, FILE, model="ollama:qwen3:8b")
     team = load_team(str(FILE))
-    assert team.name.startswith(f"{name}-test-each")
+    assert team.name == name
     models = set() if name in ("best-of", "pair") else {"ollama:qwen3:8b"}
     assert {member.model for member in team.members} - {None} == models
     validate(YAML(typ="safe").load(FILE), json.loads(spec.json_schema()))

@@ -25,7 +25,8 @@ async def new(out: Output, template: str, file: Path, model: str | None) -> None
 
     TEMPLATE defaults to code-review, and FILE to team.yaml.
     """
-    write_template(template, file, model=model or model_at_hand())
+    project = (Path.cwd() / file).parent.name
+    write_template(template, file, model=model or model_at_hand(), project=project)
     out.result({"file": file, "template": template}, [line(f"Wrote {file}, from {template}.")])
     out.say(out.offer("Read it, then run it", "run", str(file), "YOUR TASK"))
 

@@ -39,20 +39,21 @@ def template(name: str) -> str:
     return (Path(__file__).with_name("templates") / f"{name}.yaml").read_text("utf-8")
 
 
-def write_template(name: str, path: Path, *, model: str | None = None) -> None:
+def write_template(name: str, path: Path, *, model: str | None = None, project: str = "") -> None:
     """Write a commented team file to start from, as `victor new` does.
 
     Args:
         name: A key of `TEMPLATES`.
         path: The new file.
         model: A `"provider:model"` in place of the template's.
+        project: Is added to the team's name. `victor new` gives the folder's name, so that a
+            cluster can tell apart two teams that were made from one template.
 
     Raises:
         ConfigurationError: There is no such template, or the file exists or cannot be written.
     """
-    # A cluster tells teams apart by their names, also two that were made from one template.
-    folder = re.findall(r"[a-z0-9]+", path.resolve().parent.name.lower()[:24])
-    text = template(name).replace(f"\nname: {name}\n", f"\nname: {'-'.join([name, *folder])}\n")
+    team = "-".join([name, *re.findall(r"[a-z0-9]+", project.lower()[:24])])
+    text = template(name).replace(f"\nname: {name}\n", f"\nname: {team}\n")
     if model:
         value = model if re.fullmatch(r"[a-z_]+:[\w./:-]*\w", model) else json.dumps(model)
         text = re.sub(r"^model: \S+", lambda _: f"model: {value}", text, flags=re.MULTILINE)
