@@ -21,6 +21,7 @@ from victor import (
     requests,
     respond,
 )
+from victor.runs import Runs
 from victor.workspaces import Changes
 
 ALLOW = {"*": "allow"}
@@ -259,3 +260,19 @@ async def test_a_follow_up_knows_the_earlier_turn_and_sees_an_image(script, thre
     places = map(last["text"].index, ["Pay order 7.", "paid 7\n", "Paid.", "Did it work?"])
     assert (found := list(places)) == sorted(found)
     assert last["media"] == [{"type": "image", "data": "aGk=", "mimeType": "image/png"}]
+
+
+async def test_a_later_turn_has_the_message_that_came_with_a_failed_prompt(script, thread):
+    down = script(errors={"session/prompt": {"code": -32603, "message": "It is down."}})
+    chat = thread(down.member())
+    with pytest.raises(TeamError):
+        await chat({"messages": [("user", "Measure it.")]})
+    runs = Runs.on(chat.graph.checkpointer)
+    await runs.send(run := await runs.find(), "Use metres.")
+    with pytest.raises(TeamError):
+        await chat()
+    assert [message.state for message in await runs.messages(run)] == ["delivered"]
+
+    agent = script(end("12."))
+    await thread(agent.member())({"messages": [("user", "And the door?")]})
+    assert agent.prompts[0].count("Use metres.") == 1

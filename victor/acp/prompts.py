@@ -66,7 +66,7 @@ async def background(
 
 def work_so_far(ctx: AssignmentContext) -> str:
     """For a new session in the middle of an assignment."""
-    lines = [*_turns(ctx.journal, ctx.key)]
+    lines = [*_turns(ctx.journal, ctx.key, goes_on=True)]
     title = "What you have done of this already, in a session that is lost"
     return labelled({title: _latest(lines)}) if lines else ""
 
@@ -116,11 +116,14 @@ def _work(run: Records, key: str) -> list[str]:
     return [f"You were asked: {started.brief}", *_turns(run, key)] if started else []
 
 
-def _turns(run: Records, key: str) -> Iterator[str]:
+def _turns(run: Records, key: str, *, goes_on: bool = False) -> Iterator[str]:
+    """If the assignment `goes_on`, its next prompt brings the messages that got no reply."""
     for turn in count():
-        if not (reply := run.get(Replied, key, turn + 1)):
+        reply = run.get(Replied, key, turn + 1)
+        if reply or not goes_on:
+            yield from map(worded, delivered_at(run, key, mail_step(turn)))
+        if not reply:
             return
-        yield from map(worded, delivered_at(run, key, mail_step(turn)))
         if reply.text:
             yield f"You said: {reply.text}"
         for index, call in enumerate(reply.calls):
