@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from tests.teams.kit import CONFIG, TASK, Mail, says, team_of
 from victor import (
     Member,
+    OutcomeUnknown,
     Rejected,
     StepFailed,
     TeamError,
@@ -112,3 +113,12 @@ def test_typed_outputs_pass_between_stages():
 
     team = team_of(says("a", {"points": 2}, output=Score), Member("b", agent=double, output=Score))
     assert team.invoke(TASK)["team_output"]["value"] == {"points": 4}
+
+
+def test_an_unknown_outcome_names_the_item_that_it_concerns():
+    def file(ticket):
+        raise OutcomeUnknown("The line went dead.")
+
+    paused = durable(Member("clerk", agent=file)).invoke({"items": ["one", "two"]}, CONFIG)
+    endings = [request["description"].splitlines()[-1] for request in requests(paused)]
+    assert sorted(endings) == ["Its task: one", "Its task: two"]

@@ -21,6 +21,7 @@ from victor.journal.records import (
     CallStatus,
     CallSuspended,
     Decided,
+    MemberStarted,
     Question,
     ToolCall,
 )
@@ -199,7 +200,8 @@ class Clearance:
                 ctx.journal.append(CallSuspended(key=ctx.key, step=self.place))
                 return None
             case = "repeat" if effect.origin == "step" and not self.attempt else effect.origin
-            return await self._ask_to_repeat(unknown_outcome(effect.name, self.args, case))
+            task = started.brief if (started := ctx.get(MemberStarted, "")) else ""
+            return await self._ask_to_repeat(unknown_outcome(effect.name, self.args, case, task))
         if suspended is None or (asked := suspended.question) is None:
             return None
         decision = await ctx.ask_person(self.place, asked, call=self.step)

@@ -103,15 +103,19 @@ def rule_for_repeat(ctx: AssignmentContext, step: str, default: Ask = _ANYONE) -
     return Ask(by=rule.by, approvals=rule.approvals)
 
 
-def unknown_outcome(name: str, args: Args, case: str) -> Question:
-    """`case` is a call's origin, `inner` for one inside another, or `repeat` for one in doubt."""
+def unknown_outcome(name: str, args: Args, case: str, task: str = "") -> Question:
+    """`case` is a call's origin, `inner` for one inside another, or `repeat` for one in doubt.
+
+    A function's body and a node have no arguments, so `task` tells one item's from another's.
+    """
+    given = f"\nIts task: {task}" if task and case in ("body", "node") else ""
     text = f"{name} was interrupted and may have taken effect. Approve to run it again, "
     if case == "node":
-        text = f"The node {text}or reject to go on without its update."
+        text = f"The node {text}or reject to go on without its update.{given}"
         return Question(name, args, text, "outcome_unknown", ("approve", "reject"))
     if case == "repeat":
         text = f"Its code is running again, and has called {name} before. Approve to call it now, "
-    text += "respond to supply its result, or reject to go on without it."
+    text += f"respond to supply its result, or reject to go on without it.{given}"
     if case == "inner":
         text += (
             "\nThe code around it then runs again, and repeats any effect that is not a tool call."
