@@ -12,7 +12,8 @@ pytestmark = pytest.mark.exhaustive
 
 
 def test_codex_is_killed_with_its_request_open_and_has_its_effect_once(tmp_path):
-    need("codex-acp")
+    for program in ("node", "codex-acp", "unshare"):
+        need(program)
     if advice := lacks_codex():
         pytest.skip(advice)
     command = [*OFFLINE, sys.executable, "-m", "tests.acp.real", "codex", tmp_path]

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
 
+from tests.support.programs import need
 from tests.teams.kit import CONFIG, TASK, Mail, team_of
 from victor import Member, SqliteCheckpointer, StoreError, answer, approve, requests
 from victor.testing import ScriptedModel, call
@@ -19,7 +20,7 @@ def store(tmp_path):
 
 @contextmanager
 def small_disk(folder):
-    mount = ["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder]
+    mount = [need("mount"), "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder]
     if subprocess.run(mount, capture_output=True).returncode:
         pytest.skip("This user may not mount a file system.")
     try:

@@ -10,6 +10,8 @@ _PACKAGES = {
     "bwrap": "bubblewrap",
     "codex-acp": "@agentclientprotocol/codex-acp (with npm)",
     "initdb": "postgresql",
+    "node": "Node 22",
+    "unshare": "util-linux",
 }
 
 
