@@ -28,6 +28,7 @@ MET = {
     "failed or stopped runs resumed": "failure",
     "effects": "effect",
     "approvals": "approval",
+    "answers to a run at work": "live answer",
     "late approvals": "late approval",
     "messages": "note",
     "members stopped": "stop",

@@ -32,11 +32,13 @@ from victor import (
     respond,
     resume_due,
 )
+from victor.journal.decisions import action_request
 from victor.runs import Runs, RunSummary, TooLateError
 from victor.runtime.bridge import in_thread
 
 _MOST_CALLS = 40
 """A turn that takes more calls of the graph than this is stuck."""
+_MEDDLING = {"note": 6, "answer": 4, "signal": 3, "stop": 2, "retry": 2, "pause": 1, "cancel": 1}
 _PEOPLE = ("ops-1", "ops-2")
 
 
@@ -151,12 +153,13 @@ class _Service:
         return await (self._sweep() if is_due and self._maybe(0.7) else self._call(None))
 
     async def _answer(self, run: RunSummary, request: Mapping[str, Any]) -> bool:
-        """Whether that decides the request. One person may well try to approve twice."""
+        """Whether that decides the request. People may well answer one twice."""
         decision = self._decide(request)
         try:
             return not await self.runs.answer(run, request["id"], decision)
         except AnswerError:
-            if decision["by"] in request.get("approved_by", ()):
+            is_second = request["id"] in self.life.logged("live answer")
+            if is_second or decision["by"] in request.get("approved_by", ()):
                 return False
             raise
 
@@ -208,7 +211,17 @@ class _Service:
         if not (run := await self._run()):
             return
         steps = self.plan.steps_of(self.turn)
-        match self.chance.choices(["note", "signal", "stop", "pause", "cancel"], [6, 3, 2, 1, 1]):
+        match self.chance.choices([*_MEDDLING], [*_MEDDLING.values()]):
+            case ["answer"]:
+                for waiting in await self.runs.requests(run):
+                    request = action_request(waiting.request)
+                    is_ours = request["kind"] == "approval" and self._fate(request) != "ignored"
+                    if is_ours and not self._is_left_to_expire(request):
+                        self.life.record("live answer", request["id"])
+                        await self._answer(run, request)
+            case ["retry"]:
+                with suppress(ConfigurationError):
+                    await self.runs.retry_member(run, self.chance.choice([*self.plan.workers]))
             case ["note"]:
                 await self._send_note(run)
             case ["signal"]:
@@ -247,7 +260,7 @@ class _Service:
     async def _call(self, input: Any) -> Any:
         """The graph's output, or None if the run has failed or stopped."""
         call = asyncio.ensure_future(self._invoke(input))
-        if self._maybe(0.35):
+        if self._maybe(0.45):
             await asyncio.wait([call], timeout=self.chance.uniform(0, 0.06))
             await self._meddle()
         try:
