@@ -1,7 +1,16 @@
 import pytest
 
 from tests.steering.rig import TASK, Hold, results, team_of, worker
-from victor import ConfigurationError, Limits, Member, Parallel, TeamError, requests
+from victor import (
+    ConfigurationError,
+    Limits,
+    Member,
+    Parallel,
+    TeamError,
+    answer,
+    approve,
+    requests,
+)
 from victor.runs import steering
 from victor.testing import ScriptedModel, call
 
@@ -200,3 +209,32 @@ async def test_a_stop_holds_although_the_item_that_its_sender_saw_has_ended(rig)
             await run
 
     assert (len(model.calls), second.ends) == (2, 0)
+
+
+@pytest.mark.parametrize("is_replayed", [False, True])
+async def test_a_member_that_was_stopped_among_its_calls_remembers_them(rig, is_replayed):
+    def pay(to: str) -> str:
+        """Pay."""
+        return f"Paid {to}."
+
+    def recall(messages):
+        return " | ".join(message.text[:30] for message in messages if message.type == "tool")
+
+    orders = call("delegate", assignments=[{"member_id": "a", "task": "Pay both."}])
+    pause = [call("pay", to="lead")] * is_replayed
+    lead = ScriptedModel(
+        orders,
+        *pause,
+        call("delegate", assignments=[{"member_id": "a", "task": "Go on.", "replaces": "d1"}]),
+        "done",
+    )
+    model = ScriptedModel([call("pay", to="x"), call("pay", to="y")], recall)
+    options = {"tools": [pay], "policy": {"pay": lambda a: "allow" if a["to"] == "x" else "ask"}}
+    members = Member("lead", model=lead, **options), Member("a", model=model, **options)
+    team = team_of(*members, formation="hierarchical")
+    await rig.invoke(team)
+    await rig.stop("a")
+    if waiting := requests(output := await rig.invoke(team, None)):
+        await rig.invoke(team, answer(output, approve(*waiting)))
+
+    assert recall(model.calls[-1].messages) == "Paid x. | This call waited for a person'"

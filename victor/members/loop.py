@@ -19,7 +19,15 @@ from victor.members.model_caller import ModelCaller, ModelConfig
 from victor.members.reading import read_more
 from victor.members.recall import note_text, system_texts
 from victor.members.repeats import PATIENCE, POLLING_SECONDS, Repeats
-from victor.members.steps import HINT, PROMPT, TOLD, CallOutcome, StepWriter, compactions_before
+from victor.members.steps import (
+    HINT,
+    PROMPT,
+    TOLD,
+    CallOutcome,
+    StepWriter,
+    compactions_before,
+    ending_of,
+)
 from victor.members.structured import answer_in, json_request, name_of
 from victor.members.toolbox import ToolSession
 from victor.members.transcript import Item, Transcript
@@ -28,7 +36,7 @@ from victor.runtime.assignment_context import AssignmentContext
 from victor.runtime.bridge import call_user
 from victor.runtime.briefing import UNBLOCKED
 from victor.runtime.excerpts import LONGEST
-from victor.runtime.signals import Failure, Interrupted
+from victor.runtime.signals import Dismissed, Failure, Interrupted, TimedOut
 
 
 @dataclass(frozen=True)
@@ -202,7 +210,7 @@ class Loop:
 
     async def _call_tools(self, turn: int, reply: Replied) -> Answer | None:
         ctx, tools, began = self._ctx, self._tools, time.monotonic()
-        results = await tools.results(turn, reply.calls, in_order=self._assignment.one_at_a_time)
+        results = await self._results(turn, reply)
         pairs = list(zip(reply.calls, results, strict=True))
         # What an earlier entrant went on from was decided then, by its clock and its rules.
         is_past = bool(ctx.get(ModelStarted, turn + 1) or ctx.get(Replied, turn + 1))
@@ -232,6 +240,16 @@ class Loop:
             if end.status == "ok" and tools.ends_work(call) and (takes_any or tools.is_lent(call)):
                 return Answer(as_text(end.result), hands_on=tools.is_lent(call))
         return None
+
+    async def _results(self, turn: int, reply: Replied) -> list[CallEnded]:
+        ctx, in_order = self._ctx, self._assignment.one_at_a_time
+        try:
+            return await self._tools.results(turn, reply.calls, in_order=in_order)
+        except (Dismissed, TimedOut, Failure):
+            # The member's next assignment must know which of these calls took effect.
+            ends = (ending_of(ctx.journal, ctx.key, f"{turn}/{n}") for n in range(len(reply.calls)))
+            self._add(self._writer.calls(reply, [*map(CallOutcome, ends)], ""))
+            raise
 
     def _entries(self, reply: Replied, outcomes: list[CallOutcome], hint: str) -> list[Entry]:
         """An earlier replay's, if it had the same to word, since their messages are built."""
