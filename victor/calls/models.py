@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from victor.calls.pacing import PacedCall, paced_call
 from victor.errors import StoreError
 from victor.journal.records import ModelFailed, ModelStarted, ModelWaiting, Replied, Step
@@ -74,7 +76,9 @@ class ModelExecution:
             await self._mark()
 
     def finish(self, reply: Replied) -> None:
-        self.ctx.journal.append(reply)
+        ctx = self.ctx
+        is_known, ctx.author = reply.author == ctx.author, reply.author or ctx.author
+        ctx.journal.append(replace(reply, author="") if is_known and not reply.extras else reply)
 
     def fail(self, error: BaseException) -> None:
         self.error = error

@@ -169,7 +169,10 @@ class ToolCall(Data, frozen=True):
 
 
 class Replied(Record, frozen=True, kw_only=True):
-    """A model's message. Only its `author` is sent `extras` and non-text blocks again."""
+    """A model's message. Only its `author` is sent `extras` and non-text blocks again.
+
+    Without `extras`, the `author` may be left out where it is that of the reply before.
+    """
 
     content: str | list[Any] = ""
     calls: tuple[ToolCall, ...] = ()

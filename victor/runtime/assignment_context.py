@@ -49,6 +49,8 @@ class AssignmentContext:
         self.lease = SlotLease(team.pools, self.run.activity, priority, member.timeout)
         self.said: str | None = None
         """Text that the journal holds already, so that the result need not be stored again."""
+        self.author = ""
+        """The model that gave the last reply in this entry, which the next need not name again."""
         self.value: Any = None
         """The member's answer, once it has given one."""
         self.in_call: list[Callable[[str], None]] = []

@@ -80,6 +80,7 @@ class Spans(AssignmentHook):
         self._has_content = os.environ.get(_CAPTURE, "").lower().startswith(("true", "span"))
         self._enclosing: ContextVar[str] = ContextVar("victor_assignment", default="")
         self._parents: dict[str, str] = {}
+        self._authors: dict[str, str] = {}
         self._agents: dict[str, Span] = {}
         self._calls: dict[tuple[type, str, r.Step], Span] = {}
 
@@ -168,7 +169,8 @@ class Spans(AssignmentHook):
         if isinstance(record, r.ModelFailed):
             _set_status(span, "failed", record.error.partition(":")[0])
         else:
-            model_type, _, model = record.author.partition(":")
+            author = self._authors[record.key] = record.author or self._authors.get(record.key, "")
+            model_type, _, model = author.partition(":")
             provider = next(iter(provider_of(model_type).prefixes), model_type)
             span.update_name(f"chat {model}".strip())
             span.set_attributes(
