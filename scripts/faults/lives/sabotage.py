@@ -9,7 +9,6 @@ from scripts.faults.lives import audit
 from scripts.faults.lives.plan import Plan
 from victor.journal.waits import Condition
 from victor.members.steps import StepWriter
-from victor.runtime.broker import RequestBroker
 from victor.teams.state import Keys
 
 
@@ -49,9 +48,9 @@ SABOTAGES = (
         patch.object(StepWriter, "messages", lambda *_: []),
     ),
     Sabotage(
-        "no wait ends",
+        "a waiting run stores no deadline",
         audit.LOST_RUN,
-        patch.object(RequestBroker, "end_waits", lambda *_: None),
+        patch("victor.teams.driver.earliest", lambda _: None),
         "sleep",
     ),
     Sabotage(
