@@ -20,7 +20,7 @@ def main() -> int:
     only("--kills", action="store_true", help="kill only single runs")
     only("--lives", type=int, metavar="N", help="only N lives, the first with the seed")
     only("--cluster", action="store_true", help="kill a cluster's workers instead")
-    add("--quick", action="store_true", help="30 kills and 12 lives, in place of 1,000 of each")
+    add("--quick", action="store_true", help="80 kills and 12 lives, in place of 1,000 of each")
     add("--seed", type=int, default=random.randrange(10**9))
     add("--jobs", type=int, default=os.cpu_count(), help="how many lives go on at once")
     add("--postgres", action="store_true", help="store the lives in Postgres")
@@ -37,7 +37,7 @@ def main() -> int:
 
     if unknown := set(arguments.teams) - set(TEAMS):
         parser.error(f"there is no team {unknown.pop()!r}. Choose from: {', '.join(TEAMS)}.")
-    is_sound = bool(arguments.lives) or campaign.main(30 if quick else 1000, seed, arguments.teams)
+    is_sound = bool(arguments.lives) or campaign.main(80 if quick else 1000, seed, arguments.teams)
     if not (arguments.kills or arguments.teams):
         from scripts.faults.lives import campaign as lives
 
