@@ -4,6 +4,8 @@ import asyncio
 import random
 from pathlib import Path
 
+from langchain_core.messages import BaseMessage
+
 from victor import Member, UnifiedTeamCoordinator, current_call
 from victor.testing import ScriptedModel, call
 
@@ -35,9 +37,13 @@ async def charge(order: str) -> str:
     return await _effect("charge", order)
 
 
+def _task(messages: list[BaseMessage]) -> str:
+    return next(message.text for message in messages if message.type == "human")
+
+
 _model = ScriptedModel.by_turn(
-    lambda messages: call("reserve", order=messages[0].text),
-    lambda messages: call("charge", order=messages[0].text),
+    lambda messages: call("reserve", order=_task(messages)),
+    lambda messages: call("charge", order=_task(messages)),
     "The order is on its way.",
     delay=0.03,
 )
