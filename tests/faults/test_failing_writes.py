@@ -42,8 +42,7 @@ def graph_member(world):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("lands", [False, True])
 @pytest.mark.parametrize("build", [pipeline, nested, graph_member])
-async def test_a_failed_write_is_reported_and_the_run_resumes(build, lands, monkeypatch):
-    monkeypatch.setattr("victor.teams.identity.checkpoints._PATIENCE", 0.02)
+async def test_a_failed_write_is_reported_and_the_run_resumes(build, lands):
     unbroken, counting = World(), Flaky(0, lands)
     expected = await finish(build, unbroken, Store(counting), new_thread())
     failures = 0

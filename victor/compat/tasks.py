@@ -1,5 +1,7 @@
 """The running tasks of LangGraph that enclose a node, which its public interface does not show."""
 
+import asyncio
+import concurrent.futures
 import inspect
 from collections.abc import Mapping
 from functools import partial
@@ -15,6 +17,7 @@ from langgraph.types import Command
 from victor.compat.check import private, unsupported
 
 Version = str | int | float
+Saving = asyncio.Future[Any] | concurrent.futures.Future[Any]
 
 
 def config_key(name: str) -> str:
@@ -81,7 +84,10 @@ class GraphTask:
         self.start: str = start["checkpoint_id"] if loop._has_persisted_parent else ""
         """The id of the stored checkpoint from which the call set out, if there was one."""
         self.starts_at_head: bool = loop._loaded_latest
-        self.saves_steps: bool = bool(loop.checkpointer) and loop.durability != "exit"
+        saves_steps = bool(loop.checkpointer) and loop.durability != "exit"
+        is_new = saves_steps and loop.checkpoint["id"] != self.start
+        self.saving: Saving | None = loop._put_checkpoint_fut if is_new else None
+        """The write of the checkpoint that the task began from, if this call makes one."""
 
         self.step: int = loop.step
         self.checkpoint: Checkpoint = loop.checkpoint

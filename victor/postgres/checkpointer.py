@@ -7,12 +7,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from victor.journal.pages import Pages, SaverPages
 from victor.postgres import require_driver
 from victor.runtime.bridge import block_on
+from victor.storage.admission import input_refused, is_input
 
 if TYPE_CHECKING:
     from victor.postgres.database import Database
@@ -87,8 +95,22 @@ class PostgresCheckpointer(BaseCheckpointSaver[str]):
     async def aget_delta_channel_history(self, **kwargs: Any) -> Mapping[str, DeltaChannelHistory]:
         return await self._call(lambda saver: saver.aget_delta_channel_history(**kwargs))
 
-    async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return await self._call(lambda saver: saver.aput(*args, **kwargs))
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        from victor.postgres.lease import held_run
+
+        async def put(saver: FencedSaver) -> RunnableConfig:
+            thread = str(config["configurable"]["thread_id"])
+            if is_input(config, metadata) and (run := await held_run(self.database, thread)):
+                raise input_refused(run)
+            return await saver.aput(config, checkpoint, metadata, new_versions)
+
+        return await self._call(put)
 
     async def aput_writes(self, *args: Any, **kwargs: Any) -> None:
         await self._call(lambda saver: saver.aput_writes(*args, **kwargs))

@@ -78,6 +78,13 @@ class Hold:
             await asyncio.sleep(_LEAVING)
 
 
+async def held_run(database: Database, thread: str) -> str | None:
+    """A run of the thread that a live caller has a hold on."""
+    query = """SELECT id FROM victor_runs
+        WHERE thread = %s AND token IS NOT NULL AND victor_is_connected(session) LIMIT 1"""
+    return next((run for (run,) in await database.run((query, (thread,)))), None)
+
+
 async def claim(
     database: Database, thread: str, run: str, worker: str, workflow: str
 ) -> Lease | None:

@@ -21,6 +21,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from victor.compat.sqlite_saver import SaverInTransaction, checked_saver, search_where
 from victor.journal.pages import Pages, SaverPages
 from victor.storage import threads
+from victor.storage.admission import input_refused, is_input
 from victor.storage.connection_thread import Work
 from victor.storage.connections import TIMEOUT
 from victor.storage.database import Database
@@ -126,9 +127,7 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self.database.writer.run(
-            lambda c: self._on(c).put(config, checkpoint, metadata, new_versions)
-        )
+        return self.database.writer.run(self._put(config, checkpoint, metadata, new_versions))
 
     async def aput(
         self,
@@ -137,9 +136,8 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self.database.writer.arun(
-            lambda c: self._on(c).put(config, checkpoint, metadata, new_versions)
-        )
+        put = self._put(config, checkpoint, metadata, new_versions)
+        return await self.database.writer.arun(put)
 
     def put_writes(
         self,
@@ -201,6 +199,24 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
         """
         count = self._stock.get_next_version(current, channel).partition(".")[0]
         return f"{count}.{secrets.token_hex(4)}"
+
+    def _put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Work[RunnableConfig]:
+        def put(connection: Connection) -> RunnableConfig:
+            if is_input(config, metadata):
+                query = "SELECT run_id, holder FROM victor_holds WHERE thread_id = ?"
+                thread = str(config["configurable"]["thread_id"])
+                for run, holder in connection.execute(query, (thread,)).fetchall():
+                    if self.database.locks.is_alive(holder):
+                        raise input_refused(run)
+            return self._on(connection).put(config, checkpoint, metadata, new_versions)
+
+        return put
 
     def _history(
         self, config: RunnableConfig, channels: Sequence[str]

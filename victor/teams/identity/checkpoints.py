@@ -7,12 +7,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from victor.compat.tasks import GraphTask
-from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.runtime.node import NodeContext
 from victor.teams.identity.records import Position
-
-_PATIENCE = 60.0
 
 
 class Checkpoints:
@@ -53,22 +50,25 @@ class Checkpoints:
                 break
         return False
 
-    async def wait_for(self, task: GraphTask) -> None:
-        """Wait for the checkpoint that `task` began from, which may be written in the background.
-
-        Were it lost in a crash, the earlier nodes would run again and might set another task.
-        """
-        waited, id = 0.0, task.checkpoint["id"]
-        while task.saves_steps and id != task.start and not await self.get(task.namespace, id):
-            if waited > _PATIENCE:
-                raise StoreError("The graph's own checkpoint was not saved. Resume to go on.")
-            delay = min(0.001 + waited / 2, 0.25)
-            await asyncio.sleep(delay)
-            waited += delay
-
     def _at(self, namespace: str | None, id: str | None = None) -> RunnableConfig:
         place = {"thread_id": self._thread, "checkpoint_ns": namespace, "checkpoint_id": id}
         return {"configurable": {key: value for key, value in place.items() if value is not None}}
+
+
+async def until_saved(task: GraphTask) -> None:
+    """Wait for the checkpoint that `task` began from, which may be written in the background.
+
+    Were it lost in a crash, the earlier nodes would run again and might set another task.
+    """
+    waited = 0.0
+    # The write may belong to another thread's event loop, where it cannot be awaited from here.
+    while task.saving and not task.saving.done():
+        delay = min(0.001 + waited / 2, 0.25)
+        await asyncio.sleep(delay)
+        waited += delay
+    if task.saving:
+        with store_errors():
+            task.saving.result()
 
 
 def parent_of(saved: CheckpointTuple) -> str:

@@ -4,9 +4,7 @@ import asyncio
 import concurrent.futures
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable
 from weakref import WeakKeyDictionary
 
 from victor.errors import RunBusyError
@@ -17,13 +15,11 @@ from victor.journal.plain import decode, encode
 from victor.journal.superseding import mark_undelivered, report_unread, supersede
 from victor.runtime.node import NodeContext
 from victor.teams.identity import format1
-from victor.teams.identity.checkpoints import Checkpoints
+from victor.teams.identity.checkpoints import Checkpoints, until_saved
 from victor.teams.identity.invocations import InvocationLog, invocation_of
 from victor.teams.identity.records import Invocation, Pointer, Taken
 
-T = TypeVar("T")
-
-_shared: WeakKeyDictionary[object, dict[object, concurrent.futures.Future[Any]]]
+_shared: WeakKeyDictionary[object, concurrent.futures.Future["Submission | None"]]
 _shared = WeakKeyDictionary()
 _sharing = threading.Lock()
 
@@ -52,33 +48,27 @@ class Submission:
 
 
 async def submission_of(node: NodeContext) -> Submission:
-    """Finds it once for each call of the graph. A new one first supersedes what came before."""
-    return await once(node.tasks[0].call, "submission", partial(_open, node))
+    """Finds it once for each call of the graph. A new one first supersedes what came before.
 
-
-async def once(owner: object, key: object, work: Callable[[], Awaitable[T]]) -> T:
-    """The result of `work`, which only one of the callers with this `owner` and `key` awaits.
-
-    They may be on different event loops. If it fails, the next in line tries for itself.
+    The call's nodes may be on different event loops. If one fails, the next tries for itself.
     """
+    call = node.tasks[0].call
     while True:
-        mine: concurrent.futures.Future[tuple[T] | None] = concurrent.futures.Future()
+        mine: concurrent.futures.Future[Submission | None] = concurrent.futures.Future()
         with _sharing:
-            futures = _shared.setdefault(owner, {})
-            first = futures.setdefault(key, mine)
+            first = _shared.setdefault(call, mine)
         if first is not mine:
             if shared := await asyncio.shield(asyncio.wrap_future(first)):
-                result: T = shared[0]
-                return result
+                return shared
             continue
         try:
-            result = await work()
+            submission = await _open(node)
         except BaseException:
-            del futures[key]
+            del _shared[call]
             mine.set_result(None)
             raise
-        mine.set_result((result,))
-        return result
+        mine.set_result(submission)
+        return submission
 
 
 async def store_pointer(pages: Pages, submission: str, pointer: Pointer) -> None:
@@ -151,6 +141,9 @@ async def _open(node: NodeContext) -> Submission:
         if last is None and node.durable and not root.namespace:
             number, last = await _migrate(pages, log, checkpoints)
         invocation = await invocation_of(root, last, log, checkpoints, has_unfinished_run)
+        if invocation is not last:
+            # An input that the checkpointer refuses must leave no trace.
+            await until_saved(root)
         is_new = last is None or invocation.submission != last.submission
         if last and is_new and not invocation.replayed:
             left = await pointers_of(pages, last.submission, *last.behind)

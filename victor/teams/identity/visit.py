@@ -3,7 +3,7 @@
 import threading
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from victor.runtime.node import NodeContext
 from victor.runtime.reads import CONTEXT_READ, Reads
 from victor.teams.definition import TeamDefinition
 from victor.teams.identity import facts, format1
-from victor.teams.identity.checkpoints import Checkpoints
+from victor.teams.identity.checkpoints import Checkpoints, until_saved
 from victor.teams.identity.fingerprints import fields_of, fingerprint, messages_in
 from victor.teams.identity.history import VisitHistory
 from victor.teams.identity.records import Pointer
@@ -26,7 +26,6 @@ from victor.teams.identity.spent import TaskKeys
 from victor.teams.identity.submission import (
     Submission,
     journal_of,
-    once,
     pointers_of,
     store_pointer,
     submission_of,
@@ -74,7 +73,7 @@ async def visited(
             await task_keys.note(pointer, spent)
             await store_pointer(pages, submission.invocation.submission, pointer)
         for task in node.tasks:
-            await once(task.call, task.step, partial(Checkpoints(node).wait_for, task))
+            await until_saved(task)
         yield journal, job
     except BaseException:
         calls[number] = team.shape
