@@ -251,3 +251,12 @@ async def test_a_supervisor_waits_with_a_member_of_a_nested_team(rig):
     await rig.signal("paid", "Five coins.")
     assert "Five coins." in (await rig.invoke(team, None))["result"]
     assert len(boss.calls) == 2
+
+
+async def test_the_next_turn_is_told_that_a_wait_was_given_up(rig):
+    model = ScriptedModel(call("sleep", seconds=DAY), "As you wish.")
+    team = team_of(Member("a", model=model, tools=[sleep]), formation="pipeline")
+    for text in ("Remind me tomorrow.", "Never mind."):
+        await rig.invoke(team, {"messages": [("user", text)]})
+    [told] = [message.text for message in model.calls[-1].messages if message.type == "tool"]
+    assert told == "This wait was given up before its time or its event came."

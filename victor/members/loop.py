@@ -26,7 +26,7 @@ from victor.members.steps import (
     CallOutcome,
     StepWriter,
     compactions_before,
-    ending_of,
+    end_of_call,
 )
 from victor.members.structured import answer_in, json_request, name_of
 from victor.members.toolbox import ToolSession
@@ -247,7 +247,9 @@ class Loop:
             return await self._tools.results(turn, reply.calls, in_order=in_order)
         except (Dismissed, TimedOut, Failure):
             # The member's next assignment must know which of these calls took effect.
-            ends = (ending_of(ctx.journal, ctx.key, f"{turn}/{n}") for n in range(len(reply.calls)))
+            ends = (
+                end_of_call(ctx.journal, ctx.key, f"{turn}/{n}") for n in range(len(reply.calls))
+            )
             self._add(self._writer.calls(reply, [*map(CallOutcome, ends)], ""))
             raise
 

@@ -200,7 +200,7 @@ def ending_remark(run: Records, key: str) -> str:
     return f"[Your work on this {how} before you answered. What you had done by then stays done.]"
 
 
-def ending_of(run: Records, key: str, step: str) -> CallEnded:
+def end_of_call(run: Records, key: str, step: str) -> CallEnded:
     """How the call at `step` ended, or else what is known of it."""
     if ended := run.get(CallEnded, key, step):
         return ended
@@ -211,11 +211,18 @@ def ending_of(run: Records, key: str, step: str) -> CallEnded:
     elif suspended and suspended.question:
         asked = suspended.question.description
         text = f"This call began, stopped to ask a person, and never finished. It asked: {asked}"
-    elif any(isinstance(r, Requested) and (r.key, r.call) == (key, step) for r in run.records):
-        text = "This call waited for a person's approval and did not run. The request has lapsed."
-    else:
+    elif not (request := _last_request(run, key, step)):
         text = "This call did not run."
+    elif request.is_wait:
+        text = "This wait was given up before its time or its event came."
+    else:
+        text = "This call waited for a person's approval and did not run. The request has lapsed."
     return CallEnded(result=text, status="error")
+
+
+def _last_request(run: Records, key: str, step: str) -> Requested | None:
+    requests = (record for record in reversed(run.records) if isinstance(record, Requested))
+    return next((r for r in requests if (r.key, r.call) == (key, step)), None)
 
 
 def _changes(run: PastRun, key: str, turn: int, *phases: str) -> Iterator[Change]:
@@ -224,7 +231,7 @@ def _changes(run: PastRun, key: str, turn: int, *phases: str) -> Iterator[Change
 
 
 def _outcome(run: PastRun, key: str, step: str) -> CallOutcome:
-    ended, whole = ending_of(run, key, step), _noted_text(run, key, TOLD + step)
+    ended, whole = end_of_call(run, key, step), _noted_text(run, key, TOLD + step)
     if whole:
         return CallOutcome(CallEnded(result=whole, status=ended.status), is_whole=True)
     return CallOutcome(ended, is_from_person=(key, step) in run.view.answered)

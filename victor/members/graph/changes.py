@@ -23,7 +23,7 @@ from victor.journal.plain import as_text, plain
 from victor.journal.records import CallStarted, Delivered, Requested, Sent
 from victor.members.graph.copies import Graph
 from victor.members.graph.elision import MARK
-from victor.members.steps import Records, ending_of, ending_remark
+from victor.members.steps import Records, end_of_call, ending_remark
 from victor.runtime.mail import worded
 from victor.text import shorten
 
@@ -106,7 +106,7 @@ def concluded(messages: Sequence[BaseMessage], run: Records, key: str) -> Iterat
             step = next((step for step, known in calls.items() if known == made), "")
             calls.pop(step, None)
             if call["id"] not in answered:
-                ended = ending_of(run, key, step or "unknown")
+                ended = end_of_call(run, key, step or "unknown")
                 yield ToolMessage(
                     as_text(ended.result),
                     tool_call_id=call["id"],
@@ -118,7 +118,7 @@ def concluded(messages: Sequence[BaseMessage], run: Records, key: str) -> Iterat
         yield from map(HumanMessage, (Counter(_told_in(run, key)) - stored).elements())
         others = [
             f"You also called {name}({shorten(as_text(args), _SHOWN)}): "
-            + shorten(as_text(ending_of(run, key, step).result), _SHOWN)
+            + shorten(as_text(end_of_call(run, key, step).result), _SHOWN)
             for step, (name, args) in calls.items()
         ]
         yield HumanMessage("\n".join([remark, *others]))
