@@ -1,4 +1,4 @@
-"""CPU for a streamed turn through a provider's real client, over that of the client alone."""
+"""CPU for a streamed turn through a provider's real client, beside the client and the peer."""
 
 import asyncio
 import multiprocessing
@@ -12,7 +12,16 @@ from langchain.chat_models import init_chat_model
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from scripts.benchmarks.measuring import Target, cpu, scratch_file, show
-from scripts.benchmarks.rivals import CONFIG, TASK, Shape, fetcher, open_saver, victor_graph
+from scripts.benchmarks.rivals import (
+    CONFIG,
+    TASK,
+    Shape,
+    fetcher,
+    open_saver,
+    peer_agent,
+    peer_graph,
+    victor_graph,
+)
 from tests.support.loopback import PROVIDERS, Loopback, Reply, Request
 from victor.testing import call
 
@@ -72,19 +81,38 @@ async def through_victor(model: Any, chunks: int) -> float:
             )
 
 
+async def through_peer(model: Any, chunks: int) -> float:
+    async def watch(graph: Any) -> None:
+        parts = graph.astream(
+            TASK, CONFIG, stream_mode="messages", subgraphs=True, durability="sync"
+        )
+        texts = [part.text async for _, (part, _) in parts if part.type != "tool"]
+        assert sum(map(bool, texts)) == SHAPE.turns * chunks
+
+    agent = peer_agent(model, [fetcher(SHAPE.size)], system_prompt=INSTRUCTIONS)
+    with scratch_file() as path:
+        async with open_saver("stock", path) as saver:
+            return await cpu(watch(peer_graph([agent], saver)))
+
+
 async def report(quick: bool) -> None:
     rows = []
     for chunks in [100] if quick else [20, 100, 300]:
         with served_elsewhere(chunks) as models:
             for api, model in models.items():
                 rounds = [
-                    (await client_alone(model), await through_victor(model, chunks))
+                    (
+                        await client_alone(model),
+                        await through_victor(model, chunks),
+                        await through_peer(model, chunks),
+                    )
                     for _ in range(1 if quick else 5)
                 ]
-                alone, own = (1e3 * median(s) / SHAPE.turns for s in zip(*rounds, strict=True))
-                ratio = Target(median(b / a for a, b in rounds), "<=", 1.25)
-                rows.append([api, chunks, alone, own, ratio])
-    header = ["client", "chunks a reply", "client alone", "Victor", "ratio"]
+                sides = [1e3 * median(side) / SHAPE.turns for side in zip(*rounds, strict=True)]
+                ratio = Target(median(own / alone for alone, own, _ in rounds), "<=", 1.25)
+                gain = median(peer / own for _, own, peer in rounds)
+                rows.append([api, chunks, *sides, ratio, gain])
+    header = ["client", "chunks a reply", "client alone", "Victor", "peer", "over client", "gain"]
     show("CPU for a streamed turn, in milliseconds (medians)", header, rows, labels=2)
 
 
