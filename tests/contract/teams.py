@@ -2,7 +2,7 @@
 
 import json
 
-from victor import Consensus, Member, Parallel, UnifiedTeamCoordinator
+from victor import BestOf, Consensus, Member, Parallel, UnifiedTeamCoordinator
 from victor.testing import call
 
 
@@ -65,6 +65,13 @@ def handoff(world):
     )
 
 
+def best_of(world):
+    critic = world.member("critic", lambda _: {"accepted": True})
+    judge = world.member("judge", lambda _: {"candidate": 2})
+    solvers = [world.member("a", gate=True), world.member("b")]
+    return UnifiedTeamCoordinator(BestOf(critic="critic"), [*solvers, critic, judge])
+
+
 def nested(world):
     inner = UnifiedTeamCoordinator("pipeline", [world.member("worker", gate=True)], name="inner")
     outer = world.member("worker", instructions="You are the outer one.")
@@ -81,6 +88,7 @@ TEAMS = {
         consensus,
         reflection,
         handoff,
+        best_of,
         nested,
     )
 }
