@@ -20,7 +20,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from victor.journal.pages import Pages, SaverPages
 from victor.postgres import require_driver
 from victor.runtime.bridge import block_on
-from victor.storage.admission import input_refused, is_input
+from victor.storage.admission import input_refused, is_input, outer_checkpoint
 
 if TYPE_CHECKING:
     from victor.postgres.database import Database
@@ -105,9 +105,10 @@ class PostgresCheckpointer(BaseCheckpointSaver[str]):
         from victor.postgres.lease import held_run
 
         async def put(saver: FencedSaver) -> RunnableConfig:
-            thread = str(config["configurable"]["thread_id"])
-            if is_input(config, metadata) and (run := await held_run(self.database, thread)):
-                raise input_refused(run)
+            if is_input(config, metadata):
+                thread = str(config["configurable"]["thread_id"])
+                if run := await held_run(self.database, thread, unless=outer_checkpoint(metadata)):
+                    raise input_refused(run)
             return await saver.aput(config, checkpoint, metadata, new_versions)
 
         return await self._call(put)

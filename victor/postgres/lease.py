@@ -78,11 +78,13 @@ class Hold:
             await asyncio.sleep(_LEAVING)
 
 
-async def held_run(database: Database, thread: str) -> str | None:
-    """A run of the thread that a live caller has a hold on."""
+async def held_run(database: Database, thread: str, unless: str) -> str | None:
+    """A run of the thread that a live caller holds, `unless` the graph has that checkpoint."""
     query = """SELECT id FROM victor_runs
-        WHERE thread = %s AND token IS NOT NULL AND victor_is_connected(session) LIMIT 1"""
-    return next((run for (run,) in await database.run((query, (thread,)))), None)
+        WHERE thread = %s AND token IS NOT NULL AND victor_is_connected(session)
+        AND NOT EXISTS (SELECT FROM checkpoints
+            WHERE thread_id = %s AND checkpoint_ns = '' AND checkpoint_id = %s) LIMIT 1"""
+    return next((run for (run,) in await database.run((query, (thread, thread, unless)))), None)
 
 
 async def claim(

@@ -252,7 +252,7 @@ class Runs(RunResponder):
 
         Raises:
             ConfigurationError: The run is over, its team cannot be loaded, or a key is missing.
-            RunBusyError: Another process drives it.
+            RunBusyError: Another caller drives it, or another run of its thread.
         """
         from langgraph.runtime import RunControl
 

@@ -2,6 +2,10 @@
 
 Once stored, the input would be the thread's latest, and the next resume would take it up in the
 place of the run. After a checkpoint has been refused, LangGraph stores no later one of that call.
+
+A subgraph writes on its own, though, and with `checkpointer=True` the next call goes on from what
+it wrote. So its input is refused too, unless the outermost graph's checkpoint is stored. That of a
+live run's own call always is, since a run waits for it before it begins.
 """
 
 from langchain_core.runnables import RunnableConfig
@@ -11,8 +15,17 @@ from victor.errors import RunBusyError
 
 
 def is_input(config: RunnableConfig, metadata: CheckpointMetadata) -> bool:
-    """Whether a checkpoint is the first of a new input to the outermost graph."""
-    return metadata.get("source") == "input" and not config["configurable"].get("checkpoint_ns")
+    """Whether a checkpoint is the first of an input to a graph whose state outlasts the call."""
+    if metadata.get("source") != "input":
+        return False
+    namespace = config["configurable"].get("checkpoint_ns")
+    # The namespace of any other subgraph holds the id of its task, after a colon.
+    return not namespace or (":" not in namespace and bool(outer_checkpoint(metadata)))
+
+
+def outer_checkpoint(metadata: CheckpointMetadata) -> str:
+    """The id of the outermost graph's checkpoint from which a subgraph was called, or else ""."""
+    return metadata.get("parents", {}).get("", "")
 
 
 def input_refused(run: str) -> RunBusyError:

@@ -21,7 +21,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from victor.compat.sqlite_saver import SaverInTransaction, checked_saver, search_where
 from victor.journal.pages import Pages, SaverPages
 from victor.storage import threads
-from victor.storage.admission import input_refused, is_input
+from victor.storage.admission import input_refused, is_input, outer_checkpoint
 from victor.storage.connection_thread import Work
 from victor.storage.connections import TIMEOUT
 from victor.storage.database import Database
@@ -209,9 +209,12 @@ class SqliteCheckpointer(BaseCheckpointSaver[str]):
     ) -> Work[RunnableConfig]:
         def put(connection: Connection) -> RunnableConfig:
             if is_input(config, metadata):
-                query = "SELECT run_id, holder FROM victor_holds WHERE thread_id = ?"
+                query = """SELECT run_id, holder FROM victor_holds
+                    WHERE thread_id = :thread AND NOT EXISTS (SELECT 1 FROM checkpoints
+                    WHERE thread_id = :thread AND checkpoint_ns = '' AND checkpoint_id = :outer)"""
                 thread = str(config["configurable"]["thread_id"])
-                for run, holder in connection.execute(query, (thread,)).fetchall():
+                values = {"thread": thread, "outer": outer_checkpoint(metadata)}
+                for run, holder in connection.execute(query, values).fetchall():
                     if self.database.locks.is_alive(holder):
                         raise input_refused(run)
             return self._on(connection).put(config, checkpoint, metadata, new_versions)

@@ -7,9 +7,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from victor.compat.tasks import GraphTask
+from victor.errors import StoreError
 from victor.journal.pages import store_errors
 from victor.runtime.node import NodeContext
 from victor.teams.identity.records import Position
+
+_PATIENCE = 60.0
 
 
 class Checkpoints:
@@ -63,6 +66,11 @@ async def until_saved(task: GraphTask) -> None:
     waited = 0.0
     # The write may belong to another thread's event loop, where it cannot be awaited from here.
     while task.saving and not task.saving.done():
+        if waited > _PATIENCE:
+            raise StoreError(
+                "The graph's own checkpoint was not saved. Resume to go on. If an async node calls "
+                "the team with `invoke`, that blocks the write, so await `ainvoke` there."
+            )
         delay = min(0.001 + waited / 2, 0.25)
         await asyncio.sleep(delay)
         waited += delay

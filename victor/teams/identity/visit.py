@@ -46,6 +46,8 @@ async def visited(
     """The run of this visit, and its job, given the `job` that the state holds on its face."""
     pages = node.pages
     if node.named_run is not None:
+        # The checkpointer may refuse this input, and the run must then do no work.
+        await until_saved(node.tasks[0])
         journal = Journal(pages, node.named_run)
         await journal.load()
         yield journal, job
