@@ -11,6 +11,7 @@ from tests.steering.rig import CONFIG, TASK, Hold, results, team_of, worker
 from tests.waits.rig import DAY, HOUR, listener, sleeper, waits_of
 from victor import (
     AnswerError,
+    Ask,
     ConfigurationError,
     DataError,
     Limits,
@@ -260,3 +261,28 @@ async def test_the_next_turn_is_told_that_a_wait_was_given_up(rig):
         await rig.invoke(team, {"messages": [("user", text)]})
     [told] = [message.text for message in model.calls[-1].messages if message.type == "tool"]
     assert told == "This wait was given up before its time or its event came."
+
+
+async def test_a_stopped_members_request_and_wait_keep_their_deadlines(rig, clock):
+    paid = []
+
+    def pay() -> str:
+        """Pay."""
+        paid.append(True)
+        return "Paid."
+
+    calls = [call("pay"), call("wait_for_event", event="paid", timeout_seconds=HOUR)]
+    model = ScriptedModel.by_turn(calls, "Too late.")
+    member = Member(
+        "a", model=model, tools=[pay, wait_for_event], policy={"pay": Ask(expires=HOUR)}
+    )
+    team = team_of(member)
+    await rig.invoke(team)
+    await rig.stop("a")
+    with pytest.raises(TeamError, match="stopped"):
+        await rig.invoke(team, None)
+
+    clock.ahead = DAY
+    assert results(await rig.invoke(team, None)) == {"a": "Too late."}
+    payment, wait = (message.text for message in model.calls[-1].messages[-2:])
+    assert ("expired" in payment, "did not come" in wait, paid) == (True, True, [])

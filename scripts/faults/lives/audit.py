@@ -108,10 +108,27 @@ def _results(log: Log, plan: Plan) -> Findings:
             yield WRONG_RESULT, f"Turn {turn} got {result!r}."
         for step, fate in plan.steps_of(turn).items() if _is_whole(log, plan, turn) else ():
             has_receipt = f"did:{step}" in result
+            if step not in done and _may_have_lapsed(log, turn, step, fate):
+                continue
             if fate == "signal" and not has_receipt:
                 yield LOST_MESSAGE, f"The signal {step} is not in {result!r}."
             elif fate != "signal" and not has_receipt == (step in done) == (fate in EFFECTIVE):
                 yield WRONG_RESULT, f"{step} ({fate}; done: {step in done}) got {result!r}."
+
+
+def _may_have_lapsed(log: Log, turn: int, step: str, fate: str) -> bool:
+    """Whether days passed after a stop, and before the step got its signal or had its effect.
+
+    Nobody sees a stopped member's request or wait, which keeps its deadline for the retry.
+    """
+    if fate not in ("in time", "signal") or ["stop", turn] not in log:
+        return False
+    for kind, what, *_ in log[log.index(["stop", turn]) :]:
+        if kind == "days pass":
+            return ["signal", step] not in log[: log.index(["stop", turn])]
+        if kind == "result" or [kind, what] == ["signal", step]:
+            break
+    return False
 
 
 def _is_whole(log: Log, plan: Plan, turn: int) -> bool:
