@@ -7,6 +7,7 @@ from tests.tui.story import Story, team
 from victor.journal import records as r
 from victor.tui.rows import Roster
 from victor.tui.sheet import LaneView
+from victor.tui.team import Header
 
 HOSTILE = "[/] [a=1,b=2] [b \x1b[2J \r \u202e \u200b &#27; <b>"
 ESCAPED = r"[/] [a=1,b=2] [b \x1b[2J \r \u202e \u200b &#27; <b>"
@@ -18,6 +19,16 @@ async def test_screen_at_both_sizes(scene, snapshot):
         assert await settled(pilot) == snapshot(name="80x24")
         await pilot.resize_terminal(200, 50)
         assert await settled(pilot) == snapshot(name="200x50")
+
+
+async def test_a_repaint_between_frames_does_not_put_the_header_ahead_of_the_lanes():
+    story = scenes.few()
+    async with Host(story).run_test() as pilot:
+        before = await settled(pilot)
+        story.finish("Sent.")
+        pilot.app.query_one(Header).refresh()
+        assert screen(pilot.app) == before
+        assert "✓ completed" in await settled(pilot)
 
 
 async def test_no_color_changes_no_word_or_sign(monkeypatch):

@@ -24,7 +24,9 @@ def test_approve_get_killed_and_resume(runs, terminal):
 
     terminal.victor("resume", shell='"$@"; echo exit $?')
     assert "sender wants to call send" in terminal.until("to  sales")
-    screen = terminal.until("✓ completed", pressing="y")
+    terminal.until("✓ completed", pressing="y")
+    # A capture can fall between the widgets of one frame. The answer's panel comes last.
+    screen = terminal.until("m follow up")
     assert sent() == ["ops", "sales"]
     assert "● send" not in screen
     terminal.tmux("send-keys", "q")

@@ -34,10 +34,14 @@ class Header(Widget):
     def __init__(self, state: RunState) -> None:
         super().__init__()
         self._state = state
-        self.now = 0.0
+        self._text = Text()
 
     def render(self) -> Text:
-        state, width = self._state, self.size.width
+        return self._text
+
+    def sync(self, now: float, outer_width: int) -> None:
+        """Read the state with the lanes: by the time of painting, it may be ahead of them."""
+        state, width = self._state, outer_width - self.gutter.width
         name = look.line(state.team or "victor", "bold")
         kind = look.formation(state.root.kind) if width >= WIDE or not state.root.progress else ""
         progress = look.gist(state.root.progress.get("text", ""), "cyan")
@@ -47,14 +51,15 @@ class Header(Widget):
             look.line(f" ◆ {waiting} to answer ", "bold reverse yellow") if waiting else "",
         )
         top = look.dotted(name + " " + look.badge(state.status), kind, progress)
-        bottom = look.spread(look.gist(state.task, MUTED), self._budget(), width)
-        return Text.assemble(look.spread(top, notices, width), "\n", bottom)
+        bottom = look.spread(look.gist(state.task, MUTED), self._budget(now, width), width)
+        self._text = Text.assemble(look.spread(top, notices, width), "\n", bottom)
+        self.refresh()
 
-    def _budget(self) -> Text:
+    def _budget(self, now: float, width: int) -> Text:
         usage, limits = self._state.root.usage, self._state.limits
         tool_calls = usage.tool_calls if "max_tool_calls" in limits else 0
         parts, fullest = [], 0.0
-        seconds = self._state.seconds(self.now)
+        seconds = self._state.seconds(now)
         # Each is the amount, its limit's name, how to write them, their unit, and any own wording.
         amounts: list[tuple[float, str, Callable[[float], str], str, str]] = [
             (usage.model_calls, "max_model_calls", look.count, " calls", ""),
@@ -71,7 +76,7 @@ class Header(Widget):
                 parts.append(Text.assemble(shown, (f"/{written(limit)}{unit}", MUTED)))
             elif used or formatting:
                 parts.append(Text.assemble(shown, (unit, MUTED)))
-        if self.size.width < WIDE:
+        if width < WIDE:
             return look.dotted(*parts)
         filled = min(round(fullest * _METER), _METER)
         colour = "red" if fullest >= 0.8 else "blue"
@@ -158,8 +163,7 @@ class TeamView(Widget):
         await self.lanes.sync()
         if self._second != second:
             self._second = second
-            self._header.now = now
-            self._header.refresh()
+            self._header.sync(now, self.size.width)
             self._sync_outcome()
             self._sync_plan()
             self._unread.display = bool(state.unread)
