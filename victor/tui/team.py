@@ -8,6 +8,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widget import Widget
+from textual.widgets import Static
 
 from victor.streaming import wording
 from victor.streaming.lanes import RunState
@@ -26,7 +27,7 @@ _DRAWING_SHARE = 0.25
 _SLOWEST_FRAME = 0.75
 
 
-class Header(Widget):
+class Header(Static):
     """How the formation stands, and how much of the budget is used."""
 
     DEFAULT_CSS = "Header { height: 2; padding: 0 1; background: $surface; }"
@@ -34,10 +35,6 @@ class Header(Widget):
     def __init__(self, state: RunState) -> None:
         super().__init__()
         self._state = state
-        self._text = Text()
-
-    def render(self) -> Text:
-        return self._text
 
     def sync(self, now: float, outer_width: int) -> None:
         """Read the state with the lanes: by the time of painting, it may be ahead of them."""
@@ -52,8 +49,7 @@ class Header(Widget):
         )
         top = look.dotted(name + " " + look.badge(state.status), kind, progress)
         bottom = look.spread(look.gist(state.task, MUTED), self._budget(now, width), width)
-        self._text = Text.assemble(look.spread(top, notices, width), "\n", bottom)
-        self.refresh()
+        self.update(Text.assemble(look.spread(top, notices, width), "\n", bottom), layout=False)
 
     def _budget(self, now: float, width: int) -> Text:
         usage, limits = self._state.root.usage, self._state.limits
